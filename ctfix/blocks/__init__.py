@@ -1,0 +1,1 @@
+"""Arrays of any size, processed block by block within a memory budget."""
