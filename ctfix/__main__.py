@@ -1,0 +1,3 @@
+from ctfix.cli import main
+
+main()

@@ -1,0 +1,31 @@
+"""The list of commands."""
+
+from typing import Annotated
+
+import typer
+
+from ctfix import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"ctfix {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def ctfix(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """CT reconstruction with truncation and metal artifact correction.
+
+    Example: ctfix truncation scan.h5 --profile microct
+    """
