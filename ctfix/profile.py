@@ -1,0 +1,199 @@
+"""Profiles: the keys that describe a scanner, and the files and options that give them."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import platformdirs
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ctfix.data import FilterName
+from ctfix.errors import InputError
+from ctfix.geometry import Beam
+from ctfix.resources import shipped
+from ctfix.scan import MAX_SIDE, MAX_VIEWS
+from ctfix.text import read_text
+
+MAX_PROFILE_BYTES = 64 << 10
+SUFFIXES = (".yaml", ".yml")
+
+Positive = Annotated[float, Field(ge=1e-9, le=1e12)]
+Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
+Values = Literal["counts", "transmission", "line_integrals"]
+
+
+class Keys(BaseModel):
+    """Every profile key with its default; docs/profiles.md gives the meanings."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    format_version: Annotated[int, Field(ge=1, le=1)] = 1
+    description: str | None = None
+
+    beam: Beam | None = None
+    source_to_axis_mm: Positive | None = None
+    source_to_detector_mm: Positive | None = None
+    pixel_mm: Positive | tuple[Positive, Positive] | None = None
+    columns: Side | None = None
+    rows: Side | None = None
+    views: Annotated[int, Field(ge=1, le=MAX_VIEWS)] | None = None
+    arc_deg: Annotated[float, Field(ge=-3600, le=3600)] | None = None
+    start_deg: float = 0.0
+    detector: Literal["flat", "curved"] = "flat"
+    axis_column: float | Literal["auto"] = "auto"
+    axis_tilt_deg: Annotated[float, Field(ge=-15, le=15)] | Literal["auto"] = "auto"
+    centre_row: float | None = None
+    rotation: Literal["clockwise", "counterclockwise"] = "clockwise"
+    flip_columns: bool = False
+    flip_rows: bool = False
+
+    values: Values | None = None
+    white_level: Positive | None = None
+    kvp: Positive | None = None
+    rings: bool | Literal["auto"] = "auto"
+    beam_hardening: Annotated[float, Field(ge=0, le=10)] = 0.0
+
+    size: Side | None = None
+    voxel_mm: Positive | None = None
+    filter: FilterName = "ramp"
+    water_per_mm: Positive | None = None
+
+    sample_diameter_mm: Positive | None = None
+    truncation_weights: Path | None = None
+    metal_weights: Path | None = None
+
+    raw_type: Literal["uint8", "uint16", "uint32", "float32"] | None = None
+    raw_byte_order: Literal["little", "big"] = "little"
+    raw_header_bytes: Annotated[int, Field(ge=0)] = 0
+    frames_dataset: str | None = None
+    angles_dataset: str | None = None
+    series: str | None = None
+
+    @property
+    def pitch_mm(self) -> tuple[float, float]:
+        """Row and column pitch; 1 when unknown."""
+        pixel = self.pixel_mm or 1.0
+        return pixel if isinstance(pixel, tuple) else (pixel, pixel)
+
+
+_PATH_KEYS = ("truncation_weights", "metal_weights")
+_CASED_KEYS = (*_PATH_KEYS, "description", "frames_dataset", "angles_dataset", "series")
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Checked values for some of the keys."""
+
+    name: str
+    values: Mapping[str, Any]
+    path: Path | None = None
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user said: ``--profile`` and ``--set``."""
+
+    profile: Profile | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def keys(self) -> Keys:
+        """The keys as far as they are known before a scan is opened."""
+        return Keys(**{**(self.profile.values if self.profile else {}), **self.overrides})
+
+
+def read_choices(profile: str | Path | None = None, assignments: Iterable[str] = ()) -> Choices:
+    """Load a profile by name or path, and parse ``KEY=VALUE`` overrides."""
+    overrides: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set beam=cone.")
+        is_pair = text.strip().startswith("[")
+        value = text.strip(" []").split(",") if is_pair else text.strip()
+        overrides |= check({key: value}, "--set")
+    return Choices(load_profile(profile) if profile else None, overrides)
+
+
+def check(values: Mapping[str, Any], origin: str | Path, folder: Path = Path()) -> dict[str, Any]:
+    """The values in their proper types, with paths taken from ``folder``."""
+    tidy = {}
+    for spelling, value in values.items():
+        key = spelling.strip().lower()
+        if isinstance(value, str) and key not in _CASED_KEYS:
+            value = value.strip().lower()
+        if value not in (None, "", "null", "~"):
+            tidy[key] = value
+    try:
+        keys = Keys(**tidy)
+    except ValidationError as error:
+        raise InputError(f"{origin}: {_explain(error, tidy)}") from None
+    checked = {key: getattr(keys, key) for key in tidy}
+    for key in checked.keys() & _PATH_KEYS:
+        checked[key] = (folder / checked[key].expanduser()).absolute()
+    return checked
+
+
+def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
+    key = str(error.errors()[0]["loc"][0])
+    if key not in Keys.model_fields:
+        if close := difflib.get_close_matches(key, Keys.model_fields, n=1):
+            return f"unknown key {key!r}. Did you mean {close[0]}?"
+        return f"unknown key {key!r}. The keys are {', '.join(Keys.model_fields)}."
+    if key == "format_version":
+        return f"format_version is {values[key]}, and this release reads 1. Upgrade ctfix."
+    wanted = dict.fromkeys(
+        problem["msg"].removeprefix("Input should be ").split(", unable")[0]
+        for problem in error.errors()
+        if problem["loc"][0] == key and problem["type"] != "tuple_type"
+    )
+    return f"{key} is {values[key]!r}, but should be {' or '.join(wanted)}."
+
+
+def user_folder() -> Path:
+    return platformdirs.user_config_path("ctfix") / "profiles"
+
+
+def named_profiles() -> dict[str, Path]:
+    """The shipped profiles and the user's, which replace those of the same name."""
+    return {
+        path.stem.lower(): path
+        for folder in (shipped("profiles"), user_folder())
+        for path in sorted(folder.glob("*"))
+        if path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+    }
+
+
+def load_profile(name: str | Path) -> Profile:
+    """The profile of that name, else the file at that path."""
+    named = named_profiles()
+    path = named.get(str(name).lower(), Path(name).expanduser())
+    if not path.is_file():
+        raise InputError(f"{name}: no such profile. Give a YAML file or one of {', '.join(named)}.")
+    return Profile(path.stem, check(_read_flat_yaml(path), path, path.parent), path)
+
+
+def _read_flat_yaml(path: Path) -> dict[str, Any]:
+    """Values stay text for `Keys` to convert: YAML itself would read 0360 as octal."""
+    try:
+        text = read_text(path, MAX_PROFILE_BYTES).expandtabs(1)
+        root = yaml.compose(text, yaml.BaseLoader)
+    except (yaml.YAMLError, OSError, RecursionError) as error:
+        reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        raise InputError(f"{path}: cannot be read as YAML: {reason[:200]}") from None
+    if not isinstance(root, yaml.MappingNode):
+        raise InputError(f"{path}: a profile is lines of `key: value`, such as `beam: cone`.")
+    values: dict[str, Any] = {}
+    for name, node in root.value:
+        where = f"{path}, line {name.start_mark.line + 1}"
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        if not all(isinstance(item, yaml.ScalarNode) for item in (name, *items)):
+            raise InputError(f"{where}: profiles are flat. Write one `key: value` on each line.")
+        if name.value.lower() in values:
+            raise InputError(f"{where}: {name.value} is given twice. Remove one.")
+        is_list = isinstance(node, yaml.SequenceNode)
+        values[name.value.lower()] = [item.value for item in items] if is_list else node.value
+    return values

@@ -1,0 +1,83 @@
+"""What a reader finds at a path: raw projections, or slices that are already reconstructed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ctfix.data import Finding, Volume
+from ctfix.errors import InputError
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+MAX_SIDE = 32_768
+MAX_VIEWS = 200_000
+MAX_FRAME_PIXELS = 1 << 28
+
+
+def check_size(path: Path, count: int, rows: int, columns: int) -> None:
+    """Refuse what a header claims before anything of that size is allocated."""
+    if min(count, rows, columns) < 1:
+        raise InputError(f"{path}: holds no data ({count} images of {columns} x {rows} pixels).")
+    if count > MAX_VIEWS or max(rows, columns) > MAX_SIDE or rows * columns > MAX_FRAME_PIXELS:
+        raise InputError(
+            f"{path}: claims {count} images of {columns} x {rows} pixels. The limits are "
+            f"{MAX_VIEWS} images, {MAX_SIDE} pixels a side and {MAX_FRAME_PIXELS} an image."
+        )
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Images ``[frame, row, column]`` that stay on disk until asked for.
+
+    ``read(indices, rows)`` returns a new array of the stored type. Threads may call it at once.
+    """
+
+    shape: tuple[int, int, int]
+    read: Callable[[np.ndarray, slice], np.ndarray]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def take(self, chosen: np.ndarray) -> "Frames":
+        shape = (len(chosen), *self.shape[1:])
+        return Frames(shape, lambda indices, rows: self.read(chosen[indices], rows))
+
+    def __getitem__(self, index: slice | tuple[slice, slice], /) -> np.ndarray:
+        frames, rows = index if isinstance(index, tuple) else (index, slice(None))
+        return self.read(np.arange(len(self))[frames], rows).astype(np.float32, copy=False)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Scan:
+    """Raw projections and what the scanner recorded about them."""
+
+    path: Path
+    format: str
+    frames: Frames
+    angles_deg: np.ndarray | None = None
+    flats: Mapping[float, Frames] = field(default_factory=dict)  # by the view they were taken at
+    darks: Frames | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)  # profile keys
+    hints: Mapping[str, Any] = field(default_factory=dict)  # profile keys that yield to a profile
+    stored_axis_column: float | None = None  # only a starting point
+    # Per view, the 3 x 3 matrix from (column, row, 1) on a steady detector to the stored frame.
+    warps: np.ndarray | None = None
+    absent_views: tuple[int, ...] = ()  # counted in `frames`, but not on disk
+    missing: tuple[str, ...] = ()  # the same for people
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Stack:
+    """Reconstructed slices. From DICOM, each has a single-frame header without its pixels."""
+
+    path: Path
+    format: str
+    volume: Volume
+    headers: "tuple[Dataset, ...]" = ()
+    metadata: Mapping[str, Any] = field(default_factory=dict)  # profile keys
+    findings: tuple[Finding, ...] = ()

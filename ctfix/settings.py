@@ -1,0 +1,186 @@
+"""Each key's value for one input, from ``--set``, its metadata, a profile or the default."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ctfix.data import Finding
+from ctfix.errors import InputError
+from ctfix.profile import Choices, Keys, Profile, check, load_profile, named_profiles
+from ctfix.scan import Scan, Stack
+
+_SHAPE = ("views", "rows", "columns")
+_DISTANCES = ("source_to_axis_mm", "source_to_detector_mm")
+_INSTALLATION = ("rotation", "flip_columns", "flip_rows")
+# What a profile that states `columns` keeps back from data of another width.
+_ONE_MACHINE = (
+    *_DISTANCES,
+    *("pixel_mm", "detector", "axis_column", "axis_tilt_deg", "centre_row"),
+    *("size", "voxel_mm", "kvp"),
+)
+_EXAMPLES = {"beam": "parallel|fan|cone", "arc_deg": "DEGREES"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keys as resolved, and where each came from; a key not in ``sources`` is a default."""
+
+    keys: Keys
+    sources: Mapping[str, str]
+    findings: tuple[Finding, ...] = ()
+
+    def updated(self, source: str, **values: Any) -> "Settings":
+        return replace(
+            self,
+            keys=self.keys.model_copy(update=values),
+            sources={**self.sources, **dict.fromkeys(values, source)},
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        """The ``"geometry"`` of a report."""
+        return self.keys.model_dump(mode="json", exclude={"format_version", "description"})
+
+    def all_sources(self) -> dict[str, str]:
+        return {key: self.sources.get(key, "default") for key in self.as_json()}
+
+
+def resolve(found: Scan | Stack, choices: Choices) -> Settings:
+    """Merge what is known of an input. A scan's geometry must come out complete and possible."""
+    if isinstance(found, Stack):
+        return _merge(found, choices)
+    settings = _merge(found, choices)
+    if found.format in ("Data Exchange", "NeXus", "HDF5") and choices.profile is None:
+        settings = _without_profile(found, choices, settings)
+    if lacking := lacking_keys(settings.keys):
+        line = " ".join(f"--set {key}={_EXAMPLES.get(key, 'MM')}" for key in lacking)
+        notes = "".join(f"{finding.text}\n" for finding in settings.findings)
+        raise InputError(
+            f"{found.path}: its geometry lacks {', '.join(lacking)}.\n{notes}"
+            f"Give your scanner's --profile, or add: {line}"
+        )
+    _check_possible(found, settings)
+    return settings
+
+
+def lacking_keys(keys: Keys) -> list[str]:
+    """The keys without which nothing can be reconstructed."""
+    needed = ["beam", "arc_deg"]
+    if keys.beam != "parallel":
+        needed += [*_DISTANCES, "pixel_mm"]
+    return [key for key in needed if getattr(keys, key) is None]
+
+
+def angles_deg(scan: Scan, settings: Settings) -> np.ndarray:
+    """Each view's angle as the scanner counts it."""
+    keys, views = settings.keys, len(scan.frames)
+    if scan.angles_deg is None or settings.sources["arc_deg"] == "--set":
+        return keys.start_deg + np.arange(views) * (keys.arc_deg or 0) / views
+    return scan.angles_deg - scan.angles_deg[0] + keys.start_deg
+
+
+def _merge(found: Scan | Stack, choices: Choices) -> Settings:
+    settings = Settings(Keys(), {})
+    own = check(found.metadata, found.path)
+    hints = check(found.hints, found.path) if isinstance(found, Scan) else {}
+    settings = settings.updated(f"assumed for {found.format}", **hints)
+    if profile := choices.profile:
+        lent, notes = _lent(profile, found, own.keys() | hints.keys())
+        settings = replace(settings.updated(f"profile {profile.name}", **lent), findings=notes)
+        own = {key: value for key, value in own.items() if key not in lent.keys() & _INSTALLATION}
+    settings = settings.updated("metadata", **own)
+    if isinstance(found, Scan):
+        settings = settings.updated("data", **_extent(found))
+    return settings.updated("--set", **choices.overrides)
+
+
+def _extent(scan: Scan) -> dict[str, Any]:
+    extent: dict[str, Any] = dict(zip(_SHAPE, scan.frames.shape, strict=True))
+    if scan.angles_deg is not None:
+        turned = np.unwrap(scan.angles_deg, period=360)
+        arc = np.ptp(turned) * len(turned) / max(len(turned) - 1, 1)
+        extent["arc_deg"] = round(float(np.copysign(arc, turned[-1] - turned[0])), 6)
+        extent["start_deg"] = float(turned[0])
+    return extent
+
+
+def _lent(
+    profile: Profile, found: Scan | Stack, known: set[str]
+) -> tuple[dict[str, Any], tuple[Finding, ...]]:
+    """The profile's values that hold for this input."""
+    stated = profile.values.get("columns")
+    if isinstance(found, Stack):
+        width, fitting = found.volume.data.shape[2], profile.values.get("size", stated)
+    else:
+        width, fitting = found.frames.shape[2], stated
+    if stated is None or width == fitting:
+        return dict(profile.values), ()
+    withheld = {*_ONE_MACHINE, *_SHAPE} | (known & {"beam"})
+    lent = {key: value for key, value in profile.values.items() if key not in withheld}
+    if isinstance(found, Stack):
+        return lent, ()
+    note = (
+        f"Profile {profile.name} describes a detector of {stated} columns and this one has "
+        f"{width}, so its distances, pitch and grid were not used."
+    )
+    return lent, (Finding("info", note),)
+
+
+def _without_profile(scan: Scan, choices: Choices, settings: Settings) -> Settings:
+    """Half a turn without distances is parallel beam; else one profile may fit the data's size."""
+    keys = settings.keys
+    if not lacking_keys(keys) or keys.source_to_axis_mm or keys.source_to_detector_mm:
+        return settings
+    views, _, columns = scan.frames.shape
+    if keys.beam is None and keys.arc_deg is not None:
+        step = abs(keys.arc_deg) / views
+        if abs(keys.arc_deg) <= 180 + 1.5 * step:
+            return settings.updated("no distances, and half a turn", beam="parallel")
+    profiles = [load_profile(path) for path in named_profiles().values()]
+    fitting = [
+        profile
+        for profile in profiles
+        if (profile.values.get("columns"), profile.values.get("views")) == (columns, views)
+    ]
+    if len(fitting) != 1 or keys.beam == "parallel":
+        return settings
+    note = (
+        f"The file gives no distances. Profile {fitting[0].name} was used because it also has "
+        f"{columns} columns and {views} views; if that is not your scanner, the scale is wrong."
+    )
+    matched = _merge(scan, replace(choices, profile=fitting[0]))
+    return replace(matched, findings=(Finding("warn", note),))
+
+
+def _check_possible(scan: Scan, settings: Settings) -> None:
+    keys = settings.keys
+
+    def refuse(key: str, reason: str) -> InputError:
+        value, source = getattr(keys, key), settings.sources.get(key, "default")
+        return InputError(
+            f"{scan.path}: {key} is {value} ({source}), but {reason}. Correct it with --set {key}=."
+        )
+
+    for key, actual in zip(_SHAPE, scan.frames.shape, strict=True):
+        if getattr(keys, key) != actual:
+            raise refuse(key, f"the data have {actual}")
+    views, rows, columns = scan.frames.shape
+    if views < 2 or columns < 4:
+        raise InputError(f"{scan.path}: {views} views of {columns} columns are too few for a scan.")
+    if abs(keys.arc_deg or 0) < 10:
+        raise refuse("arc_deg", "a scan needs half a turn, and angles are read as degrees")
+    if keys.axis_column != "auto" and not 0 <= keys.axis_column <= columns - 1:
+        raise refuse("axis_column", f"the detector's columns are 0 to {columns - 1}")
+    if keys.beam == "parallel":
+        if keys.detector == "curved":
+            raise refuse("detector", "a parallel beam has no source to curve about")
+        return
+    assert keys.source_to_axis_mm and keys.source_to_detector_mm
+    if keys.source_to_axis_mm > keys.source_to_detector_mm:
+        reason = f"the axis cannot lie behind the detector, at {keys.source_to_detector_mm}"
+        raise refuse("source_to_axis_mm", reason)
+    if columns * keys.pitch_mm[1] > 2.4 * keys.source_to_detector_mm:
+        raise refuse("pixel_mm", "that makes the fan over 100 degrees wide; the unit is mm")
+    if keys.centre_row is not None and abs(keys.centre_row - rows / 2) > max(rows, columns) * 2:
+        raise refuse("centre_row", f"that is far from the detector's {rows} rows")
