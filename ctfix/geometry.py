@@ -42,6 +42,7 @@ class Geometry:
     slice_mm: float
     top_mm: float  # z of slice 0
     field_radius_mm: float  # voxels further from the axis are 0
+    added_columns: tuple[int, int] = (0, 0)  # left and right of those that were measured
 
     @classmethod
     def create(
@@ -205,7 +206,10 @@ class Geometry:
     def widened(self, left: int, right: int) -> Self:
         """The detector with columns added; the grid and its field of view stay."""
         return replace(
-            self, columns=self.columns + left + right, axis_column=self.axis_column + left
+            self,
+            columns=self.columns + left + right,
+            axis_column=self.axis_column + left,
+            added_columns=(self.added_columns[0] + left, self.added_columns[1] + right),
         )
 
     def _source_distances_mm(self) -> np.ndarray:
