@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import traceback
+from io import TextIOWrapper
 from types import FrameType
 from typing import NoReturn
 
@@ -18,6 +19,8 @@ def main() -> None:
     from ctfix.cli.app import app
 
     signal.signal(signal.SIGTERM, _unwind)
+    if isinstance(sys.stdout, TextIOWrapper):  # a file's name need not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="ctfix")
     except Exception as error:

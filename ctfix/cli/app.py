@@ -5,12 +5,18 @@ from typing import Annotated
 import typer
 
 from ctfix import __version__
+from ctfix.cli.demo import demo
+from ctfix.cli.reconstruct import metal, reconstruct, truncation
 
 app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(reconstruct)
+app.command()(truncation)
+app.command()(metal)
+app.command()(demo)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,10 +1,18 @@
 """Options that several commands take, each declared once."""
 
+import inspect
+import math
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from enum import StrEnum
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
+
+from ctfix.pipeline.job import Options, Span
 
 
 class EngineChoice(StrEnum):
@@ -17,6 +25,19 @@ class EngineChoice(StrEnum):
 class InputChoice(StrEnum):
     projections = "projections"
     stack = "stack"
+
+
+class FormatChoice(StrEnum):
+    tiff = "tiff"
+    tiff16 = "tiff16"
+    dicom = "dicom"
+
+
+class CorrectionChoice(StrEnum):
+    truncation = "truncation"
+    metal = "metal"
+    auto = "auto"
+    none = "none"
 
 
 Source = Annotated[
@@ -70,3 +91,100 @@ Weights = Annotated[
     Path | None,
     Option("--weights", metavar="FILE", dir_okay=False, help="A model from 'ctfix train'."),
 ]
+Formats = Annotated[
+    list[FormatChoice] | None,
+    Option("--format", help="What to write. Repeatable.", show_default="tiff and dicom"),
+]
+Window = Annotated[
+    str | None,
+    Option(
+        "--window",
+        metavar="LOW:HIGH",
+        help="The values of the lowest and highest level of tiff16.",
+        show_default="the whole range",
+    ),
+]
+Region = Annotated[
+    str | None,
+    Option("--region", metavar="A:B,C:D", help="Write only rows A to B and columns C to D."),
+]
+
+
+def parse_span(text: str, option: str = "--slices") -> slice:
+    """``A:B``, where either may be left out, or a single index."""
+    match = re.fullmatch(r"(\d*)(:?)(\d*)", text.replace(" ", ""))
+    if match and match[1] and not match[2]:
+        return slice(int(match[1]), int(match[1]) + 1)
+    if match and match[2]:
+        start, stop = int(match[1] or 0), int(match[3]) if match[3] else None
+        if stop is None or start < stop:
+            return slice(start, stop)
+    raise BadParameter(f"{text!r} is not A:B with A below B, such as 40:41.", param_hint=option)
+
+
+def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the parameters of `_gather` in place of its own, named ``options``."""
+    shared = inspect.signature(_gather).parameters
+    own = [one for one in inspect.signature(command).parameters.values() if one.name != "options"]
+
+    @wraps(command)
+    def gathering(**arguments: Any) -> None:
+        options = _gather(**{name: arguments.pop(name) for name in shared})
+        command(options=options, **arguments)
+
+    parameters = [*own, *shared.values()]
+    cast(Any, gathering).__signature__ = inspect.Signature(parameters)
+    gathering.__annotations__ = {one.name: one.annotation for one in parameters}
+    return gathering
+
+
+def _gather(
+    *,
+    profile: Profile = None,
+    settings: Settings = None,
+    formats: Formats = None,
+    window: Window = None,
+    engine: Engine = EngineChoice.auto,
+    slices: Slices = None,
+    region: Region = None,
+    binning: Binning = 1,
+    memory: Memory = None,
+    input_kind: InputKind = None,
+    weights: Weights = None,
+) -> Options:
+    if window and FormatChoice.tiff16 not in (formats or ()):
+        raise BadParameter("it needs --format tiff16.", param_hint="--window")
+    chosen = tuple(choice.value for choice in FormatChoice if choice in (formats or ()))
+    return Options(
+        profile=profile,
+        settings=tuple(settings or ()),
+        formats=chosen or Options.formats,
+        window=_parse_window(window) if window else None,
+        engine=engine.value,
+        slices=_ends(slices, "--slices") if slices else None,
+        region=_parse_region(region) if region else None,
+        binning=binning,
+        memory=memory,
+        input_kind=input_kind.value if input_kind else None,
+        weights=weights,
+    )
+
+
+def _ends(text: str, option: str) -> Span:
+    span = parse_span(text, option)
+    return span.start, span.stop
+
+
+def _parse_region(text: str) -> tuple[Span, Span]:
+    rows, comma, columns = text.partition(",")
+    if not comma:
+        raise BadParameter("give rows and columns, such as 100:300,50:250.", param_hint="--region")
+    return _ends(rows, "--region"), _ends(columns, "--region")
+
+
+def _parse_window(text: str) -> tuple[float, float]:
+    with suppress(ValueError):
+        low, high = map(float, text.split(":"))
+        if -math.inf < low < high < math.inf:
+            return low, high
+    raise BadParameter(f"{text!r} is not LOW:HIGH, such as 0:0.05.", param_hint="--window")

@@ -1,11 +1,19 @@
 """What the user asked for, as plain values that can be sent to another process."""
 
+import os
+import shlex
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+Command = Literal["reconstruct", "truncation", "metal", "batch"]
 CorrectionName = Literal["truncation", "metal"]
 Format = Literal["tiff", "tiff16", "dicom"]
+InputKind = Literal["projections", "stack"]
+Span = tuple[int | None, int | None]
+
+CORRECTIONS: tuple[CorrectionName, ...] = ("truncation", "metal")  # in the order they are applied
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,20 +25,81 @@ class Options:
     formats: tuple[Format, ...] = ("tiff", "dicom")
     window: tuple[float, float] | None = None
     engine: str = "auto"
-    slices: str | None = None
+    slices: Span | None = None
+    region: tuple[Span, Span] | None = None  # rows and columns of the unbinned slices
     binning: int = 1
     memory: str | None = None
-    input_kind: Literal["projections", "stack"] | None = None
+    input_kind: InputKind | None = None
     weights: Path | None = None
+
+    def arguments(self) -> list[str]:
+        """The same on a command line, with paths that hold in any folder."""
+        profile = self.profile
+        if profile and Path(profile).is_file():
+            profile = str(Path(profile).absolute())
+        formats = self.formats if self.formats != Options.formats else ()
+        pairs = [
+            ("--profile", profile),
+            *(("--set", setting) for setting in self.settings),
+            *(("--format", name) for name in formats),
+            ("--window", self.window and _span_text(self.window)),
+            ("--engine", self.engine != "auto" and self.engine),
+            ("--slices", self.slices and _span_text(self.slices)),
+            ("--region", self.region and ",".join(map(_span_text, self.region))),
+            ("--bin", self.binning > 1 and self.binning),
+            ("--memory", self.memory),
+            ("--input", self.input_kind),
+            ("--weights", self.weights and self.weights.absolute()),
+        ]
+        return [word for option, value in pairs if value for word in (option, str(value))]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """One input, and the result to make of it."""
 
+    command: Command
     source: Path
     output: Path
     corrections: tuple[CorrectionName, ...] = ()
     method: str = "auto"
     options: Options = field(default_factory=Options)
     overwrite: bool = False
+    fingerprint: str | None = None  # by which a later batch knows that this one is done
+
+    @property
+    def name(self) -> str:
+        return name_of(self.source)
+
+    @property
+    def bare_tiffs(self) -> InputKind | None:
+        """What TIFFs without a scanner's metadata hold; a batch does not guess."""
+        if self.options.input_kind or self.command == "batch":
+            return self.options.input_kind
+        return "projections" if self.command == "reconstruct" else "stack"
+
+    def command_line(self) -> str:
+        """The command that makes this result again."""
+        if self.command in CORRECTIONS:
+            command, own = self.command, ["--method", self.method] if self.method != "auto" else []
+        else:
+            command = "reconstruct"
+            own = [word for name in self.corrections for word in ("--correct", name)]
+        source, output = str(self.source.absolute()), str(self.output.absolute())
+        shared = self.options.arguments()
+        return shlex.join(["ctfix", command, source, *own, *shared, "-o", output, "--overwrite"])
+
+
+def name_of(source: Path) -> str:
+    """A file's name without its suffix, or a folder's whole name: ``bone_0.5mm`` has no suffix."""
+    path = Path(os.path.normpath(source.absolute()))
+    return path.name if path.is_dir() else path.stem
+
+
+def corrections_for(asked: Collection[str]) -> tuple[CorrectionName, ...]:
+    """Each correction leaves alone a scan that does not need it, so ``auto`` is all of them."""
+    return tuple(name for name in CORRECTIONS if name in asked or "auto" in asked)
+
+
+def _span_text(span: tuple[float | None, float | None]) -> str:
+    return ":".join("" if end is None else str(end) for end in span)

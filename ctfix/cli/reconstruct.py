@@ -1,0 +1,92 @@
+"""The commands that turn one input into one result."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from ctfix.cli.options import CorrectionChoice, Output, Overwrite, Source, with_shared_options
+from ctfix.cli.progress import showing_progress
+from ctfix.pipeline.job import Command, Job, Options, corrections_for, name_of
+
+
+@with_shared_options
+def reconstruct(
+    source: Source,
+    options: Options,
+    correct: Annotated[
+        list[CorrectionChoice] | None,
+        Option(help="A correction, applied if the scan needs it. Repeatable.", show_default="none"),
+    ] = None,
+    output: Output = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Reconstruct a scan, with no correction unless asked.
+
+    Example: ctfix reconstruct scan.h5 --profile microct --slices 500:501
+    """
+    _run("reconstruct", source, output, options, overwrite, list(correct or ()))
+
+
+@with_shared_options
+def truncation(
+    source: Source,
+    options: Options,
+    method: Annotated[str, Option(metavar="NAME", help="auto, pidnet or extrapolate.")] = "auto",
+    output: Output = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Correct the bright rim and cupping of a sample that is wider than the field of view.
+
+    Example: ctfix truncation scan.h5 --profile microct
+    """
+    _run("truncation", source, output, options, overwrite, ["truncation"], method)
+
+
+@with_shared_options
+def metal(
+    source: Source,
+    options: Options,
+    method: Annotated[str, Option(metavar="NAME", help="auto, dual-domain or nmar.")] = "auto",
+    output: Output = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Correct the streaks and cupping of metal parts and implants.
+
+    Example: ctfix metal sino.h5 --profile industrial --format dicom
+    """
+    _run("metal", source, output, options, overwrite, ["metal"], method)
+
+
+def print_summary(report: dict[str, Any], output: Path) -> None:
+    slices, rows, columns = report["output"]["shape"]
+    size = f"{columns} x {rows} x {slices} voxels"
+    print(f"{report['input']['name']}: {report['verdict']} ({size}, engine {report['engine']})")
+    for finding in report["findings"]:
+        print(f"  {finding['level']}: {finding['text']}")
+    print(f"Report: {output / 'report.html'}")
+
+
+def _run(
+    command: Command,
+    source: Path,
+    output: Path | None,
+    options: Options,
+    overwrite: bool,
+    corrections: list[str],
+    method: str = "auto",
+) -> None:
+    from ctfix.pipeline.run import run
+
+    job = Job(
+        command=command,
+        source=source,
+        output=output or Path(f"{name_of(source)}_ctfix"),
+        corrections=corrections_for(corrections),
+        method=method,
+        options=options,
+        overwrite=overwrite,
+    )
+    with showing_progress() as progress:
+        report = run(job, progress)
+    print_summary(report, job.output)

@@ -1,0 +1,41 @@
+"""The demonstration: simulated scans, each corrected, in one result."""
+
+from pathlib import Path
+from typing import Any
+
+from ctfix.blocks.workspace import Progress
+from ctfix.pipeline import record, steps
+from ctfix.pipeline.job import CORRECTIONS, Job, Options
+from ctfix.pipeline.part import process_part
+from ctfix.pipeline.publish import REPORT, staged
+from ctfix.profile import Choices
+from ctfix.readers import open_input
+from ctfix.settings import resolve
+from ctfix.simulate.demo import write_demo_scans
+
+
+def run_demo(
+    output: Path, options: Options, overwrite: bool, progress: Progress
+) -> dict[str, dict[str, Any]]:
+    """Each correction's report, by the name of its folder."""
+    names = [REPORT, "report.html", "scans", *CORRECTIONS]
+    with staged(output, names, overwrite=overwrite, durable=False) as stage:
+        work = steps.workspace(options, stage.scratch, progress)
+        (stage.result / "scans").mkdir()
+        scans = write_demo_scans(stage.result / "scans")
+        kept = {name: f"scans/{path.name}" for name, path in scans.items()}
+        reports = {}
+        for name in CORRECTIONS:
+            job = Job(
+                command=name,
+                source=output / kept[name],
+                output=output / name,
+                corrections=(name,),
+                options=options,
+            )
+            [scan] = open_input(scans[name], Choices())
+            reports[name] = process_part(
+                job, scan, resolve(scan, Choices()), stage.result / name, work
+            )
+        record.write_summary(stage.result, "demo", reports, list(kept.values()))
+    return reports

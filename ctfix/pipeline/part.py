@@ -1,0 +1,142 @@
+"""One scan or stack, from its frames to a folder of slices with their report."""
+
+import re
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.correction import Subject
+from ctfix.data import Outcome, Projections, Volume
+from ctfix.pipeline import record, steps
+from ctfix.pipeline.crop import take_slices
+from ctfix.pipeline.export import export
+from ctfix.pipeline.job import Job
+from ctfix.prepare import Prepared, prepare
+from ctfix.qa.assess import Comparison, assess, change
+from ctfix.qa.report import report_page, thumbnail
+from ctfix.qa.survey import Survey, read_slice, survey
+from ctfix.qa.verdict import limits_in
+from ctfix.scan import Scan, Stack
+from ctfix.settings import Settings
+from ctfix.writers.description import Description
+
+THUMBNAIL = "thumbnail.jpg"
+
+
+def process_part(
+    job: Job, part: Scan | Stack, settings: Settings, folder: Path, work: Workspace
+) -> dict[str, Any]:
+    """Fill ``folder``, and return its report."""
+    options, watch = job.options, record.Stopwatch()
+    slices = slice(*options.slices) if options.slices else None
+    prepared = prepare(part, settings, work, slices, options.binning)
+    keys, original = prepared.settings.keys, take_slices(prepared.subject, prepared.wanted)
+    watch.lap("read")
+
+    corrected, outcomes = steps.correct(
+        prepared.subject, work, keys, job.corrections, job.method, options.weights
+    )
+    watch.lap("correct")
+    volume = steps.as_volume(take_slices(corrected, prepared.wanted), work)
+    del corrected  # frees its memory or scratch file
+    watch.lap("reconstruct")
+
+    surveyed, limits = survey(volume.data, work), limits_in(keys)
+    projections = original if isinstance(original, Projections) else None
+    assessment = assess(volume, surveyed, projections, prepared.measures, limits)
+    comparisons = _compare(original, volume, surveyed, outcomes, work)
+    watch.lap("measure")
+
+    description = _describe(job, prepared, original, volume, surveyed, outcomes)
+    written, on_writing = export(folder, volume, description, options, work)
+    files = ["report.html"]
+    if job.command == "batch":
+        files.append(THUMBNAIL)
+        (folder / THUMBNAIL).write_bytes(thumbnail(volume, surveyed))
+    watch.lap("write")
+
+    on_correcting = [finding for outcome in outcomes for finding in outcome.findings]
+    findings = [*prepared.findings, *on_correcting, *assessment.findings, *on_writing]
+    report = record.plain(
+        {
+            **record.heading(job, findings),
+            "input": _input(job, part, prepared),
+            "geometry": prepared.settings.as_json(),
+            "sources": prepared.settings.all_sources(),
+            "preparation": prepared.measures,
+            "corrections": [asdict(outcome) for outcome in outcomes],
+            "change": change(comparisons) if comparisons else None,
+            "measures": assessment.measures,
+            "limits": limits,
+            "output": {**written, "first_slice": prepared.first_slice, "files": files},
+            "engine": work.engine,
+            "seconds": watch.seconds,
+        }
+    )
+    private = _patient_words(prepared)
+    page = report_page(report, volume, surveyed, comparisons, assessment.sinogram, private)
+    record.write_report(folder, report, page)
+    return report
+
+
+def _compare(
+    original: Subject, volume: Volume, surveyed: Survey, outcomes: list[Outcome], work: Workspace
+) -> list[Comparison]:
+    """A slice or two as they would have been without correction."""
+    applied = {outcome.correction for outcome in outcomes if outcome.applied}
+    indices = [surveyed.brightest_slice] if "metal" in applied else []
+    comparisons = []
+    for index in dict.fromkeys([*indices, surveyed.middle_slice] if applied else []):
+        before = steps.as_volume(take_slices(original, slice(index, index + 1)), work)
+        after = read_slice(volume.data, index)
+        comparisons.append(Comparison(index, read_slice(before.data, 0), after))
+    return comparisons
+
+
+def _describe(
+    job: Job,
+    prepared: Prepared,
+    original: Subject,
+    volume: Volume,
+    surveyed: Survey,
+    outcomes: list[Outcome],
+) -> Description:
+    done = [f"{one.correction} ({one.method})" for one in outcomes if one.applied]
+    if isinstance(original, Projections):
+        top_mm = original.geometry.top_mm
+    else:
+        top_mm = -prepared.first_slice * (volume.spacing_mm or (1,))[0]
+    return Description(
+        name=job.name,
+        derivation=f"corrected for {' and '.join(done)}" if done else "not corrected",
+        value_range=(surveyed.low, surveyed.high),
+        display_range=surveyed.display_range,
+        top_mm=top_mm,
+        whole_shape=(volume.data.shape[1], volume.data.shape[2]),
+        kvp=prepared.settings.keys.kvp,
+        water_per_mm=prepared.settings.keys.water_per_mm,
+        sources=prepared.headers[prepared.wanted] if prepared.headers else (),
+    )
+
+
+def _input(job: Job, part: Scan | Stack, prepared: Prepared) -> dict[str, Any]:
+    modified = datetime.fromtimestamp(part.path.stat().st_mtime).astimezone()
+    return {
+        "name": job.name,
+        "path": str(job.source.absolute()),
+        "kind": "projections" if isinstance(part, Scan) else "stack",
+        "format": part.format,
+        "scanner": prepared.settings.keys.description or part.format,
+        "modified": modified.isoformat(timespec="seconds"),
+    }
+
+
+def _patient_words(prepared: Prepared) -> list[str]:
+    """A DICOM source's folder is often named after the patient."""
+    if not prepared.headers:
+        return []
+    header = prepared.headers[0]
+    names = re.split(r"[\^=\s,_]+", str(header.get("PatientName") or ""))
+    return [word for word in (*names, str(header.get("PatientID") or "")) if len(word) > 1]

@@ -1,0 +1,87 @@
+"""The pieces of report.json that describe the run itself."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ctfix.data import Finding
+from ctfix.pipeline.job import Job
+from ctfix.pipeline.publish import REPORT
+from ctfix.qa.html import render
+from ctfix.qa.verdict import verdict_of, worst_first
+
+FORMAT_VERSION = 1
+LIBRARIES = ("ctfix", "numpy", "numba", "scipy", "torch", "triton", "h5py", "tifffile", "pydicom")
+
+
+@dataclass
+class Stopwatch:
+    seconds: dict[str, float] = field(default_factory=dict)
+    last: float = field(default_factory=time.perf_counter)
+
+    def lap(self, name: str) -> None:
+        now = time.perf_counter()
+        self.seconds[name], self.last = round(now - self.last, 2), now
+
+
+def heading(job: Job, findings: Iterable[Finding]) -> dict[str, Any]:
+    """What every report opens with."""
+    used = (name for name in LIBRARIES if name in sys.modules)
+    return {
+        "format_version": FORMAT_VERSION,
+        "written_by": "ctfix",
+        **_judgement(findings),
+        "command": job.command_line(),
+        "fingerprint": job.fingerprint,
+        "finished": datetime.now().astimezone().isoformat(timespec="seconds"),
+        "versions": {name: str(sys.modules[name].__version__) for name in used},
+    }
+
+
+def plain(value: Any) -> Any:
+    """The value in JSON's own types, among which there is no NaN."""
+    match value:
+        case dict():
+            return {key: plain(item) for key, item in value.items()}
+        case list() | tuple():
+            return [plain(item) for item in value]
+        case np.ndarray() | np.generic():
+            return plain(value.tolist())
+        case float() if not math.isfinite(value):
+            return None
+    return value
+
+
+def write_report(folder: Path, report: dict[str, Any], page: bytes) -> None:
+    (folder / "report.html").write_bytes(page)
+    (folder / REPORT).write_text(json.dumps(report, indent=1) + "\n")
+
+
+def write_summary(
+    folder: Path, title: str, parts: dict[str, dict[str, Any]], other_files: Iterable[str] = ()
+) -> dict[str, Any]:
+    """The report over results in subfolders: the first one's, with all findings and files."""
+    findings, files, series = [], ["report.html", *other_files], []
+    for name, part in parts.items():
+        findings += [Finding(one["level"], f"{name}: {one['text']}") for one in part["findings"]]
+        files += [f"{name}/{file}" for file in (REPORT, *part["output"]["files"])]
+        series += [one | {"folder": f"{name}/{one['folder']}"} for one in part["output"]["series"]]
+    first = next(iter(parts.values()))
+    output = first["output"] | {"files": files, "series": series, "parts": list(parts)}
+    report = first | _judgement(findings) | {"output": output}
+    page = render("parts.html", title=title, verdict=report["verdict"], parts=parts)
+    write_report(folder, report, page)
+    return report
+
+
+def _judgement(findings: Iterable[Finding]) -> dict[str, Any]:
+    ordered = worst_first(dict.fromkeys(findings))
+    return {"verdict": verdict_of(ordered), "findings": [asdict(finding) for finding in ordered]}

@@ -1,0 +1,48 @@
+"""A job, from its input to a published result."""
+
+from pathlib import Path
+from typing import Any
+
+from ctfix.blocks.workspace import Progress
+from ctfix.errors import InputError
+from ctfix.pipeline import record, steps
+from ctfix.pipeline.job import Job
+from ctfix.pipeline.part import process_part
+from ctfix.pipeline.publish import REPORT, entries_written, staged
+from ctfix.pipeline.space import check_space, needed_bytes
+from ctfix.profile import read_choices
+from ctfix.readers import open_input
+from ctfix.settings import resolve
+
+
+def run(job: Job, progress: Progress) -> dict[str, Any]:
+    """Write the job's result, and return its report."""
+    options = job.options
+    steps.check_request(job.corrections, job.method, options.weights)
+    choices = read_choices(options.profile, options.settings)
+    _protect_input(job.source, job.output)
+    parts = open_input(job.source, choices, job.bare_tiffs, insist=bool(options.input_kind))
+    plans = [(part, resolve(part, choices)) for part in parts]
+
+    stacked = [f"part_{index:02d}" for index in range(len(parts))] if len(parts) > 1 else []
+    names = [REPORT, "report.html", *(stacked or options.formats)]
+    durable = job.command == "batch"
+    with staged(job.output, names, overwrite=job.overwrite, durable=durable) as stage:
+        work = steps.workspace(options, stage.scratch, progress)
+        needs = [needed_bytes(*plan, options, work.memory_bytes) for plan in plans]
+        check_space(job.source, stage.result, needs)
+        if not stacked:
+            return process_part(job, *plans[0], stage.result, work)
+        reports = {
+            name: process_part(job, *plan, stage.result / name, work)
+            for name, plan in zip(stacked, plans, strict=True)
+        }
+        return record.write_summary(stage.result, job.name, reports)
+
+
+def _protect_input(source: Path, output: Path) -> None:
+    source, target = source.resolve(), output.resolve()
+    if target.is_relative_to(source):
+        raise InputError(f"{output} lies in the input, which ctfix never changes. Give another -o.")
+    if any(source.is_relative_to(target / name) for name in entries_written(target)):
+        raise InputError(f"{source} is part of the result in {output}. Give another -o.")

@@ -1,0 +1,62 @@
+"""The steps between an input and a volume, which the commands and the Python API share."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from ctfix.blocks.workspace import Progress, Workspace
+from ctfix.correction import Request, Subject
+from ctfix.data import Outcome, Volume
+from ctfix.errors import InputError
+from ctfix.pipeline.job import CorrectionName, Options
+from ctfix.profile import Keys
+
+
+def workspace(options: Options, scratch: Path | None, progress: Progress) -> Workspace:
+    return Workspace(scratch=scratch, progress=progress)
+
+
+def check_request(corrections: Sequence[CorrectionName], method: str, weights: Path | None) -> None:
+    """Refuse before any work what `correct` could not do."""
+    if weights and len(corrections) != 1:
+        raise InputError(
+            "--weights needs exactly one correction. For both, use "
+            "--set truncation_weights=FILE and --set metal_weights=FILE."
+        )
+    if weights and not weights.is_file():
+        raise InputError(f"{weights}: no such file. Give a model from 'ctfix train'.")
+    for name in corrections:
+        methods = dict.fromkeys(["auto", *import_module(f"ctfix.{name}").METHODS])
+        if method not in methods:
+            raise InputError(f"{name} has no method {method!r}. Give one of {', '.join(methods)}.")
+
+
+def correct(
+    subject: Subject,
+    work: Workspace,
+    keys: Keys,
+    corrections: Sequence[CorrectionName],
+    method: str = "auto",
+    weights: Path | None = None,
+) -> tuple[Subject, list[Outcome]]:
+    outcomes = []
+    for name in corrections:
+        request = Request(
+            method=method,
+            weights=weights or getattr(keys, f"{name}_weights"),
+            kvp=keys.kvp,
+            water_per_mm=keys.water_per_mm,
+            sample_diameter_mm=keys.sample_diameter_mm,
+        )
+        subject, outcome = import_module(f"ctfix.{name}").correct(subject, work, request)
+        outcomes.append(outcome)
+    return subject, outcomes
+
+
+def as_volume(subject: Subject, work: Workspace) -> Volume:
+    """The subject, reconstructed unless it already is."""
+    if isinstance(subject, Volume):
+        return subject
+    from ctfix.recon.fbp import reconstruct  # a stack need not wait for the compiler to load
+
+    return reconstruct(subject, work)

@@ -1,0 +1,103 @@
+"""report.html: the figures of report.json, with pictures."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ctfix.data import Volume
+from ctfix.qa import pictures
+from ctfix.qa.assess import Comparison
+from ctfix.qa.charts import Chart, chart
+from ctfix.qa.html import render
+from ctfix.qa.slices import unroll
+from ctfix.qa.survey import Survey, read_slice
+from ctfix.qa.verdict import CHECKS
+
+THUMBNAIL_SIDE = 128
+
+
+def report_page(
+    report: Mapping[str, Any],
+    volume: Volume,
+    surveyed: Survey,
+    comparisons: list[Comparison],
+    sinogram: np.ndarray | None,
+    private: Iterable[str] = (),
+) -> bytes:
+    """The page of one volume. The ``private`` words are blanked wherever a path holds them."""
+    slice_mm, row_mm, column_mm = volume.spacing_mm or (1, 1, 1)
+    shades = surveyed.display_range
+    middle = read_slice(volume.data, surveyed.middle_slice)
+    above = pictures.grey(middle, *shades, column_mm / row_mm)
+    views = {f"Slice {surveyed.middle_slice}": above}
+    if len(surveyed.front) > 1:
+        views["Through the middle row"] = pictures.grey(
+            surveyed.front, *shades, column_mm / slice_mm
+        )
+        views["Through the middle column"] = pictures.grey(
+            surveyed.side, *shades, row_mm / slice_mm
+        )
+    curves = {"after": middle}
+    if comparisons:
+        curves = {"before": comparisons[0].before, "after": comparisons[0].after}
+    return render(
+        "report.html",
+        report=report,
+        blank=lambda text: _blank(text, private),
+        checks=CHECKS,
+        shades=shades,
+        views=views,
+        comparisons=[_compare(pair, shades, column_mm / row_mm) for pair in comparisons],
+        charts=[*_profiles(curves, volume), _histogram(surveyed, volume)],
+        sinogram=None if sinogram is None else _sinogram(sinogram),
+    )
+
+
+def thumbnail(volume: Volume, surveyed: Survey) -> bytes:
+    image = read_slice(volume.data, surveyed.middle_slice)
+    return pictures.grey(image, *surveyed.display_range, longest_side=THUMBNAIL_SIDE).jpeg
+
+
+def _compare(pair: Comparison, shades: tuple[float, float], aspect: float) -> dict[str, Any]:
+    difference = pair.after - pair.before
+    size = np.abs(difference)
+    reach = float(np.percentile(size[size > 0], 98)) if size.any() else 1.0
+    return {
+        "index": pair.index,
+        "before": pictures.grey(pair.before, *shades, aspect),
+        "after": pictures.grey(pair.after, *shades, aspect),
+        "difference": pictures.signed(difference, reach, aspect),
+        "reach": reach,
+    }
+
+
+def _profiles(images: dict[str, np.ndarray], volume: Volume) -> list[Chart]:
+    pitch, length = (volume.spacing_mm[2], "mm") if volume.spacing_mm else (1, "pixels")
+    lines = {name: image[len(image) // 2] for name, image in images.items()}
+    across = (np.arange(len(lines["after"])) - (len(lines["after"]) - 1) / 2) * pitch
+    charts = [chart("Along the middle row", f"{length} from the middle", across, lines)]
+    radial = {name: unroll(image, len(image)).mean(0) for name, image in images.items()}
+    if count := len(radial["after"]):
+        radii = np.arange(count) * pitch
+        charts.append(chart("Mean around the middle", f"radius, {length}", radii, radial))
+    return charts
+
+
+def _histogram(surveyed: Survey, volume: Volume) -> Chart:
+    counts, edges = np.histogram(surveyed.sample.astype(np.float64), 128)
+    title = "Histogram (log₁₀ of sampled voxels)"
+    x_label = "value" if volume.unit == "unknown" else volume.unit
+    return chart(title, x_label, (edges[1:] + edges[:-1]) / 2, {"after": np.log10(counts + 1)})
+
+
+def _sinogram(sinogram: np.ndarray) -> pictures.Picture:
+    low, high = np.percentile(sinogram[:: 1 + len(sinogram) // 100], [0.1, 99.9])
+    return pictures.grey(sinogram, low, high)
+
+
+def _blank(text: str, words: Iterable[str]) -> str:
+    for word in sorted(words, key=len, reverse=True):
+        text = re.sub(re.escape(word), "…", text, flags=re.IGNORECASE)
+    return text

@@ -1,0 +1,1 @@
+"""Slices to TIFF and DICOM files."""
