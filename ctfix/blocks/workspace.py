@@ -1,40 +1,76 @@
 """What a run has to work with: memory, scratch space, an engine and someone to tell."""
 
+import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
+from ctfix.blocks.memory import Ledger
+from ctfix.blocks.scratch import Index, ScratchArray, block_shape
+from ctfix.blocks.threads import split
 from ctfix.data import Blocks
 
 # Called with a pass's name, the items done and the items in all.
 Progress = Callable[[str, int, int], None]
 
+LARGEST_BLOCK_BYTES = 1 << 30
+
 
 class Store(Blocks, Protocol):
-    """Blocks that can be written too."""
+    """Blocks that can be written too, from several threads at once."""
 
-    def __setitem__(self, index: slice | tuple[slice, slice], block: np.ndarray, /) -> None: ...
+    def __setitem__(self, index: Index, block: np.ndarray, /) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class Workspace:
-    memory_bytes: int = 4 << 30
+    memory_bytes: int = 4 << 30  # for the whole process
     scratch: Path | None = None
     engine: str = "cpu"
     model_device: str = "cpu"
     progress: Progress = field(default=lambda name, done, total: None)
+    ledger: Ledger = field(default_factory=Ledger, repr=False, compare=False)
+
+    @property
+    def free_bytes(self) -> int:
+        return max(0, self.memory_bytes - self.ledger.used_bytes())
 
     def allocate(self, shape: tuple[int, ...]) -> Store:
-        """Uninitialised float32 storage: in memory when it fits, else in a scratch file."""
-        return np.empty(shape, np.float32)
+        """Uninitialised float32 storage: in memory when it fits, else in a scratch file.
+
+        Either is given back when the last reference to it goes.
+        """
+        kept_for_blocks = min(self.memory_bytes // 2, 4 * LARGEST_BLOCK_BYTES)
+        if 4 * math.prod(shape) > self.free_bytes - kept_for_blocks:
+            return ScratchArray(shape, self.scratch)
+        return self.ledger.enter(np.empty(shape, np.float32))
+
+    def block_length(self, bytes_each: int, share: float = 0.5) -> int:
+        """How many items fit in a share of the free memory; at least one."""
+        return max(1, int(min(share * self.free_bytes, LARGEST_BLOCK_BYTES) // max(bytes_each, 1)))
 
     def spans(self, name: str, count: int, bytes_each: int) -> Iterator[slice]:
         """Split ``count`` items into blocks whose working memory fits, and report progress."""
-        step = max(1, min(self.memory_bytes // 4, 1 << 30) // bytes_each)
-        for start in range(0, count, step):
-            self.progress(name, start, count)
-            yield slice(start, min(start + step, count))
+        return self.steps(name, count, self.block_length(bytes_each))
+
+    def steps(self, name: str, count: int, step: int) -> Iterator[slice]:
+        """Split ``count`` items into blocks of ``step``, and report progress."""
+        for span in split(count, step):
+            self.progress(name, span.start, count)
+            yield span
         self.progress(name, count, count)
+
+
+@contextmanager
+def writing(store: Store, index: Index) -> Iterator[np.ndarray]:
+    """An array to fill that becomes ``store[index]``, without a copy unless that is in a file."""
+    if isinstance(store, ScratchArray):
+        block = np.empty(block_shape(store.shape, index), np.float32)
+        yield block
+        store[index] = block
+    else:
+        yield store[index]

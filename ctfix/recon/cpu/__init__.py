@@ -1,0 +1,1 @@
+"""The engine that every machine has: threaded, vectorised kernels compiled by Numba."""

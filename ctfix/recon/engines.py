@@ -1,0 +1,50 @@
+"""What an engine does, and which one to use."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+import numpy as np
+
+from ctfix.blocks.workspace import Store, Workspace
+from ctfix.data import FilterName
+from ctfix.errors import InputError
+from ctfix.geometry import Geometry
+from ctfix.recon.filters import RowFilter
+from ctfix.recon.weights import Array
+
+
+class Engine(Protocol):
+    """Filters, backprojects and projects blocks. Filtered rows stay in its own kind of array."""
+
+    slab_depth: int  # the slices or rows that it likes to make at once
+
+    def allocate(self, shape: tuple[int, ...], work: Workspace) -> Store:
+        """Room for a whole scan's filtered rows."""
+
+    def empty(self, shape: tuple[int, ...]) -> Array:
+        """Room for a few."""
+
+    def row_filter(self, geometry: Geometry, name: FilterName) -> RowFilter: ...
+
+    def filter(self, block: np.ndarray, row_filter: RowFilter, out: Array) -> None: ...
+
+    def backproject(
+        self, chunks: Iterable[tuple[slice, Array]], geometry: Geometry, out: np.ndarray
+    ) -> None:
+        """Sum filtered views, given as their range and their data; 0 outside the field."""
+
+    def project(self, volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
+        """Integrate along each ray, by the length of its shadow on a slice."""
+
+
+def load_engine(name: str) -> Engine:
+    from ctfix.recon.cpu.engine import CpuEngine
+
+    return CpuEngine()
+
+
+def choose_engine(name: str) -> str:
+    """The engine to use when the user asks for ``name``."""
+    if name not in ("auto", "cpu"):
+        raise InputError(f"The {name} engine is not available. Use --engine cpu.")
+    return "cpu"

@@ -1,0 +1,69 @@
+"""A geometry as the kernels take it: plain numbers, with lengths in voxels.
+
+A voxel at ``along`` and ``behind`` (see `ctfix.geometry`) is magnified, relative to the axis, by
+``scale = 1 / (1 + divergence * behind)``. It lands on column
+``axis_column + columns_per_voxel * scale * along`` and, ``k`` slices below the source, on row
+``centre_row + rows_per_slice * scale * k``.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ctfix.geometry import Geometry
+
+# Nearer to the source than this share of the axis's distance, nothing is seen.
+NEAREST = 1e-3
+
+
+class Rays(NamedTuple):
+    size: int
+    columns: int
+    axis_column: float
+    columns_per_voxel: float
+    divergence: float
+    voxel_mm: float
+    centre_row: float
+    centre_slice: float  # level with the source
+    rows_per_slice: float
+
+    @classmethod
+    def of(cls, geometry: Geometry) -> Self:
+        return cls(
+            int(geometry.size),
+            int(geometry.columns),
+            float(geometry.axis_column),
+            float(geometry.voxel_mm / geometry.pitch_at_axis_mm),
+            float(geometry.voxel_mm / geometry.source_to_axis_mm),
+            float(geometry.voxel_mm),
+            float(geometry.centre_row),
+            float(geometry.top_mm / geometry.slice_mm),
+            float(geometry.slice_mm * geometry.magnification / geometry.row_mm),
+        )
+
+
+def directions(geometry: Geometry) -> np.ndarray:
+    """Cosines and sines of the views, ``[2, view]``."""
+    return np.array([np.cos(geometry.angles_rad), np.sin(geometry.angles_rad)], np.float32)
+
+
+def field_limits(geometry: Geometry) -> np.ndarray:
+    """Per slice, the largest ``x**2 + y**2`` in the field, in half voxels; -1 if there is none.
+
+    Whole numbers, so that every engine draws the same edge.
+    """
+    radii = np.minimum(2 * geometry.seen_radii_mm() / geometry.voxel_mm, 2 * geometry.size)
+    return np.where(radii < 0, -1, np.floor(np.square(radii))).astype(np.int32)
+
+
+def squared_radii(size: int) -> np.ndarray:
+    """What `field_limits` are compared with, as one slice."""
+    squares = np.square(np.arange(1 - size, size, 2, dtype=np.int32))
+    return squares[:, None] + squares
+
+
+def largest_scale(geometry: Geometry) -> float:
+    """How much more than the axis a voxel of the field can be magnified."""
+    radius_mm = min(geometry.field_radius_mm, geometry.size * geometry.voxel_mm / math.sqrt(2))
+    return 1 / max(1 - radius_mm / geometry.source_to_axis_mm, NEAREST)

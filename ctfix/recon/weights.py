@@ -1,0 +1,85 @@
+"""What each ray counts for, so that every line through the field counts once.
+
+The arithmetic on whole arrays uses operators alone, so it serves NumPy and PyTorch alike.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ctfix.geometry import Geometry
+
+Array = Any  # NumPy's or PyTorch's
+Place = Callable[[np.ndarray], Array]  # makes a float32 array where the work is done
+
+SAME_ANGLE_RAD = 1e-6
+SHORT_SCAN_TAPER_RAD = math.radians(30)
+
+
+def ray_weights(geometry: Geometry, place: Place) -> Array:
+    """Radians per ray, ``[view, column]``; the two directions of a line add up to pi."""
+    left, right = geometry.added_columns
+    measured = geometry.widened(-left, -right)
+    if measured.is_offset_detector:
+        _, steps = _spread(geometry.angles_rad, math.tau)
+        return place(steps)[:, None] * place(_offset_taper(geometry, *measured.reach_columns))
+    if geometry.beam == "parallel" or measured.is_full_turn:
+        period = math.tau if measured.is_full_turn else math.pi
+        _, steps = _spread(geometry.angles_rad, period)
+        return place(steps * math.pi / steps.sum())[:, None] * place(np.ones(geometry.columns))
+    return _short_scan(geometry, place)
+
+
+def cosine_weights(geometry: Geometry) -> np.ndarray:
+    """Cosine of each ray's angle to the central ray, ``[row, column]``."""
+    across = (np.arange(geometry.columns) - geometry.axis_column) * geometry.column_mm
+    up = (np.arange(geometry.rows) - geometry.centre_row) * geometry.row_mm
+    off_centre = np.square(across) + np.square(up * (geometry.beam == "cone"))[:, None]
+    return 1 / np.sqrt(1 + off_centre / geometry.source_to_detector_mm**2)
+
+
+def _spread(angles_rad: np.ndarray, period: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each view's angle from the start of the arc, and the part of the arc nearest to it.
+
+    Views at one angle share their part. The arc starts after the widest gap, and if that gap is
+    too wide to be a step, the views beside it do not stand for it.
+    """
+    ticks = round(period / SAME_ANGLE_RAD)
+    distinct, which, repeats = np.unique(
+        np.rint(angles_rad * (ticks / period)) % ticks, return_inverse=True, return_counts=True
+    )
+    around = distinct * (period / ticks)
+    gaps = np.diff(around, append=around[0] + period)
+    last = gaps.argmax()
+    usual = (period - gaps[last]) / max(len(gaps) - 1, 1) or period
+    if gaps[last] > max(3 * usual, math.radians(5)):
+        gaps[last] = usual
+    steps = (gaps + np.roll(gaps, 1)) / 2 / repeats
+    from_start = (around - around[(last + 1) % len(around)]) % period + gaps[last] / 2
+    return from_start[which], steps[which]
+
+
+def _offset_taper(geometry: Geometry, left: float, right: float) -> np.ndarray:
+    """Rises from 0 to 1 across the columns that see each line twice (Wang, Med. Phys. 29, 2002)."""
+    towards_long_side = (np.arange(geometry.columns) - geometry.axis_column) * np.sign(right - left)
+    overlap = max(min(left, right), 0.5)
+    return (1 + np.sin(np.pi / 2 * np.clip(towards_long_side / overlap, -1, 1))) / 2
+
+
+def _short_scan(geometry: Geometry, place: Place) -> Array:
+    """Smooth weights for any arc (Noo et al., Phys. Med. Biol. 47, 2002)."""
+    angles, steps = _spread(geometry.angles_rad, math.tau)
+    arc = float(angles.max() + angles.min())
+
+    def window(angle: Array) -> Array:
+        inside = ((arc / 2 - abs(angle - arc / 2)) / SHORT_SCAN_TAPER_RAD).clip(0, 1)
+        return inside * inside * (3 - 2 * inside)
+
+    own = place(angles)[:, None]
+    fan = place(geometry.fan_angle_rad(np.arange(geometry.columns)))
+    opposite = (own + math.pi - 2 * fan) % math.tau
+    weights = place(steps)[:, None] * window(own) / (window(own) + window(opposite) + 1e-30)
+    # Where the arc is too short, the rays that were measured stand in for those that were not.
+    return weights * (math.pi / weights.sum(0))

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=["cpu"])
+def engine(request):
+    return request.param
