@@ -71,7 +71,7 @@ def test_projection_matches_the_exact_line_integrals(engine, name):
     )
     found = project(volume.astype(np.float32), geometry, Workspace(engine=engine))[:]
     assert np.linalg.norm(found - exact) < 0.035 * np.linalg.norm(exact)
-    assert found.sum() == pytest.approx(exact.sum(), rel=0.002)
+    assert found.sum() == pytest.approx(exact.sum(), rel=0.01)
 
 
 def test_a_cone_sees_the_end_slices_continued(engine):

@@ -1,0 +1,1 @@
+"""The engine for NVIDIA GPUs: Triton kernels on PyTorch's tensors."""
