@@ -5,18 +5,22 @@ from typing import Annotated
 import typer
 
 from ctfix import __version__
+from ctfix.cli.batch import batch, run_job
 from ctfix.cli.demo import demo
 from ctfix.cli.reconstruct import metal, reconstruct, truncation
 
 app = typer.Typer(
     no_args_is_help=True,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(reconstruct)
 app.command()(truncation)
 app.command()(metal)
+app.command()(batch)
 app.command()(demo)
+app.command(hidden=True)(run_job)
 
 
 def _print_version(asked: bool) -> None:

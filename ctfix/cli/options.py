@@ -8,11 +8,11 @@ from contextlib import suppress
 from enum import StrEnum
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, cast, get_args
 
 from typer import Argument, BadParameter, Option
 
-from ctfix.pipeline.job import Options, Span
+from ctfix.pipeline.job import Format, Options, Span
 
 
 class EngineChoice(StrEnum):
@@ -63,7 +63,7 @@ Settings = Annotated[
 ]
 Output = Annotated[
     Path | None,
-    Option("-o", "--output", metavar="DIR", help="The result folder.", show_default="NAME_ctfix"),
+    Option("-o", "--output", metavar="DIR", help="The result's folder. Default: NAME_ctfix."),
 ]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace an earlier result. Other files are kept.")
@@ -82,8 +82,7 @@ Memory = Annotated[
     Option(
         "--memory",
         metavar="SIZE",
-        help="Cap on resident memory, such as 4GB.",
-        show_default="from what is free",
+        help="Cap on resident memory, such as 4GB. Default: from what is free.",
     ),
 ]
 InputKind = Annotated[InputChoice | None, Option("--input", help="What bare TIFFs hold.")]
@@ -93,15 +92,18 @@ Weights = Annotated[
 ]
 Formats = Annotated[
     list[FormatChoice] | None,
-    Option("--format", help="What to write. Repeatable.", show_default="tiff and dicom"),
+    Option(
+        "--format",
+        metavar="NAME",
+        help="tiff, tiff16 or dicom. Repeatable. Default: tiff and dicom.",
+    ),
 ]
 Window = Annotated[
     str | None,
     Option(
         "--window",
         metavar="LOW:HIGH",
-        help="The values of the lowest and highest level of tiff16.",
-        show_default="the whole range",
+        help="The values of the lowest and highest level of tiff16. Default: the whole range.",
     ),
 ]
 Region = Annotated[
@@ -154,7 +156,7 @@ def _gather(
 ) -> Options:
     if window and FormatChoice.tiff16 not in (formats or ()):
         raise BadParameter("it needs --format tiff16.", param_hint="--window")
-    chosen = tuple(choice.value for choice in FormatChoice if choice in (formats or ()))
+    chosen = tuple(name for name in get_args(Format) if name in (formats or ()))
     return Options(
         profile=profile,
         settings=tuple(settings or ()),

@@ -16,7 +16,7 @@ def reconstruct(
     options: Options,
     correct: Annotated[
         list[CorrectionChoice] | None,
-        Option(help="A correction, applied if the scan needs it. Repeatable.", show_default="none"),
+        Option(metavar="NAME", help="truncation, metal or auto: applied if needed. Repeatable."),
     ] = None,
     output: Output = None,
     overwrite: Overwrite = False,

@@ -24,7 +24,7 @@ def run_demo(
         (stage.result / "scans").mkdir()
         scans = write_demo_scans(stage.result / "scans")
         kept = {name: f"scans/{path.name}" for name, path in scans.items()}
-        reports = {}
+        reports: dict[str, dict[str, Any]] = {}
         for name in CORRECTIONS:
             job = Job(
                 command=name,

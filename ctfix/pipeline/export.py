@@ -66,7 +66,7 @@ def export(
 def _series(
     name: Format, volume: Volume, description: Description, window: Scale | None
 ) -> _Series:
-    record = {"folder": name, "suffix": ".tif", "slices": volume.data.shape[0]}
+    record: dict[str, Any] = {"folder": name, "suffix": ".tif", "slices": volume.data.shape[0]}
     if name == "dicom":
         from ctfix.writers.dicom import Series  # pydicom is slow to import
 

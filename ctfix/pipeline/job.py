@@ -3,9 +3,9 @@
 import os
 import shlex
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 Command = Literal["reconstruct", "truncation", "metal", "batch"]
 CorrectionName = Literal["truncation", "metal"]
@@ -32,14 +32,18 @@ class Options:
     input_kind: InputKind | None = None
     weights: Path | None = None
 
-    def arguments(self) -> list[str]:
-        """The same on a command line, with paths that hold in any folder."""
+    def anchored(self) -> Self:
+        """With paths that hold in any folder."""
         profile = self.profile
         if profile and Path(profile).is_file():
             profile = str(Path(profile).absolute())
+        return replace(self, profile=profile, weights=self.weights and self.weights.absolute())
+
+    def arguments(self) -> list[str]:
+        """The same on a command line."""
         formats = self.formats if self.formats != Options.formats else ()
         pairs = [
-            ("--profile", profile),
+            ("--profile", self.profile),
             *(("--set", setting) for setting in self.settings),
             *(("--format", name) for name in formats),
             ("--window", self.window and _span_text(self.window)),
@@ -49,9 +53,19 @@ class Options:
             ("--bin", self.binning > 1 and self.binning),
             ("--memory", self.memory),
             ("--input", self.input_kind),
-            ("--weights", self.weights and self.weights.absolute()),
+            ("--weights", self.weights),
         ]
         return [word for option, value in pairs if value for word in (option, str(value))]
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """Kept in a result, so that a later batch knows whether the scan is done."""
+
+    scan: str  # its path under the inbox
+    files: str  # a digest of its files' names, sizes and times
+    settings: str  # a digest of what the user chose
+    linked: list[str]  # the files that hold an HDF5 scan's data, relative to its folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +79,7 @@ class Job:
     method: str = "auto"
     options: Options = field(default_factory=Options)
     overwrite: bool = False
-    fingerprint: str | None = None  # by which a later batch knows that this one is done
+    stamp: Stamp | None = None
 
     @property
     def name(self) -> str:
@@ -80,13 +94,12 @@ class Job:
 
     def command_line(self) -> str:
         """The command that makes this result again."""
-        if self.command in CORRECTIONS:
-            command, own = self.command, ["--method", self.method] if self.method != "auto" else []
-        else:
-            command = "reconstruct"
+        command = "reconstruct" if self.command == "batch" else self.command
+        own = ["--method", self.method] if self.method != "auto" else []
+        if command == "reconstruct":
             own = [word for name in self.corrections for word in ("--correct", name)]
         source, output = str(self.source.absolute()), str(self.output.absolute())
-        shared = self.options.arguments()
+        shared = self.options.anchored().arguments()
         return shlex.join(["ctfix", command, source, *own, *shared, "-o", output, "--overwrite"])
 
 

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -53,17 +53,17 @@ def staged(output: Path, names: list[str], *, overwrite: bool, durable: bool) ->
         if durable:
             _flush(stage.result)
         if output.exists():
-            _refuse_foreign(output, _files_written(stage.result))
+            _refuse_foreign(output, entries_written(stage.result) + _files_written(stage.result))
             (work / "retiring").mkdir()  # from here on, `_settle` completes the replacement
         else:
             stage.result.rename(output)
 
 
-def clear_leftovers(output: Path) -> None:
+def clear_leftovers(output: Path, patience_s: float = 0) -> None:
     """Finish or clear what a killed run left; a run that is still at work is an error."""
     for work in _work_folders(output):
         if work.exists():
-            with _holding(work, output):
+            with _holding(work, output, patience_s):
                 pass
 
 
@@ -78,7 +78,21 @@ def read_report(folder: Path) -> dict[str, Any] | None:
 
 def entries_written(folder: Path) -> list[str]:
     """The files and folders directly in ``folder`` that a new result there would replace."""
-    return _entries(_files_written(folder))
+    report = read_report(folder)
+    return entries_in(report) if report else []
+
+
+def entries_in(report: dict[str, Any]) -> list[str]:
+    """The names directly under a result that are ctfix's, the report itself first."""
+    output = report["output"]
+    paths = (REPORT, *output["files"], *(series["folder"] for series in output["series"]))
+    names = dict.fromkeys(path.partition("/")[0] for path in paths)
+    return [name for name in names if name not in ("", ".", "..")]
+
+
+def output_of(work: Path) -> Path:
+    """The result that a work folder belongs to."""
+    return work.parent / work.name.removesuffix(WORK_SUFFIX).removeprefix(".")
 
 
 def slice_name(index: int, suffix: str) -> str:
@@ -91,12 +105,12 @@ def _work_folders(output: Path) -> tuple[Path, Path]:
 
 
 @contextmanager
-def _holding(work: Path, output: Path) -> Iterator[None]:
+def _holding(work: Path, output: Path, patience_s: float = 0) -> Iterator[None]:
     """Have the work folder to ourselves, empty, and leave no trace of it."""
     made = [folder for folder in (work, *work.parents) if not folder.exists() or folder == work]
     try:
         work.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(work / "lock", blocking=False).acquire()
+        lock = FileLock(work / "lock", timeout=patience_s).acquire()
     except Timeout:
         raise CtfixError(f"another ctfix is writing {output}. Wait, or give another -o.") from None
     except OSError as error:
@@ -137,28 +151,22 @@ def _settle(work: Path, output: Path) -> None:
 
 
 def _files_written(folder: Path) -> list[str]:
-    """The files that the report in ``folder`` says are ctfix's, the report itself first."""
+    """The files that the report in ``folder`` says are ctfix's."""
     report = read_report(folder)
     if not report:
         return []
-    files = [REPORT, *report["output"]["files"]]
-    for series in report["output"]["series"]:
-        names = (slice_name(index, series["suffix"]) for index in range(series["slices"]))
-        files += (f"{series['folder']}/{name}" for name in names)
-    paths = map(PurePosixPath, files)
-    return [str(path) for path in paths if not path.is_absolute() and ".." not in path.parts]
-
-
-def _entries(files: list[str]) -> list[str]:
-    """The names directly under a result that hold ``files``, in their order."""
-    return list(dict.fromkeys(file.partition("/")[0] for file in files))
+    slices = (
+        f"{series['folder']}/{slice_name(index, series['suffix'])}"
+        for series in report["output"]["series"]
+        for index in range(series["slices"])
+    )
+    return [REPORT, *report["output"]["files"], *slices]
 
 
 def _refuse_foreign(output: Path, wanted: list[str]) -> None:
     """Stop if something that ctfix did not write has a name that it needs."""
-    files = _files_written(output)
-    ours = {*files, *_entries(files)}
-    for name in (*_entries(wanted), *wanted):
+    ours = {*_files_written(output), *entries_written(output)}
+    for name in wanted:
         if name not in ours and os.path.lexists(output / name):
             raise InputError(
                 f"{output / name} was not written by ctfix, which will not replace it. "

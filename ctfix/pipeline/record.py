@@ -40,7 +40,7 @@ def heading(job: Job, findings: Iterable[Finding]) -> dict[str, Any]:
         "written_by": "ctfix",
         **_judgement(findings),
         "command": job.command_line(),
-        "fingerprint": job.fingerprint,
+        "batch": job.stamp and asdict(job.stamp),
         "finished": datetime.now().astimezone().isoformat(timespec="seconds"),
         "versions": {name: str(sys.modules[name].__version__) for name in used},
     }

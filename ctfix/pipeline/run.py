@@ -1,5 +1,6 @@
 """A job, from its input to a published result."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ from ctfix.readers import open_input
 from ctfix.settings import resolve
 
 
-def run(job: Job, progress: Progress) -> dict[str, Any]:
+def run(
+    job: Job, progress: Progress, before_publishing: Callable[[], None] = lambda: None
+) -> dict[str, Any]:
     """Write the job's result, and return its report."""
     options = job.options
     steps.check_request(job.corrections, job.method, options.weights)
@@ -31,13 +34,16 @@ def run(job: Job, progress: Progress) -> dict[str, Any]:
         work = steps.workspace(options, stage.scratch, progress)
         needs = [needed_bytes(*plan, options, work.memory_bytes) for plan in plans]
         check_space(job.source, stage.result, needs)
-        if not stacked:
-            return process_part(job, *plans[0], stage.result, work)
-        reports = {
-            name: process_part(job, *plan, stage.result / name, work)
-            for name, plan in zip(stacked, plans, strict=True)
-        }
-        return record.write_summary(stage.result, job.name, reports)
+        if stacked:
+            reports = {
+                name: process_part(job, *plan, stage.result / name, work)
+                for name, plan in zip(stacked, plans, strict=True)
+            }
+            report = record.write_summary(stage.result, job.name, reports)
+        else:
+            report = process_part(job, *plans[0], stage.result, work)
+        before_publishing()
+    return report
 
 
 def _protect_input(source: Path, output: Path) -> None:

@@ -221,7 +221,8 @@ def _encode(dataset: Dataset) -> dict[int, bytes]:
 
 def _dataset(**attributes: Any) -> Dataset:
     dataset = Dataset()
-    dataset.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
     return dataset
 
 

@@ -1,0 +1,134 @@
+"""One scan in a process of its own, so that whatever happens to it costs only that scan."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from ctfix.batch.fingerprint import snapshot
+from ctfix.batch.plan import Entry
+from ctfix.errors import CtfixError
+from ctfix.pipeline.job import Job
+from ctfix.pipeline.publish import clear_leftovers
+
+COMMAND = "run-job"
+SECONDS_TO_STOP = 3
+THREAD_VARIABLES = (
+    "NUMBA_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+)
+
+
+class StillChangingError(CtfixError):
+    exit_status = 75  # EX_TEMPFAIL
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bounds:
+    """What each scan may take."""
+
+    time_limit_s: float
+    deadline: float | None = None  # in seconds since the epoch; no scan starts after it
+    threads: int | None = None
+    gpu: str | None = None
+    niceness: int = 0
+
+
+def run_in_child(entry: Entry, bounds: Bounds, stop: threading.Event | None = None) -> Entry:
+    """Run a scan that is due, and say how it went. Setting ``stop`` ends it early."""
+    assert entry.job
+    if bounds.deadline and time.time() >= bounds.deadline:
+        return replace(entry, state="postponed", reason="not started: the deadline had passed.")
+    try:
+        status, message = _supervise(entry.job, bounds, stop or threading.Event())
+        if status != 0:
+            clear_leftovers(entry.job.output)
+    except (OSError, CtfixError) as error:
+        status, message = 1, str(error)
+    if status == 0:
+        return replace(entry, state="made", reason="")
+    if status == StillChangingError.exit_status:
+        return replace(entry, state="waiting", reason="still being written")
+    return replace(entry, state="error", reason=message)
+
+
+def serve(request: str) -> None:
+    """The child's side: do the job in ``request``, unless its files change or the parent dies."""
+    from ctfix.pipeline.run import run
+
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    job = TypeAdapter(Job).validate_python(json.loads(request))
+
+    def confirm_unchanged() -> None:
+        if job.stamp and snapshot(job.source, job.stamp.linked).digest != job.stamp.files:
+            raise StillChangingError(f"{job.source} is still being written.")
+
+    # The last child to try this scan may have lost its parent only a moment ago.
+    clear_leftovers(job.output, patience_s=2 * SECONDS_TO_STOP)
+    confirm_unchanged()
+    run(job, lambda name, done, total: None, before_publishing=confirm_unchanged)
+
+
+def _supervise(job: Job, bounds: Bounds, stop: threading.Event) -> tuple[int | None, str]:
+    """The child's exit status, None if it had to be stopped, and why it failed."""
+    command = [sys.executable, "-P", "-m", "ctfix", COMMAND, json.dumps(asdict(job), default=str)]
+    environment = dict(os.environ)
+    if bounds.threads:
+        environment |= dict.fromkeys(THREAD_VARIABLES, str(bounds.threads))
+    if bounds.gpu:
+        environment["CUDA_VISIBLE_DEVICES"] = bounds.gpu
+    # The child's input ends when our end of this pipe closes, as it does even if we are killed.
+    lifeline, held = os.pipe()
+    with (
+        os.fdopen(lifeline) as child_input,
+        os.fdopen(held, "w"),
+        subprocess.Popen(
+            command,
+            stdin=child_input,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env=environment,
+            errors="replace",
+        ) as child,
+    ):
+        _give_way(child.pid, bounds.niceness)
+        end = time.monotonic() + bounds.time_limit_s
+        while time.monotonic() < end and not stop.is_set():
+            with suppress(subprocess.TimeoutExpired):
+                _, errors = child.communicate(timeout=0.2)
+                return child.returncode, _failure(child.returncode, errors, job.source)
+        child.kill()
+    return None, f"stopped at the time limit of {bounds.time_limit_s:g} s. Raise --time-limit."
+
+
+def _give_way(pid: int, niceness: int) -> None:
+    """The scanner's own software comes first, for processor time and when memory runs out."""
+    with suppress(OSError, AttributeError):  # the second on Windows
+        os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + niceness)
+        Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
+
+
+def _failure(status: int, errors: str, source: Path) -> str:
+    if status == -9:
+        return "was killed, most likely for lack of memory. Give a lower --memory."
+    if status < 0:
+        return f"crashed: {signal.strsignal(-status)}."
+    text = f"\n{errors}".rpartition("\nctfix: ")[2].removeprefix(f"{source}: ")
+    return " ".join(text.split())[-600:] or f"ended with status {status}."
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)
+    signal.raise_signal(signal.SIGTERM)  # the main thread clears the work folder, if it can in time
+    time.sleep(SECONDS_TO_STOP)
+    os._exit(1)

@@ -1,0 +1,121 @@
+"""Finds the scans in an inbox and the results in an output folder, by the names of their files."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ctfix.pipeline.publish import REPORT, WORK_SUFFIX, entries_in, output_of, read_report
+from ctfix.readers import linked_files, scan_entries
+from ctfix.readers.files import TIFF
+
+# More TIFFs than this in one folder are a series; fewer, beside other scans, are one scan each.
+MOST_LOOSE_TIFFS = 8
+SECONDS_TO_READ_LINKS = 30
+# What file managers and storage servers put among a lab's files.
+CLUTTER = frozenset(
+    ("thumbs.db", "desktop.ini", "lost+found", "$recycle.bin", "system volume information")
+) | {"@eadir", "#recycle"}
+
+
+@dataclass
+class Inbox:
+    scans: list[Path] = field(default_factory=list)
+    problems: dict[Path, str] = field(default_factory=dict)
+
+
+@dataclass
+class Results:
+    reports: dict[Path, dict[str, Any]] = field(default_factory=dict)  # by result folder
+    interrupted: list[Path] = field(default_factory=list)  # results that have a work folder
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in CLUTTER
+
+
+def find_scans(inbox: Path, output: Path) -> Inbox:
+    """Links to folders are followed, each folder is seen once, and no result is an input."""
+    found, waiting, seen = Inbox(), [inbox], set()
+    while waiting:
+        folder = waiting.pop()
+        try:
+            real = folder.resolve(strict=True)
+            if real in seen or real.is_relative_to(output):
+                continue
+            seen.add(real)
+            files, folders = _listing(folder)
+            if REPORT in files and read_report(folder):
+                continue
+            scans = _scans_among(folder, files, is_shelf=bool(folders), is_inbox=folder == inbox)
+        except (OSError, RuntimeError) as error:  # the second is a loop of links
+            found.problems[folder] = f"cannot be read: {getattr(error, 'strerror', error)}."
+            continue
+        if scans == [inbox]:
+            found.problems[inbox] = (
+                "holds a scan's own files. Move them into a folder of their own."
+            )
+        else:
+            found.scans += scans
+        if scans != [folder] or folder == inbox:
+            waiting += (folder / name for name in sorted(folders, reverse=True))
+    return found
+
+
+def find_results(output: Path) -> Results:
+    found = Results()
+    for top, folders, files in os.walk(output):
+        folder = Path(top)
+        own = []
+        if REPORT in files and (report := read_report(folder)):
+            found.reports[folder], own = report, entries_in(report)
+        work = [name for name in folders if name.endswith(WORK_SUFFIX)]
+        found.interrupted += (output_of(folder / name) for name in work)
+        folders[:] = [name for name in folders if name not in own and not name.startswith(".")]
+    return found
+
+
+def read_links(files: Iterable[Path]) -> dict[Path, set[Path]]:
+    """The other files in which each HDF5 file keeps its data.
+
+    They are read in another process, since a corrupt file can crash or hang the HDF5 library.
+    """
+    links: dict[Path, set[Path]] = {}
+    waiting = list(files)
+    while waiting:
+        with multiprocessing.Pool(1, signal.signal, (signal.SIGTERM, signal.SIG_DFL)) as pool:
+            try:
+                while waiting:
+                    links[file := waiting.pop()] = set()
+                    reading = pool.apply_async(linked_files, (file,))
+                    links[file] = reading.get(SECONDS_TO_READ_LINKS)
+            except Exception:  # that scan's own run will say what is wrong with it
+                continue
+    return links
+
+
+def _listing(folder: Path) -> tuple[list[str], list[str]]:
+    """Files and folders. A link to nothing counts as a folder: it may be a vanished share."""
+    files, folders = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if is_clutter(entry.name):
+                continue
+            if entry.is_file():
+                files.append(entry.name)
+            elif entry.is_dir() or entry.is_symlink():
+                folders.append(entry.name)
+    return files, folders
+
+
+def _scans_among(folder: Path, files: list[str], is_shelf: bool, is_inbox: bool) -> list[Path]:
+    """A stray TIFF must not make one scan of a folder that holds many."""
+    tiffs = sorted(name for name in files if name.lower().endswith(TIFF))
+    if (is_shelf or is_inbox) and 0 < len(tiffs) <= MOST_LOOSE_TIFFS:
+        others = scan_entries(folder, set(files).difference(tiffs))
+        if not others or (is_inbox and others != [folder]):
+            return [*others, *(folder / name for name in tiffs)]
+    return scan_entries(folder, files)

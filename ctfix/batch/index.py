@@ -1,0 +1,120 @@
+"""index.html and index.csv: every result and every scan without one, worst first."""
+
+import csv
+import io
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from ctfix.batch.plan import INDEX_PAGE, INDEX_TABLE, Entry
+from ctfix.qa.charts import Chart, chart
+from ctfix.qa.html import render
+
+ORDER = ("error", "fail", "warn", "waiting", "pass")
+TRENDS = {"axis_column": "Axis column", "flux": "Flux, counts", "noise": "Noise, of the contrast"}
+SECONDS_PER_DAY = 86400
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    verdict: str
+    scan: str
+    reasons: tuple[str, ...]
+    scanned: str = ""
+    scanner: str = ""
+    corrections: str = ""
+    axis_column: float | None = None
+    flux: float | None = None
+    noise: float | None = None
+    result: str = ""  # its folder, under the output folder
+    thumbnail: str = ""
+
+
+def write_index(
+    output: Path, staging: Path, entries: Iterable[Entry], reports: Mapping[Path, dict[str, Any]]
+) -> None:
+    """Results stay listed when their scans leave the inbox, so that trends reach further back."""
+    rows = [_row(folder.relative_to(output), report) for folder, report in reports.items()]
+    rows += [
+        Row(verdict=_verdict(entry), scan=entry.scan, reasons=(entry.reason,))
+        for entry in entries
+        if entry.state not in ("done", "made")
+    ]
+    rows.sort(key=lambda row: (ORDER.index(row.verdict), -_timestamp(row), row.scan))
+    page = render(
+        "index.html",
+        rows=rows,
+        order=ORDER,
+        trends=_trends(rows),
+        link=lambda path: quote(os.fsencode(path)),
+        now=time.strftime("%Y-%m-%d %H:%M"),
+    )
+    for name, content in ((INDEX_PAGE, page), (INDEX_TABLE, _table(rows))):
+        (staging / name).write_bytes(content)
+        (staging / name).replace(output / name)
+
+
+def _verdict(entry: Entry) -> str:
+    return "waiting" if entry.state == "waiting" else "error"
+
+
+def _timestamp(row: Row) -> float:
+    return datetime.fromisoformat(row.scanned).timestamp() if row.scanned else 0
+
+
+def _row(folder: Path, report: dict[str, Any]) -> Row:
+    geometry, scanner = report["geometry"], report["input"]["scanner"]
+    is_scan = report["input"]["kind"] == "projections"
+    thumbnail = next((name for name in report["output"]["files"] if name.endswith(".jpg")), None)
+    return Row(
+        verdict=report["verdict"],
+        scan=report["batch"]["scan"] if report["batch"] else folder.as_posix(),
+        reasons=tuple(one["text"] for one in report["findings"] if one["level"] != "info"),
+        scanned=report["input"]["modified"],
+        # A binned detector has another axis and flux, so it gets trends of its own.
+        scanner=f"{scanner}, {geometry['columns']} columns" if is_scan else scanner,
+        corrections=" ".join(one["correction"] for one in report["corrections"] if one["applied"]),
+        axis_column=geometry["axis_column"] if is_scan else None,
+        flux=report["preparation"].get("flux"),
+        noise=report["measures"]["noise"],
+        result=folder.as_posix(),
+        thumbnail=(folder / thumbnail).as_posix() if thumbnail else "",
+    )
+
+
+def _trends(rows: list[Row]) -> dict[str, list[Chart]]:
+    now, trends = time.time(), defaultdict(list)
+    by_scanner: dict[str, list[Row]] = defaultdict(list)
+    for row in sorted(rows, key=_timestamp):
+        by_scanner[row.scanner].append(row)
+    for scanner, history in sorted(by_scanner.items()):
+        for name, title in TRENDS.items():
+            known = [row for row in history if getattr(row, name) is not None]
+            if len(known) > 1:
+                days = [(_timestamp(row) - now) / SECONDS_PER_DAY for row in known]
+                values = {name: [getattr(row, name) for row in known]}
+                trends[scanner].append(chart(title, "days from now", days, values))
+    return trends
+
+
+def _table(rows: list[Row]) -> bytes:
+    text = io.StringIO()
+    columns = [field.name for field in fields(Row) if field.name != "thumbnail"]
+    writer = csv.DictWriter(text, columns, extrasaction="ignore")
+    writer.writeheader()
+    for row in rows:
+        cells = asdict(row) | {"reasons": " ".join(row.reasons)}
+        writer.writerow({name: _inert(cell) for name, cell in cells.items()})
+    return text.getvalue().encode("utf-8-sig", "replace")  # the mark by which Excel knows UTF-8
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run a name such as ``=cmd()`` as a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell

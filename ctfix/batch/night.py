@@ -1,0 +1,130 @@
+"""One run of the batch: lock, tidy, plan, run, index."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ctfix.batch.child import SECONDS_TO_STOP, Bounds
+from ctfix.batch.cluster import run_on_cluster
+from ctfix.batch.discover import find_results
+from ctfix.batch.index import write_index
+from ctfix.batch.local import run_here
+from ctfix.batch.plan import INDEX_PAGE, INDEX_TABLE, LOG, Entry, plan
+from ctfix.batch.rules import Rule
+from ctfix.blocks.workspace import Progress
+from ctfix.errors import CtfixError, InputError
+from ctfix.pipeline.job import Job
+from ctfix.pipeline.publish import clear_leftovers, read_report
+from ctfix.pipeline.steps import memory_bytes
+from ctfix.profile import read_choices
+
+OWN_FOLDER = ".ctfix"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    template: Job  # its source is the inbox, and its output the folder of all results
+    rules: Sequence[Rule] = ()
+    settle_s: float
+    bounds: Bounds
+    jobs: int | None = None
+    scheduler: str | None = None
+
+
+@dataclass(frozen=True)
+class Night:
+    entries: list[Entry]
+    new_reports: dict[str, dict[str, Any]]  # by scan
+
+
+def preview(batch: Batch) -> list[Entry]:
+    """The plan, with nothing written."""
+    _check(batch.template)
+    reports = find_results(batch.template.output).reports
+    return plan(batch.template, batch.rules, batch.settle_s, reports)
+
+
+def run_batch(batch: Batch, progress: Progress) -> Night | None:
+    """Do what is left to do; None if another run is at it."""
+    _check(batch.template)
+    own = batch.template.output / OWN_FOLDER
+    own.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(own / "lock", blocking=False).acquire()
+    except Timeout:
+        return None
+    with lock:
+        return _run_locked(batch, progress)
+
+
+def _run_locked(batch: Batch, progress: Progress) -> Night:
+    output = batch.template.output
+    reports = _tidy(output)
+    entries = {one.scan: one for one in plan(batch.template, batch.rules, batch.settle_s, reports)}
+    due = [entry for entry in entries.values() if entry.state == "due"]
+    _log(output, f"started: {len(entries)} scans, {len(due)} to do")
+    for entry in entries.values():
+        if entry.state == "error":
+            _log(output, f"error {entry.scan}: {entry.reason}")
+    entries |= {one.scan: replace(one, state="postponed", reason="not reached.") for one in due}
+    new_reports, ended = {}, []
+
+    def finished(entry: Entry) -> None:
+        entries[entry.scan] = entry
+        if entry.state == "made" and entry.job and (report := read_report(entry.job.output)):
+            reports[entry.job.output] = new_reports[entry.scan] = report
+            _log(output, f"{report['verdict']} {entry.scan}")
+        else:
+            _log(output, f"{entry.state} {entry.scan}: {entry.reason}")
+        ended.append(entry)
+        progress("Scans", len(ended), len(due))
+
+    try:
+        if due:
+            progress("Scans", 0, len(due))
+            if batch.scheduler:
+                run_on_cluster(due, batch.bounds, batch.scheduler, finished)
+            else:
+                run_here(due, batch.bounds, batch.jobs, finished)
+    finally:
+        _log(output, f"ended: {len(new_reports)} of {len(due)} made")
+        try:
+            write_index(output, output / OWN_FOLDER, entries.values(), reports)
+        except OSError as error:  # on a full disk the scans' own errors should still be told
+            entries[INDEX_PAGE] = Entry(INDEX_PAGE, "error", f"not written: {error.strerror}.")
+    return Night(list(entries.values()), new_reports)
+
+
+def _check(template: Job) -> None:
+    """Refuse at once what would otherwise fail every scan, or harm a file."""
+    inbox, output, options = template.source, template.output, template.options
+    if not inbox.is_dir():
+        raise InputError(f"{inbox}: no such folder. Is its share mounted?")
+    if output.is_relative_to(inbox) or inbox.is_relative_to(output):
+        raise InputError(f"{inbox} and {output} must not lie within each other. Give another -o.")
+    if output.is_file():
+        raise InputError(f"{output} is a file. Give a folder with -o.")
+    for path in (output / name for name in (INDEX_PAGE, INDEX_TABLE)):
+        if path.exists() and not (output / OWN_FOLDER).exists():
+            raise InputError(f"{path} was not written by ctfix. Move it, or give another -o.")
+    read_choices(options.profile, options.settings)
+    memory_bytes(options.memory)
+
+
+def _tidy(output: Path) -> dict[Path, dict[str, Any]]:
+    """Finish or clear what killed runs left, and return the reports of all results."""
+    results = find_results(output)
+    for folder in results.interrupted:
+        with suppress(CtfixError):  # someone is at work there, and will clear it
+            clear_leftovers(folder, patience_s=2 * SECONDS_TO_STOP)
+    return (find_results(output) if results.interrupted else results).reports
+
+
+def _log(output: Path, text: str) -> None:
+    with suppress(OSError), (output / LOG).open("a", encoding="utf-8", errors="replace") as log:
+        log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {' '.join(text.splitlines())}\n")

@@ -1,0 +1,129 @@
+"""What to do about each scan in the inbox. Planning writes nothing."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal
+
+from ctfix.batch.discover import find_scans, read_links
+from ctfix.batch.fingerprint import settings_digest, snapshot
+from ctfix.batch.rules import Rule
+from ctfix.pipeline.job import Job, Stamp
+from ctfix.readers.files import HDF5
+
+# The batch's own files in the output folder.
+INDEX_PAGE, INDEX_TABLE, LOG = "index.html", "index.csv", "batch.log"
+
+State = Literal["due", "done", "made", "waiting", "postponed", "error"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A scan and how it stands. It is ``done`` if an earlier run ``made`` its result."""
+
+    scan: str  # its path under the inbox
+    state: State
+    reason: str = ""
+    job: Job | None = None
+
+
+def plan(
+    template: Job, rules: Sequence[Rule], settle_s: float, reports: Mapping[Path, dict[str, Any]]
+) -> list[Entry]:
+    """Newest first, so that an old scan that always times out cannot hold up last night's.
+
+    ``template`` has the inbox as its source, and ``reports`` are those of the results so far.
+    """
+    inbox, output = template.source, template.output
+    found = find_scans(inbox, output)
+    names = {path: path.relative_to(inbox).as_posix() for path in (*found.scans, *found.problems)}
+    rule_of = {
+        path: next((rule for rule in rules if rule.matches(PurePosixPath(name))), None)
+        for path, name in names.items()
+    }
+    wanted = {path for path, rule in rule_of.items() if not (rule and rule.skip)}
+    problems = {path: text for path, text in found.problems.items() if path in wanted}
+    stamps = {at: Stamp(**report["batch"]) for at, report in reports.items() if report["batch"]}
+    links = _links([path for path in found.scans if path in wanted], names, stamps)
+    parts_of_others = {_normal(path.parent / name) for path in links for name in links[path]}
+    scans = [path for path in links if path not in parts_of_others]
+    folders = _result_folders(output, [names[path] for path in scans], inbox, stamps)
+
+    dated, digest = [], cache(settings_digest)
+    for path in scans:
+        try:
+            files = snapshot(path, links[path])
+        except OSError as error:
+            problems[path] = f"cannot be read: {error.strerror}."
+            continue
+        job = rule.apply(template) if (rule := rule_of[path]) else template
+        stamp = Stamp(names[path], files.digest, digest(job.corrections, job.options), links[path])
+        job = replace(job, source=path, output=folders[stamp.scan], stamp=stamp)
+        is_settled = settle_s == 0 or time.time() - files.changed >= settle_s
+        entry = _entry(job, stamp, is_settled, job.output in reports, stamps.get(job.output))
+        dated.append((files.changed, entry))
+    dated.sort(key=lambda pair: pair[0], reverse=True)
+    errors = [Entry(names[path], "error", text) for path, text in problems.items()]
+    return [*errors, *(entry for _, entry in dated)]
+
+
+def _entry(job: Job, stamp: Stamp, is_settled: bool, is_taken: bool, old: Stamp | None) -> Entry:
+    if old and (old.scan, old.files, old.settings) == (stamp.scan, stamp.files, stamp.settings):
+        return Entry(stamp.scan, "done", job=job)
+    if not is_settled:
+        return Entry(stamp.scan, "waiting", "still being written", job)
+    if is_taken and not (old and old.scan == stamp.scan):
+        return Entry(stamp.scan, "error", f"{job.output} holds another result. Move it away.")
+    if not old:
+        return Entry(stamp.scan, "due", "new", job)
+    what = "files" if old.files != stamp.files else "settings"
+    return Entry(stamp.scan, "due", f"its {what} changed", job)
+
+
+def _links(
+    scans: list[Path], names: Mapping[Path, str], stamps: Mapping[Path, Stamp]
+) -> dict[Path, list[str]]:
+    """Each scan's linked files, from its result if it has not changed since: opening is slow."""
+    recorded = {stamp.scan: stamp for stamp in stamps.values()}
+    links: dict[Path, list[str]] = {path: [] for path in scans}
+    unknown = []
+    for path in (path for path in scans if path.suffix.lower() in HDF5):
+        stamp = recorded.get(names[path])
+        if stamp and path.exists() and snapshot(path, stamp.linked).digest == stamp.files:
+            links[path] = stamp.linked
+        else:
+            unknown.append(path)
+    known_parts = {_normal(path.parent / name) for path in links for name in links[path]}
+    for path, files in read_links(set(unknown) - known_parts).items():
+        links[path] = sorted(os.path.relpath(file, path.parent) for file in files)
+    return links
+
+
+def _result_folders(
+    output: Path, scans: list[str], inbox: Path, stamps: Mapping[Path, Stamp]
+) -> dict[str, Path]:
+    """An HDF5 suffix is dropped unless something else then has the same name."""
+    short = {
+        scan: scan.rpartition(".")[0]
+        for scan in scans
+        if scan.lower().endswith(HDF5) and not (inbox / scan).is_dir()
+    }
+    parents = {str(parent) for scan in scans for parent in PurePosixPath(scan).parents}
+    claims = (*short.values(), *scans, *parents, INDEX_PAGE, INDEX_TABLE, LOG)
+    claimants = Counter(name.casefold() for name in claims)
+    folders = {scan: output / scan for scan in scans}
+    for scan, name in short.items():
+        holder = stamps.get(output / name)
+        is_free = claimants[name.casefold()] == 1 and folders[scan] not in stamps
+        # A result stays where it is when a namesake arrives or leaves.
+        if holder.scan == scan if holder else is_free:
+            folders[scan] = output / name
+    return folders
+
+
+def _normal(path: Path) -> Path:
+    return Path(os.path.normpath(path))

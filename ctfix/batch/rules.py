@@ -1,0 +1,95 @@
+"""Rules that choose a scan's profile, corrections and settings by its folder or name."""
+
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from ctfix.errors import InputError
+from ctfix.pipeline.job import Format, InputKind, Job, corrections_for
+from ctfix.profile import read_choices
+from ctfix.text import read_text
+
+MAX_RULES_BYTES = 256 << 10
+
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+
+class Rule(BaseModel):
+    """What it leaves out stays as the command line gave it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    match: str
+    skip: bool = False
+    profile: str | None = None
+    correct: Annotated[list[Literal["truncation", "metal", "auto", "none"]], OneOrMany] = []
+    format: Annotated[list[Format], OneOrMany] = []
+    input: InputKind | None = None
+    set: dict[str, str | list[str]] = {}
+
+    @property
+    def settings(self) -> tuple[str, ...]:
+        return tuple(
+            f"{key}={value if isinstance(value, str) else '[' + ','.join(value) + ']'}"
+            for key, value in self.set.items()
+        )
+
+    def matches(self, scan: PurePosixPath) -> bool:
+        """Whether the pattern fits the path or the name of the scan, or of a folder above it."""
+        pattern = self.match.casefold().replace("\\", "/").strip("/")
+        return any(
+            fnmatchcase(text.casefold(), pattern)
+            for path in (scan, *scan.parents[:-1])
+            for text in (str(path), path.name)
+        )
+
+    def apply(self, job: Job) -> Job:
+        options = replace(
+            job.options,
+            profile=self.profile or job.options.profile,
+            settings=(*job.options.settings, *self.settings),
+            formats=tuple(dict.fromkeys(self.format)) or job.options.formats,
+            input_kind=self.input or job.options.input_kind,
+        )
+        corrections = corrections_for(self.correct) if self.correct else job.corrections
+        return replace(job, options=options, corrections=corrections)
+
+
+class _RulesFile(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format_version: Literal["1"] = "1"
+    rules: list[Rule]
+
+
+def load_rules(path: Path) -> list[Rule]:
+    """The rules in their order, with their profiles and settings checked."""
+    try:
+        # The base loader keeps values as text, where YAML would read 0360 as octal.
+        content: Any = yaml.load(read_text(path, MAX_RULES_BYTES).expandtabs(2), yaml.BaseLoader)
+        if not isinstance(content, dict):
+            raise InputError(f"{path}: should hold `rules:` and under it lines like `- match: a*`.")
+        rules = _RulesFile.model_validate(content).rules
+    except (OSError, yaml.YAMLError, RecursionError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise InputError(f"{path}: cannot be read as YAML: {reason}") from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = " ".join(str(at + 1 if isinstance(at, int) else at) for at in problem["loc"])
+        raise InputError(f"{path}: {where}: {problem['msg']}.") from None
+    return [_checked(rule, path) for rule in rules]
+
+
+def _checked(rule: Rule, path: Path) -> Rule:
+    """A profile's file is looked for beside the rules, since cron's own folder is arbitrary."""
+    if rule.profile and (beside := path.parent / rule.profile).is_file():
+        rule = rule.model_copy(update={"profile": str(beside.absolute())})
+    try:
+        read_choices(rule.profile, rule.settings)
+    except InputError as error:
+        raise InputError(f"{path}, rule {rule.match!r}: {error}") from None
+    return rule
