@@ -65,6 +65,16 @@ class Keys(BaseModel):
     truncation_weights: Path | None = None
     metal_weights: Path | None = None
 
+    limit_noise: Positive | None = None
+    limit_blur: Positive | None = None
+    limit_cupping: Positive | None = None
+    limit_streaks: Positive | None = None
+    limit_rings: Positive | None = None
+    limit_saturation: Positive | None = None
+    limit_starvation: Positive | None = None
+    limit_drift: Positive | None = None
+    limit_movement: Positive | None = None
+
     raw_type: Literal["uint8", "uint16", "uint32", "float32"] | None = None
     raw_byte_order: Literal["little", "big"] = "little"
     raw_header_bytes: Annotated[int, Field(ge=0)] = 0

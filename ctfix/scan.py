@@ -38,13 +38,14 @@ class Frames:
 
     shape: tuple[int, int, int]
     read: Callable[[np.ndarray, slice], np.ndarray]
+    grain: int = 1  # this many frames are compressed together, and best read together
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def take(self, chosen: np.ndarray) -> "Frames":
         shape = (len(chosen), *self.shape[1:])
-        return Frames(shape, lambda indices, rows: self.read(chosen[indices], rows))
+        return Frames(shape, lambda indices, rows: self.read(chosen[indices], rows), self.grain)
 
     def __getitem__(self, index: slice | tuple[slice, slice], /) -> np.ndarray:
         frames, rows = index if isinstance(index, tuple) else (index, slice(None))

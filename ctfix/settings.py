@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -38,6 +38,9 @@ class Settings:
             sources={**self.sources, **dict.fromkeys(values, source)},
         )
 
+    def noted(self, level: Literal["info", "warn"], text: str) -> "Settings":
+        return replace(self, findings=(*self.findings, Finding(level, text)))
+
     def as_json(self) -> dict[str, Any]:
         """The ``"geometry"`` of a report."""
         return self.keys.model_dump(mode="json", exclude={"format_version", "description"})
@@ -50,6 +53,9 @@ def resolve(found: Scan | Stack, choices: Choices) -> Settings:
     """Merge what is known of an input. A scan's geometry must come out complete and possible."""
     if isinstance(found, Stack):
         return _merge(found, choices)
+    if found.angles_deg is not None and not np.isfinite(found.angles_deg).all():
+        view = np.isfinite(found.angles_deg).argmin()
+        raise InputError(f"{found.path}: the angle of view {view} is not a number.")
     settings = _merge(found, choices)
     if found.format in ("Data Exchange", "NeXus", "HDF5") and choices.profile is None:
         settings = _without_profile(found, choices, settings)
@@ -72,12 +78,14 @@ def lacking_keys(keys: Keys) -> list[str]:
     return [key for key in needed if getattr(keys, key) is None]
 
 
-def angles_deg(scan: Scan, settings: Settings) -> np.ndarray:
-    """Each view's angle as the scanner counts it."""
+def angles_rad(scan: Scan, settings: Settings) -> np.ndarray:
+    """Each view's angle, growing as the sample turns clockwise."""
     keys, views = settings.keys, len(scan.frames)
     if scan.angles_deg is None or settings.sources["arc_deg"] == "--set":
-        return keys.start_deg + np.arange(views) * (keys.arc_deg or 0) / views
-    return scan.angles_deg - scan.angles_deg[0] + keys.start_deg
+        turned = np.arange(views) * (keys.arc_deg or 0) / views
+    else:
+        turned = np.unwrap(scan.angles_deg - scan.angles_deg[0], period=360)
+    return np.radians(keys.start_deg + turned) * (1 if keys.rotation == "clockwise" else -1)
 
 
 def _merge(found: Scan | Stack, choices: Choices) -> Settings:

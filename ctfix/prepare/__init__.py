@@ -1,0 +1,40 @@
+"""From what a reader found to what can be corrected and reconstructed."""
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.errors import InputError
+from ctfix.prepare.prepared import Prepared
+from ctfix.prepare.projections import calibrate, planned_geometry, prepare_scan
+from ctfix.prepare.stacks import prepare_stack
+from ctfix.scan import Scan, Stack
+from ctfix.settings import Settings
+
+__all__ = ["Prepared", "planned_geometry", "prepare"]
+
+MIN_BINNED_COLUMNS = 4
+
+
+def prepare(
+    part: Scan | Stack,
+    settings: Settings,
+    work: Workspace,
+    slices: slice | None = None,
+    binning: int = 1,
+    margin: int = 0,
+) -> Prepared:
+    """A scan as line integrals on a flat, upright detector, or a stack as a finite volume.
+
+    Parameters
+    ----------
+    slices
+        Of the unbinned volume. Only the rows that they need are read.
+    binning
+        Average this many pixels along each side.
+    margin
+        Slices to add on each side of the chosen ones, where the volume has them.
+    """
+    width = part.frames.shape[2] if isinstance(part, Scan) else min(part.volume.data.shape[1:])
+    if binning > 1 and width // binning < MIN_BINNED_COLUMNS:
+        raise InputError(f"{part.path}: is {width} pixels wide, too few for --bin {binning}.")
+    if isinstance(part, Stack):
+        return prepare_stack(part, settings, work, slices, binning, margin)
+    return prepare_scan(calibrate(part, settings, work), work, slices, binning, margin)

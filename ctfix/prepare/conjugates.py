@@ -1,0 +1,94 @@
+"""Rays that were measured twice, once from each side. They are what shows the axis."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+# Half a turn less this much still has ends that can be extrapolated to meet.
+LARGEST_SEAM_RAD = math.radians(6)
+_EXTRAPOLATED_OVER_RAD = math.radians(1.2)
+
+
+@dataclass(frozen=True)
+class Orbit:
+    """A scan's distinct views in order around the circle, starting after its largest gap."""
+
+    views: np.ndarray
+    angles: np.ndarray
+    is_closed: bool
+
+    @classmethod
+    def of(cls, angles_rad: np.ndarray) -> Self:
+        around, views = np.unique(np.round(angles_rad % math.tau, 7), return_index=True)
+        gaps = np.diff(around, append=around[0] + math.tau)
+        first = int(gaps.argmax() + 1) % len(views)
+        angles = (np.roll(around, -first) - around[first]) % math.tau
+        is_closed = gaps.max() <= max(3 * math.tau / len(views), math.radians(5))
+        return cls(np.roll(views, -first), angles, bool(is_closed and len(views) > 6))
+
+    @property
+    def overlap(self) -> float:
+        """How far the scan goes beyond half a turn."""
+        return math.pi if self.is_closed else float(self.angles[-1]) - math.pi
+
+    def paired(self, fan_rad: float, most: int) -> Self:
+        """Up to ``most`` views: those that hold rays which other views hold too."""
+        reach = max(self.overlap, 0) + fan_rad + _EXTRAPOLATED_OVER_RAD
+        is_near_end = (self.angles <= reach) | (self.angles >= self.angles[-1] - reach)
+        is_near_end[:2] = is_near_end[-2:] = True
+        near = np.flatnonzero(is_near_end)
+        chosen = near[np.linspace(0, len(near) - 1, min(most, len(near))).round().astype(int)]
+        return type(self)(self.views[chosen], self.angles[chosen], self.is_closed)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Parallel projections ``[pair, row, column]`` that mirror each other about the axis."""
+
+    front: np.ndarray
+    back: np.ndarray
+    front_seen: np.ndarray  # [pair, 1, column]: whether the scan holds that ray
+    back_seen: np.ndarray
+
+
+def opposite_pairs(images: np.ndarray, orbit: Orbit, fan_angles: np.ndarray, most: int) -> Pairs:
+    """Rebin the orbit's ``images`` to up to ``most`` pairs of parallel views half a turn apart."""
+    angles, overlap = orbit.angles, orbit.overlap
+    if orbit.is_closed:
+        images = np.concatenate([images, images[:1]])
+        angles = np.append(angles, math.tau)
+    elif overlap < _EXTRAPOLATED_OVER_RAD:
+        # Carry both ends on until they meet.
+        beyond = max(-overlap, 0) / 2 + 1e-6
+        before = _extrapolated(images, angles, -beyond)
+        after = _extrapolated(images[::-1], angles[::-1], angles[-1] + beyond)
+        images = np.concatenate([before, images, after])
+        angles = np.concatenate([[-beyond], angles, [angles[-1] + beyond]])
+    # A ray and its opposite lie on either side of the axis, so their fan angles cancel.
+    reach = 0 if orbit.is_closed else np.abs(fan_angles).max()
+    low, high = angles[0] - reach, angles[-1] - math.pi + reach
+    step = float(np.median(np.diff(orbit.angles)))
+    count = int(np.clip((high - low) / step, 1, most))
+    directions = low + (np.arange(count) + 0.5) * (high - low) / count
+
+    def rebinned(turned: float) -> tuple[np.ndarray, np.ndarray]:
+        wanted = directions[:, None] + turned + fan_angles
+        wanted = wanted % math.tau if orbit.is_closed else wanted
+        place = np.interp(wanted, angles, np.arange(len(angles)))
+        index = np.minimum(place.astype(int), len(angles) - 2)[:, None]
+        first, second = (np.take_along_axis(images, index + i, axis=0) for i in (0, 1))
+        share = (place[:, None] - index).astype(np.float32)
+        is_seen = (wanted >= angles[0]) & (wanted <= angles[-1])
+        return first + share * (second - first), is_seen[:, None]
+
+    (front, front_seen), (back, back_seen) = rebinned(0), rebinned(math.pi)
+    return Pairs(front, back, front_seen, back_seen)
+
+
+def _extrapolated(images: np.ndarray, angles: np.ndarray, angle: float) -> np.ndarray:
+    """The straight line through the first few images, at ``angle``."""
+    count = max(2, np.count_nonzero(np.abs(angles - angles[0]) <= _EXTRAPOLATED_OVER_RAD))
+    weights = np.linalg.pinv(np.vander(angles[:count] - angle, 2))[1]
+    return np.tensordot(weights.astype(np.float32), images[:count], 1)[None]

@@ -1,0 +1,122 @@
+"""From the detector as built to the ideal one: steady, upright, flat and unmirrored.
+
+The keys describe the frames as stored, so mirroring comes last.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ctfix.geometry import Geometry
+from ctfix.prepare.kernels import resample
+from ctfix.profile import Keys
+from ctfix.scan import Frames
+
+
+def axis_column(keys: Keys) -> float:
+    """The middle, until the axis is known."""
+    return ((keys.columns or 1) - 1) / 2 if keys.axis_column == "auto" else keys.axis_column
+
+
+def centre_row(keys: Keys) -> float:
+    return ((keys.rows or 1) - 1) / 2 if keys.centre_row is None else keys.centre_row
+
+
+def fan_angles_rad(keys: Keys) -> np.ndarray:
+    """Of each stored column."""
+    along = (np.arange(keys.columns or 0) - axis_column(keys)) * keys.pitch_mm[1]
+    if keys.beam == "parallel" or not keys.source_to_detector_mm:
+        return np.zeros_like(along)
+    ratio = along / keys.source_to_detector_mm
+    return ratio if keys.detector == "curved" else np.arctan(ratio)
+
+
+def tilt_matrix(keys: Keys) -> np.ndarray:
+    """From (column, row, 1) on the upright detector to the same on the tilted one."""
+    tilt = 0 if keys.axis_tilt_deg == "auto" else math.radians(keys.axis_tilt_deg)
+    aspect = keys.pitch_mm[0] / keys.pitch_mm[1]
+    cosine, sine = math.cos(tilt), math.sin(tilt)
+    matrix = np.array([[cosine, -sine * aspect, 0], [sine / aspect, cosine, 0], [0, 0, 1]])
+    pivot = np.array([axis_column(keys), ((keys.rows or 1) - 1) / 2])
+    matrix[:2, 2] = pivot - matrix[:2, :2] @ pivot
+    return matrix
+
+
+def upright(frames: Frames, keys: Keys, warps: np.ndarray | None, flatten: bool) -> Frames:
+    """One resampling for tilt, each view's warp and, if asked, the detector's curve."""
+    count, height, width = frames.shape
+    is_curved = flatten and keys.detector == "curved"
+    if warps is None and keys.axis_tilt_deg in (0, "auto") and not is_curved:
+        return frames
+    matrices = np.broadcast_to(np.eye(3) if warps is None else warps, (count, 3, 3))
+    matrices = matrices @ tilt_matrix(keys)
+    x, squeeze = np.arange(width, dtype=float), np.ones(width)
+    if is_curved:
+        columns, flat_axis = _flat_columns(keys)
+        per_radian = (keys.source_to_detector_mm or 0) / keys.pitch_mm[1]
+        fan = np.arctan((np.arange(columns) - flat_axis) / per_radian)
+        x = axis_column(keys) + fan * per_radian
+        squeeze = np.cos(fan) if keys.beam == "cone" else np.ones(columns)
+
+    def read(views: np.ndarray, rows: slice) -> np.ndarray:
+        level = centre_row(keys)
+        y = level + (np.arange(height)[rows, None] - level) * squeeze
+        outline = np.array([[u, v, 1] for u in x[[0, -1]] for v in (y.min(), y.max())])
+        mapped = matrices[views] @ outline.T
+        reached = mapped[:, 1] / mapped[:, 2]
+        start = int(np.clip(reached.min() - 1, 0, height - 1))
+        stop = int(np.clip(reached.max() + 3, start + 1, height))
+        cropping = np.array([[1, 0, 0], [0, 1, -start], [0, 0, 1]])
+        block, out = frames.read(views, slice(start, stop)), np.empty((len(views), *y.shape), "f4")
+        for view, frame, result in zip(views, block, out, strict=True):
+            resample(np.ascontiguousarray(frame), cropping @ matrices[view], x, y, result)
+        return out
+
+    return Frames((count, height, len(x)), read, frames.grain)
+
+
+def unmirrored(frames: Frames, keys: Keys) -> Frames:
+    down, across = (-1 if flip else 1 for flip in (keys.flip_rows, keys.flip_columns))
+    height = frames.shape[1]
+
+    def read(views: np.ndarray, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(height)
+        rows = slice(height - stop, height - start) if keys.flip_rows else rows
+        return frames.read(views, rows)[:, ::down, ::across]
+
+    return replace(frames, read=read)
+
+
+def ideal_geometry(keys: Keys, angles_rad: np.ndarray, binning: int) -> Geometry:
+    """Of the frames once upright, unmirrored and binned."""
+    assert keys.beam and keys.rows and keys.columns
+    rows, level = keys.rows, centre_row(keys)
+    columns, axis = keys.columns, axis_column(keys)
+    if keys.detector == "curved":
+        columns, axis = _flat_columns(keys)
+    axis = columns - 1 - axis if keys.flip_columns else axis
+    level = rows - 1 - level if keys.flip_rows else level
+    down = min(binning, rows)
+    return Geometry.create(
+        keys.beam,
+        angles_rad=angles_rad,
+        rows=rows // down,
+        columns=columns // binning,
+        row_mm=keys.pitch_mm[0] * down,
+        column_mm=keys.pitch_mm[1] * binning,
+        axis_column=(axis + 0.5) / binning - 0.5,
+        centre_row=(level + 0.5) / down - 0.5,
+        source_to_axis_mm=keys.source_to_axis_mm or math.inf,
+        source_to_detector_mm=keys.source_to_detector_mm or math.inf,
+        size=keys.size and max(1, keys.size // binning),
+        voxel_mm=keys.voxel_mm and keys.voxel_mm * binning,
+    )
+
+
+def _flat_columns(keys: Keys) -> tuple[int, float]:
+    """Width and axis of the flat detector of the same pitch that a curved one covers."""
+    per_radian = (keys.source_to_detector_mm or 0) / keys.pitch_mm[1]
+    left, right = np.tan(fan_angles_rad(keys)[[0, -1]]) * per_radian
+    axis = axis_column(keys) + math.floor(-left - axis_column(keys) + 1e-9)
+    return math.floor(axis + right + 1e-9) + 1, axis

@@ -1,0 +1,110 @@
+"""What the stored values are, judged from a few views: their kind, air's level and dead pixels."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from ctfix.data import Finding
+from ctfix.errors import InputError
+from ctfix.prepare.passes import spread
+from ctfix.profile import Values
+from ctfix.scan import Frames, Scan
+
+SAMPLE_VIEWS = 16
+SAMPLE_ROWS = 64
+# No transmission is above the first; counts in air are above the second.
+MAX_TRANSMISSION, MIN_COUNTS = 1.6, 20.0
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A few rows of a few views, and each pixel's range over those views."""
+
+    values: np.ndarray
+    rows: np.ndarray
+    swing: np.ndarray
+    ceiling: float | None  # the highest value that the detector can give, if that shows
+    is_whole: bool  # stored as integers
+
+
+def take_sample(frames: Frames) -> Sample:
+    rows = spread(frames.shape[1], SAMPLE_ROWS)
+    values, lowest, highest = [], np.float32(np.inf), np.float32(-np.inf)
+    for view in spread(len(frames), SAMPLE_VIEWS):
+        frame = frames.read(np.array([view]), slice(None))[0]
+        values.append(np.nan_to_num(frame[rows].astype(np.float32), posinf=0, neginf=0))
+        lowest, highest = np.fmin(lowest, frame), np.fmax(highest, frame)
+    is_whole, top = frame.dtype.kind != "f", float(np.max(highest))
+    ceiling = float(np.iinfo(frame.dtype).max) if is_whole else None
+    if top in (4095, 16383, 65535):
+        ceiling = top
+    with np.errstate(invalid="ignore"):
+        swing = np.nan_to_num(np.subtract(highest, lowest, dtype=np.float32), posinf=0, neginf=0)
+    return Sample(np.stack(values), rows, swing, ceiling, is_whole)
+
+
+def kind_of_values(scan: Scan, sample: Sample) -> tuple[Values, tuple[Finding, ...]]:
+    """Air is the brightest thing in counts and transmission, and zero in line integrals."""
+    low, high = np.percentile(sample.values, [1, 99.5])
+    if scan.flats:
+        if sample.is_whole or high > MIN_COUNTS or scan.flats[min(scan.flats)][:1].mean() < 100:
+            return "counts", ()
+    elif "white_level" in scan.metadata and sample.is_whole:
+        return "counts", ()
+    profile = sample.values.mean(axis=(0, 1))
+    edge = max(1, len(profile) // 25)
+    sides = np.array([np.median(profile[:edge]), np.median(profile[-edge:])])
+    span = max(np.ptp(np.percentile(profile, [2, 98])), 1e-3 * abs(high))
+    # The sample is thickest near the axis, whether or not there is air beside it.
+    bulge = np.mean(profile[edge:-edge]) - sides.mean()
+    is_zero_beside = np.abs(sides).min() <= 0.1 * high
+    if bulge < -0.1 * span or (sample.is_whole and bulge <= 0.1 * span):
+        if high > MIN_COUNTS or sample.is_whole:
+            return "counts", ()
+        if low > -0.05 and high < MAX_TRANSMISSION:
+            return "transmission", ()
+    elif not sample.is_whole and (bulge > 0.25 * span or (is_zero_beside and bulge > 0)):
+        note = (
+            "The values were taken as line integrals because they rise towards the middle, "
+            "though they are not zero at the edges. Set the key values to be sure."
+        )
+        return "line_integrals", () if is_zero_beside else (Finding("info", note),)
+    raise InputError(
+        f"{scan.path}: cannot tell what its values, from {low:.4g} to {high:.4g}, are.\n"
+        "Add --set values=counts, --set values=transmission or --set values=line_integrals."
+    )
+
+
+def air_level(path: Path, counts: np.ndarray) -> float:
+    """The brightest plateau."""
+    smooth = ndimage.median_filter(
+        counts.reshape(-1, counts.shape[-1])[:: len(counts[0]) // 8 + 1], (1, 9)
+    )
+    bright = float(np.percentile(smooth, 98))
+    if bright <= 0:
+        raise InputError(f"{path}: the frames are blank. Were the X-rays on?")
+    return float(np.median(smooth[smooth >= 0.97 * bright]))
+
+
+def mean_frame(frames: Frames) -> np.ndarray:
+    """Leaving out each pixel's two extremes when there are enough, which removes stray hits."""
+    total = np.zeros(frames.shape[1:])
+    lowest, highest = np.float32(np.inf), np.float32(-np.inf)
+    with np.errstate(invalid="ignore"):
+        for index in range(len(frames)):
+            frame = frames[index : index + 1][0]
+            total += frame
+            lowest, highest = np.minimum(lowest, frame), np.maximum(highest, frame)
+        if len(frames) < 5:
+            return (total / len(frames)).astype(np.float32)
+        return ((total - lowest - highest) / (len(frames) - 2)).astype(np.float32)
+
+
+def falls_short(response: np.ndarray, across_rows: bool) -> np.ndarray:
+    """Pixels, alone or in lines up to two wide, that answer far less than those around them."""
+    around = ndimage.median_filter(response, (1, 5), mode="mirror")
+    if across_rows:
+        around = np.maximum(around, ndimage.median_filter(response, (5, 1), mode="mirror"))
+    return response < 0.05 * around

@@ -1,0 +1,119 @@
+"""From stored values to line integrals: darks, flats, bad pixels, flux and the logarithm."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ctfix.errors import InputError
+from ctfix.prepare import exposure
+from ctfix.prepare.exposure import Sample
+from ctfix.prepare.kernels import clean_transmission, fill_gaps
+from ctfix.scan import Frames, Scan
+from ctfix.settings import Settings
+
+# Where values are not counts, "no signal" is taken to be this share of the open beam.
+FINEST_TRANSMISSION = 1e-6
+
+# Each piece that is read appends how many of its pixels were repaired, starved and saturated.
+Tally = list[Counter[str]]
+
+
+@dataclass(frozen=True)
+class Response:
+    """How the detector turns transmission into stored values."""
+
+    dark: np.ndarray
+    gains: np.ndarray  # [flat, row, column]; NaN for a dead pixel
+    flat_views: np.ndarray  # when each flat was taken
+    level: float  # the typical gain
+    least_counts: float
+    ceiling: float | None
+    across_rows: bool  # whether neighbouring rows see much the same
+    flux: np.ndarray  # per view, relative to the flat
+
+
+def measure_response(scan: Scan, settings: Settings, sample: Sample) -> tuple[Response, Settings]:
+    keys, size = settings.keys, scan.frames.shape[1:]
+    is_counts = keys.values == "counts"
+    flats = scan.flats if is_counts else {}
+    darks = scan.darks if is_counts else None
+    for frames in filter(None, (darks, *flats.values())):
+        if frames.shape[1:] != size:
+            raise InputError(
+                f"{scan.path}: its flats or darks are {frames.shape[2]} x {frames.shape[1]} "
+                f"pixels, but its projections are {size[1]} x {size[0]}."
+            )
+    dark = exposure.mean_frame(darks) if darks else np.zeros(size, np.float32)
+    across_rows = size[0] > 2 and keys.beam != "fan"
+    if flats:
+        gains = np.stack([exposure.mean_frame(flats[view]) - dark for view in sorted(flats)])
+        gains = np.nan_to_num(gains, copy=False, posinf=0, neginf=0)
+    else:
+        if is_counts and keys.white_level is None:
+            white = exposure.air_level(scan.path, sample.values)
+            settings = settings.updated("measured", white_level=white)
+        gains = (settings.keys.white_level if is_counts else 1) - np.nan_to_num(dark)[None]
+    level = float(np.median(gains[:, sample.rows]))
+    if not level > 0:
+        raise InputError(f"{scan.path}: its flats are no brighter than its darks. Take new ones.")
+    is_dead = exposure.falls_short(sample.swing, across_rows)
+    for gain in gains:
+        is_dead |= (gain <= 0) | (exposure.falls_short(gain, across_rows) if flats else False)
+    gains[:, is_dead] = np.nan
+    response = Response(
+        dark=dark,
+        gains=gains,
+        flat_views=np.array(sorted(flats) or [0], float),
+        level=level,
+        least_counts=0.5 if sample.is_whole else 0.0,
+        ceiling=sample.ceiling,
+        across_rows=across_rows,
+        flux=np.ones(len(scan.frames), np.float32),
+    )
+    return response, settings
+
+
+def line_integrals(frames: Frames, response: Response | None, tally: Tally | None = None) -> Frames:
+    """The frames as finite line integrals; without a response they are line integrals already."""
+    height = frames.shape[1]
+
+    def read(views: np.ndarray, rows: slice) -> np.ndarray:
+        counts: Counter[str] = Counter()
+        start, stop, _ = rows.indices(height)
+        block = None if response else frames.read(views, rows).astype(np.float32, copy=False)
+        if block is None or not np.isfinite([block.min(), block.max()]).all():
+            # With the rows next to these, a pixel is repaired alike whichever rows are asked for.
+            wider = slice(max(start - 1, 0), min(stop + 1, height))
+            block = frames.read(views, wider).astype(np.float32, copy=False)
+            for view, frame in zip(views, block, strict=True):
+                if response:
+                    counts += _normalise(frame, response, view, wider)
+                else:
+                    counts["repaired"] += fill_gaps(frame, 0)
+            block = block[:, start - wider.start : stop - wider.start]
+        if tally is not None:
+            tally.append(counts + Counter(pixels=block.size))
+        return block
+
+    return replace(frames, read=read)
+
+
+def _normalise(frame: np.ndarray, response: Response, view: int, rows: slice) -> Counter[str]:
+    """In place."""
+    saturated = np.count_nonzero(frame >= response.ceiling) if response.ceiling else 0
+    place = float(np.interp(view, response.flat_views, np.arange(len(response.gains))))
+    gain = response.gains[int(place), rows]
+    if share := place % 1:
+        gain = gain + share * (response.gains[int(place) + 1, rows] - gain)
+    per_count = (1 / response.flux[view]) / gain
+    with np.errstate(invalid="ignore"):
+        transmission = (frame - response.dark[rows]) * per_count
+    if not response.least_counts and response.level < exposure.MIN_COUNTS:
+        per_count.fill(FINEST_TRANSMISSION)
+    starved = clean_transmission(
+        transmission, per_count, response.least_counts, response.across_rows, frame
+    )
+    repaired = 0 if np.isfinite(frame.max()) else fill_gaps(frame, 1)
+    np.negative(np.log(frame, out=frame), out=frame)
+    return Counter(repaired=repaired, starved=starved, saturated=saturated)

@@ -1,0 +1,77 @@
+"""Running a chain of `Frames`: in pieces that stay in the processor's cache, on every core."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from ctfix.blocks.threads import in_threads, split, thread_count
+from ctfix.blocks.workspace import Store, Workspace
+from ctfix.scan import Frames
+
+PIECE_BYTES = 2 << 20
+COPIES = 8  # of a piece, alive at once along the longest chain
+Result = TypeVar("Result")
+
+
+def in_pieces(
+    name: str,
+    frames: Frames,
+    rows: slice,
+    work: Workspace,
+    use: Callable[[slice, np.ndarray], Result],
+    shrunk: int = 1,
+) -> list[Result]:
+    """``use(views, block)`` for consecutive views. ``shrunk`` source pixels made each pixel."""
+    frame_bytes = 4 * (rows.stop - rows.start) * frames.shape[2] * shrunk
+    fitting = work.block_length(COPIES * frame_bytes)
+    piece = min(max(PIECE_BYTES // frame_bytes, frames.grain, 1), fitting)
+    # Each batch ends by waiting for its slowest piece, so it is long unless memory is short.
+    at_once = fitting // piece
+    batch = piece * (at_once if at_once < thread_count() else 8 * thread_count())
+
+    def run(views: slice) -> Result:
+        return use(views, frames[views, rows])
+
+    results = []
+    for span in work.steps(name, len(frames), batch):
+        pieces = split(span.stop - span.start, piece)
+        results += in_threads(
+            run, [slice(span.start + p.start, span.start + p.stop) for p in pieces]
+        )
+    return results
+
+
+def stored(name: str, frames: Frames, rows: slice, work: Workspace, shrunk: int = 1) -> Store:
+    store = work.allocate((len(frames), rows.stop - rows.start, frames.shape[2]))
+    in_pieces(name, frames, rows, work, store.__setitem__, shrunk)
+    return store
+
+
+def gathered(
+    name: str, frames: Frames, rows: slice, work: Workspace, shrunk: int = 1
+) -> np.ndarray:
+    """The same in memory, for a sample that is known to be small."""
+    return np.concatenate(in_pieces(name, frames, rows, work, lambda _, block: block, shrunk))
+
+
+def binned(frames: Frames, down: int, across: int) -> Frames:
+    """The mean of each ``down`` x ``across`` pixels; what is left over at the edges is dropped."""
+    if down == across == 1:
+        return frames
+    count, height, width = len(frames), frames.shape[1] // down, frames.shape[2] // across
+
+    def read(indices: np.ndarray, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(height)
+        block = frames.read(indices, slice(start * down, stop * down))
+        lines = block.reshape(len(block), stop - start, down, -1).sum(axis=2, dtype=np.float32)
+        total = sum(lines[..., first : width * across : across] for first in range(across))
+        return total / np.float32(down * across)
+
+    return Frames((count, height, width), read, frames.grain)
+
+
+def spread(count: int, most: int) -> np.ndarray:
+    """Up to ``most`` indices below ``count``, evenly apart."""
+    taken = min(count, most)
+    return (np.arange(taken) * count + count // 2) // taken

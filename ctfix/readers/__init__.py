@@ -1,0 +1,104 @@
+"""From a path to a `Scan` or a `Stack`. Opening reads metadata and at most an image or two."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from ctfix.errors import InputError
+from ctfix.profile import Choices
+from ctfix.readers import vendors
+from ctfix.readers.files import HDF5, PICTURES, RAW, TIFF, child, files_in, folded, reading
+from ctfix.scan import Scan, Stack
+
+_FILES_THAT_ARE_SCANS = (*HDF5, ".txrm")
+
+
+def open_input(
+    path: Path,
+    choices: Choices,
+    tiffs: Literal["projections", "stack"] | None = "projections",
+    insist: bool = False,
+) -> tuple[Scan | Stack, ...]:
+    """What lies at ``path``: one scan or stack, or the parts of a stacked scan.
+
+    Parameters
+    ----------
+    tiffs
+        What images without metadata hold; None refuses them.
+    insist
+        Keep to ``tiffs`` even where the images look like the other kind.
+    """
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder.")
+    with reading(path):
+        if not path.is_dir() and path.stat().st_size == 0:
+            raise InputError(f"{path}: the file is empty. Copy it again.")
+        if parts := vendors.read(path):
+            return parts
+        return (_open_standard(path, choices, tiffs, insist),)
+
+
+def _open_standard(
+    path: Path, choices: Choices, tiffs: Literal["projections", "stack"] | None, insist: bool
+) -> Scan | Stack:
+    # Each branch imports its own format's library, and no other.
+    files = files_in(path) if path.is_dir() else [path]
+    suffixes = {file.suffix.lower() for file in files}
+    if not path.is_dir() and suffixes <= set(HDF5):
+        from ctfix.readers import hdf5
+
+        return hdf5.read(path, choices.keys)
+    if ".dcm" in suffixes or not suffixes & set(TIFF):
+        from ctfix.readers import dicom
+
+        if found := dicom.dicom_files(path):
+            return dicom.read(path, found, choices.keys.series)
+    if suffixes & {*PICTURES, *RAW}:
+        from ctfix.readers import bare
+
+        return bare.read(path, choices, tiffs, insist)
+    scans = files_in(path, HDF5)
+    masters = sorted(set(scans).difference(*map(linked_files, scans)))
+    if len(masters) == 1:
+        return _open_standard(masters[0], choices, tiffs, insist)
+    if masters:
+        raise InputError(f"{path}: holds {len(masters)} scans. Name one, or use 'ctfix batch'.")
+    if path.is_dir() and child(path, "report.json"):
+        raise InputError(f"{path}: is a result. Give its tiff or dicom folder as the input.")
+    raise InputError(
+        f"{path}: no scan found. ctfix reads HDF5, NeXus, TIFF, DICOM, raw frames, and folders "
+        f"from {', '.join(vendors.NAMES)}."
+    )
+
+
+def scan_entries(folder: Path, names: Iterable[str]) -> list[Path]:
+    """The inputs that a folder with these files holds: itself, some of its files, or none."""
+    visible = sorted(name for name in names if not name.startswith("."))
+    if vendors.claims(folder, visible):
+        return [folder]
+    if files := [folder / n for n in visible if folded(n).endswith(_FILES_THAT_ARE_SCANS)]:
+        return files
+    if any(folded(name).endswith((*TIFF, ".raw", ".dcm", "dicomdir")) for name in visible):
+        return [folder]
+    # DICOM files are often named by a number or a UID, with no suffix.
+    unnamed = [name for name in visible if not Path(name).suffix[1:].isalpha()]
+    return [folder] if any(_is_dicom(folder / name) for name in unnamed[:8]) else []
+
+
+def linked_files(path: Path) -> set[Path]:
+    """The files that hold an HDF5 master file's data; none if it cannot be read."""
+    from ctfix.readers import hdf5
+
+    try:
+        return hdf5.linked_files(path)
+    except InputError:
+        return set()
+
+
+def _is_dicom(path: Path) -> bool:
+    from pydicom.misc import is_dicom
+
+    try:
+        return path.is_file() and is_dicom(path)
+    except OSError:
+        return False

@@ -1,0 +1,45 @@
+"""Diondo: ``NAME.xml`` and ``Projection/_HEIGHT_0000.raw``. Not checked against a real file."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ctfix.readers.files import RAW, child, files_in, numbered
+from ctfix.readers.images import RawLayout
+from ctfix.readers.vendors.fields import Fields, cone_scan, only, pitch, refuse
+from ctfix.scan import Scan
+
+_OTHER_MODES = {"ScanParameter/HelixMode": "helical", "ScanParameter/Laminography": "laminography"}
+
+
+def read(files: list[Path]) -> tuple[Scan, ...]:
+    fields = Fields.from_xml(path := only(files))
+    for key, kind in _OTHER_MODES.items():
+        if fields.is_on(key):
+            raise refuse(path, kind)
+    shape = views, rows, columns = fields.shape(
+        "Recon/ProjectionCount", "Recon/ProjectionDimY", "Recon/ProjectionDimX"
+    )
+    metadata = {
+        "source_to_axis_mm": fields["Geometrie/SourceObjectDist"],
+        "source_to_detector_mm": fields["Geometrie/SourceDetectorDist"],
+        "pixel_mm": pitch(*(fields[f"Recon/ProjectionPixelSize{axis}"] for axis in "YX")),
+    }
+    step = 360 / (fields.get("Recon/ProjectionCountPer360deg") or views)
+    images = files_in(child(path.parent, "Projection") or path.parent / "Projection", RAW)
+    # Each height that was scanned is a part. The stored axis is left out: its unit is disputed.
+    heights = sorted({image.stem.rpartition("_")[0] for image in images}) or [""]
+    raw = RawLayout(np.dtype("<u2"), rows, columns)
+    return tuple(
+        cone_scan(
+            fields,
+            "Diondo",
+            numbered(images, f"{height}_"),
+            0,
+            shape,
+            metadata,
+            raw,
+            angles_deg=np.arange(views) * step,
+        )
+        for height in heights
+    )

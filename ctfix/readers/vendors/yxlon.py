@@ -1,0 +1,46 @@
+"""Comet YXLON: ``ScanParameter.xml`` and ``Projections/``. Not checked against a real file."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from ctfix.readers.files import RAW, TIFF, child, files_in, numbered
+from ctfix.readers.images import RawLayout
+from ctfix.readers.vendors.fields import Fields, cone_scan, pitch, refuse
+from ctfix.scan import Scan
+
+
+def read(files: list[Path]) -> tuple[Scan]:
+    fields = Fields.from_xml(path := files[0])
+    trajectory = fields.text("ConeBeamScanParameter/ScanTrajectory@type")
+    if trajectory not in ("", "CircleTrajectory"):
+        raise refuse(path, trajectory)
+    shape = views, rows, columns = fields.shape(
+        "ScanTrajectory/NumberOfProjections", "ProjectionSize/Height", "ProjectionSize/Width"
+    )
+    unit_mm = fields["ScanTrajectory/PixelPitch"]  # distances and offsets are multiples of it
+    row_mm, column_mm = fields["PixelSize/Height"], fields["PixelSize/Width"]
+    folder = child(path.parent, "Projections", "Projektionen") or path.parent
+    images = files_in(folder, TIFF) or files_in(folder, RAW)
+    prefixes = [re.sub("[0-9]+$", "", image.stem) for image in images]
+    found = numbered(images, max(set(prefixes), key=prefixes.count, default=""))
+    is_raw = bool(images) and images[0].suffix.lower() in RAW
+    offset_mm = (fields.get("DejustmentParameter/HorizontalDetectorOffset") or 0) * unit_mm
+    turned = np.arange(views) * fields["ScanTrajectory/Rotation"] / views
+    scan = cone_scan(
+        fields,
+        "YXLON",
+        found,
+        0 if 0 in found else 1,
+        shape,
+        {
+            "source_to_axis_mm": fields["ScanTrajectory/Fod"] * unit_mm,
+            "source_to_detector_mm": fields["ScanTrajectory/Fdd"] * unit_mm,
+            "pixel_mm": pitch(row_mm, column_mm),
+        },
+        RawLayout(np.dtype("<u2"), rows, columns) if is_raw else None,
+        angles_deg=(fields.get("ScanTrajectory/StartAngle") or 0) + turned,
+        stored_axis_column=(columns - 1) / 2 + offset_mm / column_mm,
+    )
+    return (scan,)
