@@ -106,13 +106,14 @@ from itertools import count
 from pathlib import Path
 from tests.pipeline.test_publish import old_result_with_notes, publish
 
+CHANGES = ("os.rename", "os.mkdir", "os.remove", "os.rmdir")
 for step in count():
     output = Path(sys.argv[1], str(step))
     old_result_with_notes(output)
     if os.fork() == 0:
         changes = count()
         def kill(event, _):
-            if event in ("os.rename", "os.mkdir", "os.remove", "os.rmdir") and next(changes) == step:
+            if event in CHANGES and next(changes) == step:
                 os.kill(os.getpid(), signal.SIGKILL)
         sys.addaudithook(kill)
         publish(output, "new")
