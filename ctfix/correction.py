@@ -3,12 +3,16 @@
 `ctfix.truncation` and `ctfix.metal` each export ``METHODS`` and a `Correction` named ``correct``.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Outcome, Projections, Volume
+from ctfix.errors import InputError
+from ctfix.learning.weights import Weights
 
 Subject = Projections | Volume
 
@@ -27,3 +31,44 @@ class Request:
 # Projections may come back as projections or as a volume on their grid. Where there is nothing
 # to correct, the subject itself comes back.
 Correction = Callable[[Subject, Workspace, Request], tuple[Subject, Outcome]]
+
+
+def spread(count: int, most: int) -> list[int]:
+    """Up to ``most`` indices, evenly spread over ``count`` items."""
+    taken = min(count, most)
+    return [int((index + 0.5) * count / taken) for index in range(taken)]
+
+
+def air_value(volume: Volume) -> float:
+    """What a stack shows where nothing attenuates."""
+    if volume.unit != "unknown":
+        return -1000.0 if volume.unit == "HU" else 0.0
+    middle = volume.data.shape[0] // 2
+    image = volume.data[middle : middle + 1][0]
+    corners = image[[0, 0, -1, -1], [0, -1, 0, -1]]
+    if (corners == corners[0]).all() and corners[0] > -900:
+        return max(float(corners[0]), 0.0)
+    low, high = np.percentile(image, [10, 90])
+    if -3100 < low < -800 and high < 4000:  # Hounsfield units without a label
+        return -1000.0
+    # Grey values without negative noise have been shifted to fit their integers.
+    return float(low) if image.min() > 0 and low < 0.6 * high else 0.0
+
+
+def chosen_method(
+    correction: str, request: Request, methods: Sequence[str], method_of_model: Mapping[str, str]
+) -> str:
+    """The method asked for; with ``auto``, the one that the user's weights belong to."""
+    if request.method not in methods:
+        raise InputError(
+            f"There is no {correction} method {request.method!r}. Use one of: {', '.join(methods)}."
+        )
+    if request.weights is None:
+        return request.method
+    model = Weights.open(request.weights).model
+    if model not in method_of_model:
+        raise InputError(
+            f"{request.weights}: holds the model {model}, which does not correct {correction}. "
+            f"Give a file from `ctfix train {correction}`."
+        )
+    return method_of_model[model] if request.method == "auto" else request.method

@@ -8,6 +8,7 @@ from ctfix import __version__
 from ctfix.cli.batch import batch, run_job
 from ctfix.cli.demo import demo
 from ctfix.cli.reconstruct import metal, reconstruct, truncation
+from ctfix.cli.train import app as train
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -20,6 +21,7 @@ app.command()(truncation)
 app.command()(metal)
 app.command()(batch)
 app.command()(demo)
+app.add_typer(train, name="train")
 app.command(hidden=True)(run_job)
 
 

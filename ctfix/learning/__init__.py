@@ -1,0 +1,1 @@
+"""What the learned methods share: networks, one training loop, weight files."""

@@ -1,0 +1,89 @@
+"""The residual U-Net that the default methods are built from."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class RingConv(nn.Conv2d):
+    """A convolution on ``[angle, radius]`` images, whose first axis wraps around."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
+        self.margin = (kernel - stride) // 2
+        super().__init__(inputs, outputs, kernel, stride, padding=(0, self.margin))
+
+    def forward(self, image: Tensor) -> Tensor:
+        before, after = image[..., -self.margin :, :], image[..., : self.margin, :]
+        return super().forward(torch.cat([before, image, after], -2))
+
+
+def convolution(inputs: int, outputs: int, polar: bool = False) -> nn.Conv2d:
+    return RingConv(inputs, outputs) if polar else nn.Conv2d(inputs, outputs, 3, padding=1)
+
+
+def silenced(layer: nn.Conv2d) -> nn.Conv2d:
+    """Zero a layer, so that the branch it ends starts out changing nothing."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, width: int, polar: bool = False) -> None:
+        super().__init__()
+        self.first = convolution(width, width, polar)
+        self.second = silenced(convolution(width, width, polar))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.second(functional.silu(self.first(features)))
+
+
+class UNet(nn.Module):
+    """Takes any image size, and gives zero until trained.
+
+    Each 2 x 2 block of pixels is folded into channels first: no detail is lost, and the widest
+    level costs a quarter. There is no normalisation, because absolute levels carry the physics.
+    """
+
+    def __init__(
+        self, inputs: int, outputs: int, widths: Sequence[int], polar: bool = False
+    ) -> None:
+        super().__init__()
+        self.multiple = 2 ** len(widths)
+        self.stem = convolution(4 * inputs, widths[0], polar)
+        self.descending = nn.ModuleList(ResidualBlock(w, polar) for w in widths[:-1])
+        self.halve = nn.ModuleList(nn.Conv2d(a, b, 2, 2) for a, b in pairwise(widths))
+        self.bottom = nn.Sequential(*(ResidualBlock(widths[-1], polar) for _ in range(2)))
+        self.enlarge = nn.ModuleList(nn.ConvTranspose2d(b, a, 2, 2) for a, b in pairwise(widths))
+        self.ascending = nn.ModuleList(ResidualBlock(w, polar) for w in widths[:-1])
+        self.head = silenced(convolution(widths[0], 4 * outputs, polar))
+
+    def forward(self, image: Tensor) -> Tensor:
+        rows, columns = image.shape[-2:]
+        with reduced_precision(image):
+            folded = functional.pixel_unshuffle(padded(image, self.multiple), 2)
+            features = self.stem(folded.contiguous(memory_format=torch.channels_last))
+            skips = []
+            for block, halve in zip(self.descending, self.halve, strict=True):
+                skips.append(block(features))
+                features = halve(skips[-1])
+            features = self.bottom(features)
+            for block, enlarge in zip(self.ascending[::-1], self.enlarge[::-1], strict=True):
+                features = block(enlarge(features) + skips.pop())
+            result = functional.pixel_shuffle(self.head(features), 2)
+        return result[..., :rows, :columns].float()
+
+
+def padded(image: Tensor, multiple: int) -> Tensor:
+    """Repeat the last row and column until the image halves evenly."""
+    rows, columns = (-length % multiple for length in image.shape[-2:])
+    return functional.pad(image, (0, columns, 0, rows), "replicate") if rows or columns else image
+
+
+def reduced_precision(image: Tensor) -> torch.autocast:
+    """bfloat16 while training on a GPU; results are always computed in float32."""
+    training = image.is_cuda and torch.is_grad_enabled()
+    return torch.autocast(image.device.type, torch.bfloat16, enabled=training)

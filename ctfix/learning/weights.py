@@ -1,0 +1,84 @@
+"""Weight files: safetensors in half precision, with a JSON card in the header."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from safetensors import SafetensorError, safe_open
+
+from ctfix.errors import InputError
+from ctfix.resources import shipped
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+FORMAT_VERSION = 1
+Model = TypeVar("Model", bound="nn.Module")
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A weight file. Its card can be read without importing torch."""
+
+    path: Path
+    card: dict[str, Any]
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        try:
+            with safe_open(path, "numpy") as file:
+                card = json.loads((file.metadata() or {})["ctfix"])
+            version, _ = int(card["format_version"]), card["model"]
+        except (OSError, SafetensorError, KeyError, ValueError, TypeError) as error:
+            raise InputError(
+                f"{path}: not a ctfix weight file ({error}). Give a file written by `ctfix train`."
+            ) from error
+        if version > FORMAT_VERSION:
+            raise InputError(f"{path}: weight format {version} is too new. Upgrade ctfix.")
+        return cls(path, card)
+
+    @classmethod
+    def for_model(cls, model: str, chosen: Path | None = None) -> Self:
+        """The user's file if it holds ``model``, else the shipped one."""
+        if chosen and (weights := cls.open(chosen)).model == model:
+            return weights
+        return cls.open(shipped("weights") / f"{model}.safetensors")
+
+    @property
+    def model(self) -> str:
+        return self.card["model"]
+
+    def fingerprint(self) -> dict[str, str]:
+        return {self.path.name: hashlib.sha256(self.path.read_bytes()).hexdigest()}
+
+    def tensors(self) -> dict[str, "Tensor"]:
+        from safetensors.torch import load_file
+
+        return load_file(self.path)
+
+    def load_into(self, model: Model, device: str = "cpu") -> Model:
+        import torch
+
+        tensors = self.tensors()
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise InputError(f"{self.path}: holds values that are not numbers. Train it again.")
+        try:
+            model.load_state_dict(tensors)
+        except RuntimeError as error:
+            raise InputError(
+                f"{self.path}: its tensors are not those of the {self.model} model. "
+                "Give a file written by `ctfix train`."
+            ) from error
+        return model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+
+def save(path: Path, tensors: dict[str, "Tensor"], card: dict[str, Any]) -> None:
+    """Write ``tensors`` so that the file is whole at every moment."""
+    from safetensors.torch import save as serialise
+
+    header = {"ctfix": json.dumps({**card, "format_version": FORMAT_VERSION})}
+    partial = path.with_name(path.name + ".partial")
+    partial.write_bytes(serialise({k: v.cpu().contiguous() for k, v in tensors.items()}, header))
+    partial.replace(path)

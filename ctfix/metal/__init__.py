@@ -1,0 +1,102 @@
+"""Metal artifact correction, for parts made of metal and for metal in a light body.
+
+Detection needs no torch, so a scan without metal costs little more than its reconstruction.
+"""
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.correction import Request, Subject, chosen_method
+from ctfix.data import Blocks, Finding, Outcome, Volume
+from ctfix.errors import InputError
+from ctfix.learning.weights import Weights
+from ctfix.metal.parts import fit_beam, image_of, linearised_rays
+from ctfix.metal.scene import Scene
+from ctfix.metal.survey import Implants, Part, survey
+
+METHODS = ("auto", "dual-domain", "linearise", "nmar", "li")
+_FOR_IMPLANTS = ("nmar", "li")
+_METHOD_OF_MODEL = {"metal-parts": "auto", "metal-implants": "auto", "dual-domain": "dual-domain"}
+_NOTICEABLE_HARDENING = 0.025
+_LARGEST_MISFIT = 0.025
+
+Answer = tuple[Blocks | None, Outcome]
+
+
+def correct(subject: Subject, work: Workspace, request: Request) -> tuple[Volume, Outcome]:
+    method = chosen_method("metal", request, METHODS, _METHOD_OF_MODEL)
+    if method == "dual-domain" and isinstance(subject, Volume):
+        raise InputError("--method dual-domain needs projections. For a stack, use --method auto.")
+    scene = Scene.of(subject, work)
+    found = survey(scene, request)
+    if found is None:
+        corrected, outcome = _declined(method, "No metal was found, so none was corrected.")
+    elif method != "auto" and isinstance(found, Implants) != (method in _FOR_IMPLANTS):
+        kind = "metal in a light body" if isinstance(found, Implants) else "no light body"
+        text = f"The scan shows {kind}, which --method {method} would damage. Use --method auto."
+        corrected, outcome = None, Outcome("metal", method, False, (Finding("warn", text),))
+    elif isinstance(found, Implants):
+        corrected, outcome = _correct_implants(scene, found, request, method)
+    else:
+        corrected, outcome = _correct_part(scene, found, request, method)
+    return scene.unchanged() if corrected is None else scene.finish(corrected), outcome
+
+
+def _declined(method: str, text: str) -> Answer:
+    return None, Outcome("metal", method, False, (Finding("info", text),))
+
+
+def _correct_implants(scene: Scene, found: Implants, request: Request, method: str) -> Answer:
+    from ctfix.metal import implants
+
+    traced = implants.Traced.of(scene, found)
+    findings = (
+        Finding("info", "Metal was found in a lighter body, and its streaks were corrected."),
+    )
+    measures = {"threshold_over_body": found.threshold / found.body}
+    if method != "auto":
+        corrected = implants.by_interpolation(traced, normalised=method == "nmar")
+        return corrected, Outcome("metal", method, True, findings, measures)
+    weights = Weights.for_model("metal-implants", request.weights)
+    outcome = Outcome("metal", weights.model, True, findings, measures, weights.fingerprint())
+    return implants.by_model(traced, weights), outcome
+
+
+def _correct_part(scene: Scene, found: Part, request: Request, method: str) -> Answer:
+    if method == "dual-domain":
+        from ctfix.metal.dual_domain import REFERENCE_KEV
+        from ctfix.metal.learned_parts import dual_domain
+
+        weights = Weights.for_model(method, request.weights)
+        note = Finding("info", f"The part was corrected to attenuation at {REFERENCE_KEV:.0f} keV.")
+        outcome = Outcome(
+            "metal", method, True, (note,), {"kev": REFERENCE_KEV}, weights.fingerprint()
+        )
+        return dual_domain(scene, weights), outcome
+
+    fit = fit_beam(scene, found.slices, request.kvp)
+    if fit.model.misfit > _LARGEST_MISFIT:
+        text = "No metal was corrected: the sample is not made of one or two dense materials."
+        return _declined(method, text)
+    if fit.model.strength < _NOTICEABLE_HARDENING:
+        return _declined(method, "No metal artifacts were found, so none were corrected.")
+    kev = round(fit.model.reference_kev) if request.kvp and not scene.is_virtual else None
+    energy = f"about {kev} keV" if kev else "the beam's effective energy behind a typical path"
+    findings = [
+        Finding("info", f"The part's beam hardening was corrected. Values are at {energy}.")
+    ]
+    measures = {"kev": kev, "levels": fit.levels, "hardening": fit.model.strength}
+    rays = linearised_rays(scene, fit)
+    if method == "linearise":
+        return image_of(scene, rays), Outcome("metal", method, True, tuple(findings), measures)
+
+    from ctfix.metal.learned_parts import LARGEST_DEPARTURE, refine
+
+    weights = Weights.for_model("metal-parts", request.weights)
+    corrected, measures["ray_departure"] = refine(scene, rays, fit.levels[0], found.slices, weights)
+    if measures["ray_departure"] > LARGEST_DEPARTURE:
+        text = "The network disagreed with the measured rays, so only the physics was applied."
+        return corrected, Outcome(
+            "metal", "linearise", True, (*findings, Finding("warn", text)), measures
+        )
+    return corrected, Outcome(
+        "metal", weights.model, True, tuple(findings), measures, weights.fingerprint()
+    )

@@ -1,0 +1,69 @@
+"""The networks for parts made of metal, run over a whole scene."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.data import Blocks
+from ctfix.learning.blockwise import as_tensor, map_rows, map_slices
+from ctfix.learning.weights import Weights
+from ctfix.metal.dual_domain import TRAINING_VOXEL_MM, DualDomain
+from ctfix.metal.networks import PartModel
+from ctfix.metal.parts import image_of
+from ctfix.metal.prefilter import average_over_voxel
+from ctfix.metal.scene import Scene
+from ctfix.metal.virtual import virtual_geometry
+from ctfix.recon.projection import project
+
+LARGEST_DEPARTURE = 0.03
+
+
+def refine(
+    scene: Scene, rays: Blocks, level: float, slices: list[int], weights: Weights
+) -> tuple[Blocks, float]:
+    """The part cleared of noise and streaks, and how far that departs from the rays.
+
+    Past `LARGEST_DEPARTURE` the network has met something it does not know, and the linearised
+    part is returned as it is.
+    """
+    work, geometry = scene.work, scene.geometry
+    if not scene.is_virtual:
+        rays = map_rows(
+            "Matching the voxel", partial(average_over_voxel, geometry=geometry), work, rays
+        )
+    images = image_of(scene, rays)
+    model = weights.load_into(PartModel(), work.model_device)
+
+    def clear(batch: Tensor) -> Tensor:
+        return model(batch / level) * level * (batch != 0)
+
+    before = np.concatenate([images[index : index + 1] for index in slices])
+    with torch.no_grad():
+        after = np.concatenate([clear(as_tensor(image[None], work)).cpu() for image in before])
+    departure = _departure(before, after)
+    if departure > LARGEST_DEPARTURE:
+        return images, departure
+    if len(slices) == geometry.slices:
+        return after, departure
+    return map_slices("Clearing streaks", clear, work, images), departure
+
+
+def _departure(before: np.ndarray, after: np.ndarray) -> float:
+    """The change to the slices' rays, noise aside, as a share of the rays."""
+    flat = virtual_geometry(before.shape[1], len(before))
+    rays, change = (project(images, flat, Workspace())[:] for images in (before, after - before))
+    return float(np.linalg.norm(ndimage.gaussian_filter(change, (1, 0, 3))) / np.linalg.norm(rays))
+
+
+def dual_domain(scene: Scene, weights: Weights) -> Blocks:
+    work = scene.work
+    model = weights.load_into(DualDomain(), work.model_device)
+    scale = scene.geometry.voxel_mm / TRAINING_VOXEL_MM
+    images = scene.fbp(map_rows("Correcting rays", model.rays, work, scene.rays))
+    return map_slices(
+        "Correcting slices", lambda x: model.image(x * scale) / scale * (x != 0), work, images
+    )

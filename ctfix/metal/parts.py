@@ -1,0 +1,94 @@
+"""The physical correction of a part made of metal: fit the beam, then linearise every ray."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from ctfix.data import Blocks
+from ctfix.metal.hardening import Hardening
+from ctfix.metal.sample import Sample
+from ctfix.metal.scene import Scene
+from ctfix.metal.segment import second_level, shares
+from ctfix.metal.survey import main_level
+
+_FIT_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Fit:
+    """``gain`` turns the scene's rays into the line integrals that the model describes."""
+
+    model: Hardening
+    gain: float
+
+    @property
+    def levels(self) -> list[float]:
+        return [level / self.gain for level in self.model.levels]
+
+    def linearise(self, rays: np.ndarray, second_paths: np.ndarray | None = None) -> np.ndarray:
+        return self.model.linearise(rays * np.float32(self.gain), second_paths) / np.float32(
+            self.gain
+        )
+
+
+def fit_beam(scene: Scene, slices: list[int], kvp: float | None) -> Fit:
+    """Alternate between segmenting a few slices and fitting the beam to their rays."""
+    sample = Sample.of(scene, slices)
+    # A stack's unit is arbitrary; any plausible thickness lets the model take the right shape.
+    gain = 3 / float(np.percentile(sample.rays, 99.9)) if scene.is_virtual else 1.0
+    rays = sample.rays * np.float32(gain)
+    images = sample.fbp(rays)
+    main = main_level(ndimage.uniform_filter(images, (1, 3, 3)))
+    for round_number in range(_FIT_ROUNDS):
+        # Until the cupping is gone, a bright rim or haze would pass for a second material.
+        second = second_level(images, main, denser_than=2.3 if round_number < 2 else 1.4)
+        if second is not None and second < main and round_number == 0:
+            second = None
+        levels = [main] if second is None else [main, second]
+        fractions = shares(images, main, second)
+        paths = np.stack([sample.project(fraction) for fraction in fractions])
+        model = Hardening.fit(rays.ravel(), paths.reshape(len(paths), -1), levels, kvp)
+        images = sample.fbp(model.linearise(rays, None if second is None else paths[1]))
+        main = model.levels[0]
+    return Fit(model, gain)
+
+
+def linearised_rays(scene: Scene, fit: Fit) -> Blocks:
+    """With two materials, the second is traced through the whole volume, more exactly each time."""
+    rays = _linearise(scene, fit, None)
+    if len(fit.levels) == 1:
+        return rays
+    work, (main, second) = scene.work, fit.levels
+    for _ in range(3):
+        images, fractions = image_of(scene, rays), work.allocate(scene.raw.shape)
+        for span in work.spans(
+            "Finding the second metal", images.shape[0], 64 * images.shape[1] ** 2
+        ):
+            fractions[span] = shares(images[span], main, second)[1]
+        rays = _linearise(scene, fit, scene.project(fractions))
+    return rays
+
+
+def image_of(scene: Scene, rays: Blocks) -> Blocks:
+    """The reconstruction of ``rays``. A stack takes only their change, and so stays sharp."""
+    if not scene.is_virtual:
+        return scene.fbp(rays)
+    work = scene.work
+    views, rows, columns = rays.shape
+    change = work.allocate(rays.shape)
+    for span in work.spans("Comparing rays", rows, 12 * views * columns):
+        change[:, span] = rays[:, span] - scene.rays[:, span]
+    difference, result = scene.fbp(change), work.allocate(scene.raw.shape)
+    for span in work.spans("Correcting slices", rows, 16 * scene.geometry.size**2):
+        result[span] = scene.raw[span] + difference[span]
+    return result
+
+
+def _linearise(scene: Scene, fit: Fit, second_paths: Blocks | None) -> Blocks:
+    views, rows, columns = scene.rays.shape
+    result = scene.work.allocate(scene.rays.shape)
+    for span in scene.work.spans("Linearising", rows, 32 * views * columns):
+        paths = None if second_paths is None else second_paths[:, span]
+        result[:, span] = fit.linearise(scene.rays[:, span], paths)
+    return result

@@ -1,0 +1,57 @@
+"""A few slices of a scene as a small 2-D scan, on which whole-scan decisions are made."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.data import Projections
+from ctfix.geometry import Geometry
+from ctfix.metal.scene import Scene
+from ctfix.recon.fbp import reconstruct
+from ctfix.recon.projection import project
+
+_LARGEST_SIZE, _MOST_VIEWS = 640, 480
+
+
+@dataclass(frozen=True)
+class Sample:
+    rays: np.ndarray
+    geometry: Geometry
+
+    @classmethod
+    def of(cls, scene: Scene, slices: Sequence[int]) -> Self:
+        """A cone beam's rows are taken as fans, which holds well enough near its middle."""
+        whole = scene.geometry
+        if scene.is_virtual:
+            images = np.concatenate([scene.raw[index : index + 1] for index in slices])
+            few = replace(whole, rows=len(slices), slices=len(slices))
+            rays = project(images, few, Workspace())[:]
+        else:
+            rows = [sum(whole.rows_needed(index, index + 1)) // 2 for index in slices]
+            rays = np.concatenate([scene.rays[:, row : row + 1] for row in rows], 1)
+        voxel_mm = whole.voxel_mm * math.ceil(whole.size / _LARGEST_SIZE)
+        merged = max(1, int(voxel_mm / whole.pitch_at_axis_mm + 0.01))
+        stride, columns = math.ceil(whole.views / _MOST_VIEWS), whole.columns // merged
+        rays = rays[::stride, :, : columns * merged]
+        geometry = Geometry.create(
+            "parallel" if whole.beam == "parallel" else "fan",
+            angles_rad=whole.angles_rad[::stride],
+            rows=len(slices),
+            columns=columns,
+            column_mm=whole.column_mm * merged,
+            axis_column=(whole.axis_column + 0.5) / merged - 0.5,
+            source_to_axis_mm=whole.source_to_axis_mm,
+            source_to_detector_mm=whole.source_to_detector_mm,
+            voxel_mm=voxel_mm,
+        )
+        return cls(rays.reshape(*rays.shape[:2], columns, merged).mean(3), geometry)
+
+    def fbp(self, rays: np.ndarray) -> np.ndarray:
+        return reconstruct(Projections(rays, self.geometry, "shepp-logan"), Workspace()).data[:]
+
+    def project(self, images: np.ndarray) -> np.ndarray:
+        return project(images.astype(np.float32), self.geometry, Workspace())[:]

@@ -1,0 +1,63 @@
+"""Which of a part's two materials each voxel holds. It steers the fit; it is never the result."""
+
+import numpy as np
+from scipy import ndimage
+
+
+def second_level(images: np.ndarray, main: float, denser_than: float) -> float | None:
+    """The value of another material that fills a patch, denser than ``denser_than`` or lighter."""
+    smooth = _smooth(images, 1.2)
+    body = (smooth > 0.5 * main).sum()
+    dense = _shrink(smooth > denser_than * main, 1)
+    if dense.sum() > max(8, 0.001 * body):
+        return float(
+            np.median(images[_shrink(smooth > 0.6 * np.percentile(smooth[dense], 75), 1) & dense])
+        )
+    light = _shrink((smooth > 0.08 * main) & (smooth < 0.65 * main), 3)
+    return float(np.median(smooth[light])) if light.sum() > max(30, 0.003 * body) else None
+
+
+def shares(images: np.ndarray, main: float, second: float | None) -> list[np.ndarray]:
+    """The fractions of the main material and, if there is one, the second."""
+    if second is None:
+        return [_filled(images, _smooth(images, 0.7) > main / 2, main, 0)]
+    light, dense = sorted((main, second))
+    in_dense = _smooth(images, 0.7) > max(np.sqrt(light * dense), 0.4 * dense)
+    # A dense edge passes through the light material's value on its way to air.
+    rim = _grow(in_dense, 2)
+    in_light = (_smooth(images, 1.0 if main < second else 1.5) > light / 2) & ~rim
+    if main > second:
+        in_light = _grow(_shrink(in_light, 2), 2)
+    beside_light = _grow(in_light, 4) & rim
+    dense_share = _filled(images, in_dense, dense, light * beside_light)
+    light_share = np.where(
+        rim, beside_light * (1 - dense_share), _filled(images, in_light | beside_light, light, 0)
+    )
+    pair = [light_share.astype(np.float32), dense_share]
+    return pair if main < second else pair[::-1]
+
+
+def _filled(
+    images: np.ndarray, mask: np.ndarray, level: float, around: np.ndarray | int
+) -> np.ndarray:
+    """1 inside the mask, 0 outside, and the partial volume on its edge."""
+    edge = np.clip((images - around) / (level - around), 0, 1) * _grow(mask, 1)
+    return np.where(_shrink(mask, 1), 1, edge).astype(np.float32)
+
+
+def _smooth(images: np.ndarray, sigma: float) -> np.ndarray:
+    return ndimage.gaussian_filter(images, sigma, truncate=3, axes=(1, 2))
+
+
+def _grow(mask: np.ndarray, reach: int) -> np.ndarray:
+    for _ in range(reach):
+        mask = mask.copy()
+        mask[:, 1:] |= mask[:, :-1]
+        mask[:, :-1] |= mask[:, 1:]
+        mask[:, :, 1:] |= mask[:, :, :-1]
+        mask[:, :, :-1] |= mask[:, :, 1:]
+    return mask
+
+
+def _shrink(mask: np.ndarray, reach: int) -> np.ndarray:
+    return ~_grow(~mask, reach)

@@ -1,0 +1,110 @@
+"""Telling metal in a light body from a part made of metal, and both from no metal."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from ctfix.correction import Request, spread
+from ctfix.metal.sample import Sample
+from ctfix.metal.scene import Scene
+from ctfix.simulate.physics import attenuation_per_mm, typical_kev
+
+_LIGHTEST_METAL = 1.5  # times water: magnesium
+_TWELVE_BIT_CEILING = 4071.0  # 3071 HU above air
+
+
+@dataclass(frozen=True)
+class Implants:
+    body: float  # the body's usual value
+    threshold: float
+
+
+@dataclass(frozen=True)
+class Part:
+    """Dense enough to be metal, as far as the unit tells; ``slices`` show it best."""
+
+    slices: list[int]
+
+
+def survey(scene: Scene, request: Request) -> Implants | Part | None:
+    slices = scene.geometry.slices
+    images = np.concatenate([scene.raw[index : index + 1] for index in spread(slices, 16)])
+    stride = max(1, scene.geometry.size // 512)
+    smooth = ndimage.uniform_filter(images[:, ::stride, ::stride], (1, 3, 3))
+    if not (smooth > 0).any():
+        return None
+    usual = float(np.median(smooth[smooth > 0.7 * smooth[smooth > 0].mean()]))
+    water = _water(scene, request)
+    # Medical scanners' bone reaches twice water, and their beam is already corrected for it.
+    lightest = 2.8 if scene.plain.unit == "HU" else _LIGHTEST_METAL
+    peaks, masses = _per_slice(scene)
+    if water is None or usual < lightest * water:
+        known = water is not None and usual > 0.6 * water
+        implants = _implants(scene, request, water if water and known else usual, peaks)
+        if implants:
+            return implants
+    if water is not None and main_level(smooth) < lightest * water:
+        return None
+    filled = np.flatnonzero(masses > 0.3 * masses.max())
+    if scene.geometry.beam == "cone":
+        nearest = np.argsort(np.abs(scene.geometry.slice_z_mm()[filled]))
+        filled = np.sort(filled[nearest[: max(1, len(filled) // 2)]])
+    chosen = {*filled[spread(len(filled), 2)], filled[peaks[filled].argmax()]}
+    return Part(sorted(map(int, chosen)))
+
+
+def main_level(smooth: np.ndarray) -> float:
+    """The value of the material that fills most of the part, whatever haze lies around it."""
+    values = np.sort(smooth[smooth > 0])
+    mass = np.cumsum(values, dtype=np.float64)
+    level = float(values[np.searchsorted(mass, 0.4 * mass[-1])])
+    return float(np.median(values[(values > 0.55 * level) & (values < 1.8 * level)]))
+
+
+def _water(scene: Scene, request: Request) -> float | None:
+    """Water's value in the scene's unit, if that is known."""
+    if scene.plain.unit == "HU":
+        return 1000.0
+    if scene.plain.unit != "1/mm" or not (request.water_per_mm or request.kvp):
+        return None
+    return request.water_per_mm or float(attenuation_per_mm("water", typical_kev(request.kvp or 0)))
+
+
+def _per_slice(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+    """Each slice's sum, and its highest value that fills 2 x 2 voxels, which noise does not."""
+    peaks, masses = [], []
+    for index in range(scene.geometry.slices):
+        image = scene.raw[index : index + 1][0]
+        pairs = np.minimum(image[1:], image[:-1])
+        peaks.append(np.minimum(pairs[:, 1:], pairs[:, :-1]).max(initial=0))
+        masses.append(image.sum())
+    return np.array(peaks), np.array(masses)
+
+
+def _implants(scene: Scene, request: Request, body: float, peaks: np.ndarray) -> Implants | None:
+    kev = typical_kev(request.kvp or 120)
+    threshold = 2 * body * float(attenuation_per_mm("bone", kev) / attenuation_per_mm("water", kev))
+    densest = int(peaks.argmax())
+    image = scene.raw[densest : densest + 1][0]
+    if (
+        scene.plain.unit == "HU"
+        and 0.99 * _TWELVE_BIT_CEILING < image.max() < 1.01 * _TWELVE_BIT_CEILING
+    ):
+        threshold = 0.98 * _TWELVE_BIT_CEILING  # all metal is clipped there
+    if peaks[densest] < threshold:
+        return None
+    # Dense bone, enamel and contrast agent thin out gradually towards the threshold; metal stands apart.
+    shell = ndimage.binary_dilation(image > threshold, iterations=3)
+    if (
+        peaks[densest] < 1.3 * threshold
+        and ((image > 0.7 * threshold) & ~shell).sum() > shell.sum()
+    ):
+        return None
+    # Haze around a metal part looks like a body, but rays that miss the metal show that it is none.
+    sample = Sample.of(scene, [densest])
+    trace = sample.project(sample.fbp(sample.rays) > threshold) > 0
+    shadow = sample.rays > 0.04 * body * sample.geometry.field_radius_mm
+    if (shadow & ~trace).sum() < 0.25 * (shadow & trace).sum():
+        return None
+    return Implants(body, threshold)

@@ -1,0 +1,54 @@
+"""The metal in an image, and its trace in the rays. Arrays are ``[batch, row or view, column]``."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_IN_TRACE = 0.02  # voxels of path through the widened mask
+
+
+def dilate(image: Tensor, reach: int) -> Tensor:
+    """The greatest value within ``reach`` pixels along both axes."""
+    width = 2 * reach + 1
+    across = functional.max_pool2d(image.float(), (1, width), 1, (0, reach))
+    return functional.max_pool2d(across, (width, 1), 1, (reach, 0))
+
+
+def segment(image: Tensor, threshold: Tensor | float) -> Tensor:
+    """Voxels above ``threshold``, less the glow around metal that is much denser than that."""
+    return ((image > threshold) & (image > 0.2 * dilate(image, 3))).float()
+
+
+def casters(image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The two images whose projections describe the metal: its extent, and its values."""
+    extent = dilate(mask, 1)
+    return extent, image * extent
+
+
+def in_trace(extent_rays: Tensor) -> Tensor:
+    return extent_rays > _IN_TRACE
+
+
+def bridge(rays: Tensor, trace: Tensor) -> Tensor:
+    """Replace the trace with straight lines between its neighbours in each view."""
+    count = rays.shape[2]
+    column = torch.arange(count, device=rays.device)
+    left = torch.where(trace, -1, column).cummax(2).values
+    right = torch.where(trace, count, column).flip(2).cummin(2).values.flip(2)
+    # A trace that reaches the detector's edge has one neighbour.
+    left = torch.where(left < 0, right, left).clamp_max(count - 1)
+    right = torch.where(right == count, left, right)
+    share = (column - left) / (right - left).clamp_min(1)
+    return torch.lerp(rays.gather(2, left), rays.gather(2, right), share.clamp(0, 1))
+
+
+def tissue_classes(image: Tensor) -> Tensor:
+    """NMAR's prior for an image in which water is 1: air, water, and bone as it stands."""
+    smooth = functional.avg_pool2d(image, 3, 1, 1, count_include_pad=False)
+    return torch.where(smooth > 1.3, smooth, (smooth > 0.5).float())
+
+
+def normalised_bridge(rays: Tensor, prior_rays: Tensor, trace: Tensor) -> Tensor:
+    """NMAR (Meyer et al., 2010), for rays in voxels of water."""
+    path = prior_rays.relu() + 3  # keeps the ratio tame where a ray meets only air
+    return torch.where(trace, bridge((rays + 3) / path, trace) * path - 3, rays)

@@ -1,0 +1,1 @@
+"""Generated objects and the polychromatic scans of them."""

@@ -1,0 +1,75 @@
+"""A lab's own scans and stacks as training material."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.correction import air_value, spread
+from ctfix.data import Volume
+from ctfix.errors import InputError
+from ctfix.truncation.detect import find_circle
+from ctfix.truncation.stacks import PolarStack
+
+_SIZE = 512
+_SLICES_PER_STACK = 200
+
+
+def whole_slices(paths: Sequence[Path], profile: str | None) -> list[np.ndarray]:
+    """One stack ``[slice, 512, 512]`` per sample, with air at 0 and the usual material at 1."""
+    stacks = []
+    for volume in _volumes(paths, profile):
+        images = torch.from_numpy(volume.data[:] - np.float32(air_value(volume))).relu()
+        level = 1000 if volume.unit == "HU" else images[images > images.mean()].median()
+        rows, columns = (max(images.shape[1:]) - length for length in images.shape[1:])
+        square = functional.pad(images / level, (0, columns, 0, rows))[None]
+        resized = functional.interpolate(square, _SIZE, mode="bilinear", antialias=True)[0]
+        stacks.append(resized.nan_to_num().half().numpy())
+    return stacks
+
+
+def polar_slices(paths: Sequence[Path], profile: str | None) -> torch.Tensor:
+    """The fields of view of all slices, on rings."""
+    stacks = (
+        PolarStack.of(volume, find_circle(volume), air_value(volume), Workspace())
+        for volume in _volumes(paths, profile)
+    )
+    return torch.cat([stack.rings for stack in stacks])
+
+
+def _volumes(paths: Sequence[Path], profile: str | None) -> Iterator[Volume]:
+    """A folder stands for its NumPy archives, else for its subfolders, else for itself."""
+    for path in paths:
+        inside = sorted(path.iterdir()) if path.is_dir() else []
+        archives = [entry for entry in inside if entry.suffix.lower() == ".npz"]
+        folders = [entry for entry in inside if entry.is_dir()]
+        for source in archives or (folders if folders and folders == inside else [path]):
+            volume = _archive(source) if source.suffix.lower() == ".npz" else _read(source, profile)
+            kept = spread(volume.data.shape[0], _SLICES_PER_STACK)
+            images = np.concatenate([volume.data[index : index + 1] for index in kept])
+            yield Volume(images, volume.spacing_mm, volume.unit)
+
+
+def _archive(path: Path) -> Volume:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            images = archive["hu"].astype(np.float32)
+        return Volume(images.reshape(-1, *images.shape[-2:]), unit="HU")
+    except (OSError, KeyError, ValueError, BadZipFile) as error:
+        raise InputError(f"{path}: expected an archive with slices named hu ({error}).") from error
+
+
+def _read(path: Path, profile: str | None) -> Volume:
+    from ctfix.pipeline.steps import as_volume
+    from ctfix.prepare import prepare
+    from ctfix.profile import read_choices
+    from ctfix.readers import open_input
+    from ctfix.settings import resolve
+
+    choices, work = read_choices(profile), Workspace()
+    source = open_input(path, choices, "stack")[0]
+    return as_volume(prepare(source, resolve(source, choices), work).subject, work)

@@ -1,0 +1,112 @@
+"""From a command's options to a recipe and a plan."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ctfix.errors import InputError
+from ctfix.geometry import Geometry
+from ctfix.learning.loop import Plan
+from ctfix.learning.recipe import Recipe
+from ctfix.learning.weights import Weights
+from ctfix.metal.part_examples import Lab
+from ctfix.metal.recipes import DualDomainRecipe, ImplantRecipe, PartRecipe
+from ctfix.simulate.physics import check_beam
+from ctfix.training.material import polar_slices, whole_slices
+from ctfix.truncation.recipes import LabPidnetRecipe, PidnetRecipe, RayRecipe, StackRecipe
+
+_TRUNCATION = {"rays": RayRecipe, "stack": StackRecipe, "pidnet": PidnetRecipe}
+_METAL = {"parts": PartRecipe, "implants": ImplantRecipe, "dual-domain": DualDomainRecipe}
+_FINE_TUNING_RATE = 0.1  # small batches at the full rate would undo what the weights know
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wishes:
+    """The options that every training command takes."""
+
+    output: Path | None
+    overwrite: bool
+    minutes: float
+    steps: int | None
+    start: Path | None
+    from_scratch: bool
+    rate: float | None
+    seed: int
+    whole: Sequence[Path]
+    credit: str
+    profile: str | None
+
+
+def truncation_recipe(
+    model: str | None, truncated: Sequence[Path], clean: Sequence[Path], wishes: Wishes
+) -> Recipe:
+    if not truncated and not clean:
+        return _TRUNCATION[model or "rays"](_device(), whole_slices(wishes.whole, wishes.profile))
+    if not truncated or not clean or model not in (None, "pidnet") or wishes.whole:
+        raise InputError(
+            "Unpaired training takes both --truncated and --clean, and trains the pidnet model. "
+            "The other models learn from --whole."
+        )
+    spoiled, intact = (polar_slices(paths, wishes.profile) for paths in (truncated, clean))
+    return LabPidnetRecipe(_device(), spoiled, intact)
+
+
+def metal_recipe(model: str, metals: Sequence[str], wishes: Wishes) -> Recipe:
+    lab = replace(_lab(wishes.profile) if wishes.profile else Lab(), metals=tuple(metals) or None)
+    check_beam(lab.kvp, metals)
+    return _METAL[model](_device(), whole_slices(wishes.whole, wishes.profile), lab)
+
+
+def plan(recipe: Recipe, wishes: Wishes) -> Plan:
+    output = wishes.output or Path(f"{recipe.name}.safetensors")
+    if output.suffix != ".safetensors" or not output.parent.is_dir():
+        raise InputError(f"{output}: give a name ending in .safetensors, in a folder that exists.")
+    start = None if wishes.from_scratch else Weights.for_model(recipe.name, wishes.start)
+    if wishes.start and (start is None or start.path != wishes.start):
+        raise InputError(
+            f"{wishes.start}: --start needs {recipe.name} weights, not --from-scratch."
+        )
+    if start and start.path.resolve() == output.resolve():
+        raise InputError(f"{output}: training starts from this file. Give another --output.")
+    count = sum(map(len, recipe.slices))
+    real = f"Real slices: {count} from {len(recipe.slices)} stacks." if count else ""
+    made = Plan(
+        output=output,
+        minutes=wishes.minutes,
+        steps=wishes.steps or math.inf,
+        start=start,
+        rate_factor=wishes.rate or (_FINE_TUNING_RATE if start else 1.0),
+        seed=wishes.seed,
+        data=f"{real} {wishes.credit}",
+    )
+    for path in (output, made.preview):
+        if path.exists() and not wishes.overwrite and not made.checkpoint.exists():
+            raise InputError(f"{path}: exists. Give another --output, or add --overwrite.")
+    return made
+
+
+def _device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def _lab(profile: str) -> Lab:
+    """The profile's voltage, and its fan if it describes one in full."""
+    from ctfix.profile import read_choices
+
+    keys = read_choices(profile).keys
+    if not (keys.columns and keys.views and keys.pixel_mm and keys.beam):
+        return Lab(keys.kvp)
+    geometry = Geometry.create(
+        "parallel" if keys.beam == "parallel" else "fan",
+        angles_rad=np.radians(np.arange(keys.views) * (keys.arc_deg or 360) / keys.views),
+        columns=keys.columns,
+        column_mm=keys.pitch_mm[1],
+        source_to_axis_mm=keys.source_to_axis_mm or math.inf,
+        source_to_detector_mm=keys.source_to_detector_mm or math.inf,
+        voxel_mm=keys.voxel_mm,
+    )
+    return Lab(keys.kvp, geometry=geometry)

@@ -1,0 +1,92 @@
+"""Whether a scan or a stack is truncated at all."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctfix.correction import spread
+from ctfix.data import Projections, Volume
+
+# Edge values as shares of the scan's peak.
+NOTICEABLE_EDGE = 0.02
+_BEYOND_DRIFT = 0.08  # a steady edge below this is a flat field's error rather than the sample
+
+
+@dataclass(frozen=True)
+class Cut:
+    peak: float  # the scan's highest line integral, noise aside
+    views_share: float  # of the views in which the sample leaves the detector, in the worst row
+
+
+def find_cut(projections: Projections) -> Cut | None:
+    geometry = projections.geometry
+    left, right = geometry.reach_columns
+    sides = [slice(0, 3), slice(-3, None)]
+    if geometry.is_offset_detector:  # its short side is meant to cut through the sample
+        sides = [sides[right > left]]
+    edges, peaks = [], []
+    for row in spread(geometry.rows, 128):
+        sinogram = projections.data[:, row : row + 1][:, 0]
+        edges.append([_in_runs(sinogram[:, side].mean(1)) for side in sides])
+        peaks.append(np.percentile(sinogram[:: max(1, geometry.views // 24), ::3], 99))
+    peak = float(max(peaks))
+    if peak <= 0:
+        return None
+    level = np.array(edges) / peak
+    air = np.minimum(level.min(2, keepdims=True), _BEYOND_DRIFT - NOTICEABLE_EDGE).clip(0)
+    # In a faint scan, noise alone can reach the threshold.
+    noise = np.median(np.abs(np.diff(level, 2))) if level.shape[2] > 2 else 0.0
+    cut = (level - air > max(NOTICEABLE_EDGE, 6 * noise)).any(1)
+    return Cut(peak, float(cut.mean(1).max())) if cut.any() else None
+
+
+def _in_runs(values: np.ndarray) -> np.ndarray:
+    """Means over runs of neighbouring views, about 90 in all."""
+    run = max(1, len(values) // 90)
+    return values[: len(values) // run * run].reshape(-1, run).mean(1)
+
+
+@dataclass(frozen=True)
+class Circle:
+    """A stack's field of view, in pixels. If ``masked``, the outside holds a filler."""
+
+    centre: tuple[float, float]
+    radius: float
+    masked: bool
+
+
+def find_circle(volume: Volume) -> Circle:
+    """The circle that the reconstruction was masked to, or else the inscribed one."""
+    slices, rows, columns = volume.data.shape
+    images = [volume.data[index : index + 1][0] for index in spread(slices, 5)]
+    shown = np.any([image != image[0, 0] for image in images], axis=0)
+    inscribed = Circle(((rows - 1) / 2, (columns - 1) / 2), min(rows, columns) / 2, masked=False)
+    crossed = np.flatnonzero(shown.any(1))
+    first, last = shown[crossed].argmax(1), columns - 1 - shown[crossed, ::-1].argmax(1)
+    # Each row's two ends, where the image's own border did not cut it.
+    y = np.concatenate([crossed[first > 0], crossed[last < columns - 1]])
+    x = np.concatenate([first[first > 0] - 0.5, last[last < columns - 1] + 0.5])
+    if len(x) < 16:
+        return inscribed
+    terms = np.stack([2 * y, 2 * x, np.ones(len(x))], 1)
+    centre_y, centre_x, rest = np.linalg.lstsq(terms, x**2 + y**2)[0]
+    radius = math.sqrt(max(rest + centre_y**2 + centre_x**2, 0))
+    miss = np.abs(np.hypot(y - centre_y, x - centre_x) - radius)
+    if np.median(miss) > 0.6 or not 0.25 < radius / inscribed.radius < 1.42:
+        return inscribed
+    room = min(centre_y, centre_x, rows - 1 - centre_y, columns - 1 - centre_x) + 0.5
+    return Circle((centre_y, centre_x), min(radius, room), masked=radius < room + 1)
+
+
+def touches_rim(volume: Volume, circle: Circle, air: float) -> bool:
+    """Whether anything but air lies on the circle, as it must after truncation."""
+    turn = np.linspace(0, math.tau, 1440, endpoint=False)
+    rows = np.rint(circle.centre[0] + (circle.radius - 2) * np.sin(turn)).astype(int)
+    columns = np.rint(circle.centre[1] + (circle.radius - 2) * np.cos(turn)).astype(int)
+    rims, peaks = [], []
+    for index in spread(volume.data.shape[0], 128):
+        image = volume.data[index : index + 1][0]
+        rims.append(_in_runs(image[rows, columns]).max() - air)
+        peaks.append(np.percentile(image[::4, ::4], 99) - air)
+    return max(rims) > 0.1 * max(peaks) > 0

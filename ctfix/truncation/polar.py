@@ -1,0 +1,112 @@
+"""Images and sinograms on rings, ``[angle, radius]``, with the field's edge at radius 1.
+
+A polar sinogram holds the line that touches each point of the rings. Projection and filtered
+backprojection commute with rotation, so each is one small matrix per angular harmonic.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+REACH = 3.5  # the largest object, in field radii
+
+
+def centres(edges: np.ndarray) -> np.ndarray:
+    return (edges[1:] + edges[:-1]) / 2
+
+
+def outer_edges(rings: int, first_width: float) -> np.ndarray:
+    """Rings from the field's edge to `REACH` that widen steadily."""
+    step = np.arange(rings + 1)
+    return 1 + first_width * step + (REACH - 1 - first_width * rings) * (step / rings) ** 2.5
+
+
+class RingOperator(nn.Module):
+    """A linear map between polar arrays, from real matrices ``[harmonic, output, input]``."""
+
+    matrices: Tensor
+
+    def __init__(self, matrices: np.ndarray) -> None:
+        super().__init__()
+        self.register_buffer("matrices", torch.from_numpy(matrices).float(), persistent=False)
+
+    def forward(self, rings: Tensor) -> Tensor:
+        harmonics = torch.view_as_real(torch.fft.rfft(rings, dim=1))
+        mapped = torch.einsum("moi,bmic->bmoc", self.matrices, harmonics)
+        return torch.fft.irfft(torch.view_as_complex(mapped.contiguous()), dim=1)
+
+
+def fbp_matrices(angles: int, offsets: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """Exact FBP at ``radii`` of a sinogram that is linear between ``offsets``.
+
+    The ramp filter turns a kink at offset s into ln|x - s| / 2 pi^2, and the harmonics of that
+    logarithm on a ring are powers of w = y + sqrt(y^2 - 1), with y = s / radius.
+    """
+    knots = np.pad(offsets, 1, "reflect", reflect_type="odd")
+    y = (knots / radii[:, None]).astype(complex)
+    w = y + np.sqrt(y - 1) * np.sqrt(y + 1)
+    order = np.arange(1, angles // 2 + 1)[:, None, None]
+    mean = np.log(radii[:, None] * np.abs(w) / 2)
+    kinks = np.concatenate([mean[None], -np.exp(-order * np.log(w)).real / order]) / math.pi
+    return np.diff(np.diff(kinks) / np.diff(knots))
+
+
+def projection_matrices(angles: int, edges: np.ndarray) -> np.ndarray:
+    """Line integrals at the rings' centres of an image that is constant across each ring."""
+    offsets = centres(edges)[:, None]
+    along = np.sqrt(np.maximum(edges**2 - offsets**2, 0))
+    bearing = np.arctan2(along, offsets)
+    order = np.arange(angles // 2 + 1)[:, None, None]
+    middle, span = (bearing[:, 1:] + bearing[:, :-1]) / 2, np.diff(bearing)
+    return 2 * np.diff(along) * np.cos(order * middle) * np.sinc(order * span / math.tau)
+
+
+def ring_means(samples: Tensor, edges: Tensor) -> Tensor:
+    """Means of ``[batch, angle, n]`` between ``edges[batch, 1, k]``, counted in samples."""
+    totals = functional.pad(samples.cumsum(2), (1, 0))
+    position = edges.clamp(0, samples.shape[2]).expand(*samples.shape[:2], -1)
+    index = position.long().clamp_max(samples.shape[2] - 1)
+    at_edges = totals.gather(2, index) + (position - index) * samples.gather(2, index)
+    return at_edges.diff() / edges.diff()
+
+
+def halve_angles(rings: Tensor) -> Tensor:
+    return (rings + (rings.roll(1, 1) + rings.roll(-1, 1)) / 2)[:, ::2] / 2
+
+
+def to_rings(
+    images: Tensor, centre: tuple[float, float], radius: float, angles: int, edges: np.ndarray
+) -> Tensor:
+    """Area means of ``[batch, row, column]`` on rings about ``centre``; lengths are in pixels."""
+    fine = 4
+    steps = np.linspace(0, len(edges) - 1, fine * (len(edges) - 1) + 1)
+    radii = radius * centres(np.interp(steps, np.arange(len(edges)), edges))
+    reach = torch.from_numpy(radii).float().to(images.device, non_blocking=True)
+    turn = torch.arange(fine * angles, device=images.device)[:, None] - (fine - 1) / 2
+    turn = turn * math.tau / (fine * angles)
+    rows, columns = centre[0] + reach * turn.sin(), centre[1] + reach * turn.cos()
+    height, width = images.shape[1:]
+    grid = torch.stack([columns * (2 / (width - 1)) - 1, rows * (2 / (height - 1)) - 1], -1)
+    return functional.avg_pool2d(_sample(images, grid), fine)
+
+
+class RingSampler:
+    """Reads ``[batch, angle, ring]`` at fixed 2-D arrays of angles and radii."""
+
+    def __init__(
+        self, angle_rad: np.ndarray, radius: np.ndarray, edges: np.ndarray, device: str
+    ) -> None:
+        turn = angle_rad % math.tau / math.tau
+        ring = np.interp(radius, centres(edges), np.linspace(0, 1, len(edges) - 1))
+        places = np.stack(np.broadcast_arrays(ring, turn), -1, dtype=np.float32)
+        self._grid = torch.from_numpy(2 * places - 1).to(device)
+
+    def __call__(self, rings: Tensor) -> Tensor:
+        return _sample(torch.cat([rings, rings[:, :1]], 1), self._grid)
+
+
+def _sample(images: Tensor, grid: Tensor) -> Tensor:
+    return functional.grid_sample(images[None], grid[None], "bilinear", "border", True)[0]

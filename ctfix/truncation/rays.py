@@ -1,0 +1,156 @@
+"""Continuing a scan's cut rays. The measured ones stay exactly as they are."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ctfix.blocks.threads import split
+from ctfix.blocks.workspace import Workspace
+from ctfix.correction import Request
+from ctfix.data import Blocks, Projections
+from ctfix.geometry import Geometry
+from ctfix.learning.blockwise import as_tensor
+from ctfix.learning.weights import Weights
+from ctfix.truncation.cylinder import cylinder_tails, smooth_views
+from ctfix.truncation.detect import NOTICEABLE_EDGE, Cut
+from ctfix.truncation.keys import Keys
+from ctfix.truncation.networks import INNER_RINGS, RAY_EDGES, RayModel
+from ctfix.truncation.polar import REACH, RingSampler
+from ctfix.truncation.rebin import Rebinner
+
+# Given rows of the scan and their sinograms [row, view, column], the columns that follow them.
+Tail = Callable[[slice, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Continued:
+    """A scan with tails, made as it is read. The left tail works on mirrored sinograms."""
+
+    measured: Blocks
+    tails: Sequence[Tail]
+    lengths: Sequence[int]
+    work: Workspace
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        views, rows, columns = self.measured.shape
+        return views, rows, columns + sum(self.lengths)
+
+    @torch.no_grad()
+    def __getitem__(self, index: slice | tuple[slice, slice], /) -> np.ndarray:
+        views, rows = index if isinstance(index, tuple) else (index, slice(None))
+        first, stop, _ = rows.indices(self.shape[1])
+        wide = np.empty((self.shape[0], stop - first, self.shape[2]), np.float32)
+        start, end = self.lengths[0], self.shape[2] - self.lengths[1]
+        wide[..., start:end] = self.measured[:, first:stop]
+        edge = min(32, end - start)
+        for span in split(stop - first, 8):
+            block, these = (
+                torch.from_numpy(wide[:, span]),
+                slice(first + span.start, first + span.stop),
+            )
+            sinograms = block.transpose(0, 1)
+            if start:
+                mirrored = sinograms[..., start : start + edge].flip(2).to(self.work.model_device)
+                sinograms[..., :start] = self.tails[0](these, mirrored).flip(2)
+            if self.lengths[1]:
+                last = sinograms[..., end - edge : end].to(self.work.model_device)
+                sinograms[..., end:] = self.tails[1](these, last)
+        return wide[views]
+
+
+def by_cylinder(projections: Projections, work: Workspace, request: Request) -> Projections:
+    """Water-cylinder extrapolation, with the material estimated if it is not known."""
+    geometry = projections.geometry
+    middle = geometry.rows // 2
+    rings = Rebinner(geometry, "cpu")(torch.tensor(projections.data[:, middle : middle + 1]))
+    centre, edge = float(rings[..., 0].mean()), float(rings[..., -1].mean())
+    # A centred disc with these two chords has this attenuation.
+    estimate = math.sqrt(max(centre**2 - edge**2, (centre / REACH) ** 2, 1e-12)) / 2
+    per_mm = request.water_per_mm or estimate / geometry.seen_radius_mm
+    lengths = _lengths(geometry, REACH)
+
+    def tail(length: int) -> Tail:
+        per_column = per_mm * geometry.pitch_at_axis_mm
+        return lambda _, rays: cylinder_tails(rays, per_column, length, min(12, rays.shape[2]))
+
+    return _continued(projections, [tail(length) for length in lengths], lengths, work)
+
+
+def by_model(
+    projections: Projections, cut: Cut, work: Workspace, request: Request, weights: Weights
+) -> tuple[Projections, dict[str, float]]:
+    geometry = projections.geometry
+    rebin = Rebinner(geometry, work.model_device)
+    spans = work.spans("Measuring truncation", geometry.rows, 8 * geometry.views * geometry.columns)
+    measured = torch.cat(
+        [rebin(as_tensor(projections.data[:, span], work)).cpu() for span in spans]
+    )
+    model = weights.load_into(RayModel(), work.model_device)
+    extent = (request.sample_diameter_mm or 0) / 2 / geometry.seen_radius_mm
+
+    def complete(rings: Tensor) -> tuple[Tensor, Tensor]:
+        estimate = model(rings, rings.new_full((1, 1, 1), extent))
+        # Rows in which the sample fits get no tails.
+        needed = rings[..., -1:].amax(1, keepdim=True) / (NOTICEABLE_EDGE * cut.peak)
+        tails = estimate.rounds[-1] * (2 * needed - 0.5).clamp(0, 1)
+        return torch.cat([rings, tails], 2), estimate.log_error.exp()
+
+    keys = Keys.choose(measured, tolerance=0.01)
+    sinograms, errors = keys.apply(complete, measured, work)
+    shadow = (sinograms.amax((0, 1)) > 0.01 * cut.peak).cpu().numpy()
+    reach = RAY_EDGES[min(np.flatnonzero(shadow).max(initial=INNER_RINGS) + 3, len(shadow))]
+    lengths = _lengths(geometry, reach)
+    tails = [
+        _model_tail(geometry, side, length, keys, sinograms)
+        for side, length in zip((-1, 1), lengths, strict=True)
+    ]
+    masses = sinograms.mean(1).cpu().numpy() * np.diff(RAY_EDGES)
+    totals = np.maximum(masses.sum(1), 1e-12)
+    measures = {
+        "attenuation_cut_share": float(masses[:, INNER_RINGS:].sum() / totals.sum()),
+        "expected_error_share": float(np.average(errors.cpu(), weights=totals)),
+    }
+    return _continued(projections, tails, lengths, work), measures
+
+
+def _model_tail(geometry: Geometry, side: int, length: int, keys: Keys, sinograms: Tensor) -> Tail:
+    """Samples the model's sinograms, and fades in what they miss at the detector's edge."""
+    beyond = np.arange(length + 1)
+    columns = geometry.columns - 1 + beyond if side > 0 else -beyond
+    radius = geometry.ray_offset_mm(columns) / geometry.seen_radius_mm
+    angle = geometry.angles_rad[:, None] - geometry.fan_angle_rad(columns) + math.pi * (radius < 0)
+    sample = RingSampler(angle, np.abs(radius), RAY_EDGES, str(sinograms.device))
+    # What changes quickly from view to view is small, and does not reach far.
+    distance = torch.from_numpy(np.abs(radius[1:] - radius[0])).to(sinograms)
+    slow_fade, quick_fade = torch.exp(-distance / 0.06), torch.exp(-distance / 0.02)
+    smoothed = round(math.radians(2) * geometry.views / max(np.ptp(geometry.angles_rad), 1))
+
+    def tail(rows: slice, rays: Tensor) -> Tensor:
+        estimate = keys.blend(lambda span: sample(sinograms[span]), rows)
+        miss = rays[..., -1:] - estimate[..., :1]
+        slow = smooth_views(miss, smoothed)
+        return estimate[..., 1:].addcmul_(slow, slow_fade).addcmul_(miss - slow, quick_fade)
+
+    return tail
+
+
+def _lengths(geometry: Geometry, reach: float) -> list[int]:
+    """Columns to add on the left and right to see ``reach`` field radii."""
+    radius_mm = min(reach * geometry.seen_radius_mm, 0.85 * geometry.source_to_axis_mm)
+    wanted = float(geometry.column_at(radius_mm)) - geometry.axis_column
+    lengths = [max(8, math.ceil(wanted - side)) for side in geometry.reach_columns]
+    if geometry.is_offset_detector:  # the opposite view has measured what its short side lacks
+        lengths[int(np.argmin(geometry.reach_columns))] = 0
+    return lengths
+
+
+def _continued(
+    projections: Projections, tails: list[Tail], lengths: list[int], work: Workspace
+) -> Projections:
+    data = Continued(projections.data, tails, lengths, work)
+    return replace(projections, data=data, geometry=projections.geometry.widened(*lengths))

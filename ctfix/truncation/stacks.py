@@ -1,0 +1,86 @@
+"""Taking the truncation artifact out of reconstructed slices.
+
+Only the smooth artifact passes through the rings and back, so the slices keep their resolution.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.data import Volume
+from ctfix.learning.blockwise import as_tensor, batches
+from ctfix.learning.weights import Weights
+from ctfix.truncation.detect import Circle
+from ctfix.truncation.keys import Keys
+from ctfix.truncation.networks import STACK_ANGLES, STACK_EDGES, StackModel, ring_radius
+from ctfix.truncation.pidnet import Pidnet
+from ctfix.truncation.polar import RingSampler, to_rings
+
+
+@dataclass(frozen=True)
+class PolarStack:
+    volume: Volume
+    circle: Circle
+    rings: Tensor  # [slice, angle, ring], with air at 0
+
+    @classmethod
+    def of(cls, volume: Volume, circle: Circle, air: float, work: Workspace) -> Self:
+        slices, rows, columns = volume.data.shape
+        radius, rings = ring_radius(circle.radius), []
+        for span in work.spans("Measuring truncation", slices, 8 * rows * columns + (2 << 20)):
+            images = as_tensor(volume.data[span], work)
+            rings.append(to_rings(images, circle.centre, radius, STACK_ANGLES, STACK_EDGES).cpu())
+        return cls(volume, circle, torch.cat(rings) - air)
+
+    def without(self, keys: Keys, artifacts: Tensor, work: Workspace) -> Volume:
+        slices, rows, columns = self.volume.data.shape
+        y, x = np.indices((rows, columns)) - np.reshape(self.circle.centre, (2, 1, 1))
+        radius = np.hypot(y, x) / ring_radius(self.circle.radius)
+        sample = RingSampler(np.arctan2(y, x), radius, STACK_EDGES, work.model_device)
+        near = torch.from_numpy(np.hypot(y, x) < self.circle.radius + 1).to(work.model_device)
+        result = work.allocate(self.volume.data.shape)
+        for batch in batches(slices, rows * columns, work):
+            work.progress("Removing truncation", batch.start, slices)
+            images = as_tensor(self.volume.data[batch], work)
+            artifact = sample(keys.blend(artifacts.__getitem__, batch))
+            if self.circle.masked:
+                far_in = torch.from_numpy(radius < 1).to(near)
+                artifact = artifact * (far_in | (near & (images != images[:, :1, :1])))
+            result[batch] = (images - artifact).cpu().numpy()
+        work.progress("Removing truncation", slices, slices)
+        return replace(self.volume, data=result)
+
+
+def by_pidnet(stack: PolarStack, work: Workspace, weights: Weights) -> Volume:
+    model = weights.load_into(Pidnet(), work.model_device)
+    keys = Keys.choose(stack.rings, tolerance=0.02)
+    (artifacts,) = keys.apply(lambda rings: (rings - model(rings),), stack.rings, work)
+    return stack.without(keys, artifacts, work)
+
+
+def by_model(
+    stack: PolarStack, work: Workspace, diameter_mm: float | None, weights: Weights
+) -> tuple[Volume, dict[str, float]] | None:
+    """None if the slices only show part of a sample whose scan was complete."""
+    model = weights.load_into(StackModel(), work.model_device)
+    spacing_mm = stack.volume.spacing_mm
+    extent = (
+        diameter_mm / 2 / spacing_mm[2] / stack.circle.radius if diameter_mm and spacing_mm else 0
+    )
+
+    def examine(rings: Tensor) -> tuple[Tensor, ...]:
+        estimate = model(rings, rings.new_full((1, 1, 1), extent))
+        assert estimate.artifact_logit is not None
+        return estimate.rounds[-1], estimate.log_error.exp(), estimate.artifact_logit.sigmoid()
+
+    keys = Keys.choose(stack.rings, tolerance=0.02)
+    artifacts, errors, chances = keys.apply(examine, stack.rings, work)
+    strength = artifacts.square().mean((1, 2)).cpu().numpy() + 1e-30
+    if np.average(chances.cpu(), weights=strength) < 0.5:
+        return None
+    measures = {"expected_error_share": float(np.average(errors.cpu(), weights=strength))}
+    return stack.without(keys, artifacts, work), measures
