@@ -9,10 +9,8 @@ import numpy as np
 
 from ctfix.data import FilterName
 from ctfix.geometry import Geometry
+from ctfix.recon.rays import furthest_voxel_mm
 from ctfix.recon.weights import Array, Place, cosine_weights, ray_weights
-
-# The share of the source's distance beyond which voxels get no extra filtered columns.
-FURTHEST_VOXEL = 0.9
 
 
 @dataclass(frozen=True)
@@ -77,15 +75,11 @@ def _ramp(lags: np.ndarray) -> np.ndarray:
 
 def _columns_seen(geometry: Geometry) -> tuple[int, int]:
     """The range of columns that voxels of the field project onto."""
-    radius_mm = min(
-        geometry.field_radius_mm,
-        geometry.size * geometry.voxel_mm / math.sqrt(2),
-        max(FURTHEST_VOXEL * geometry.source_to_axis_mm, geometry.seen_radius_mm),
-    )
+    radius_mm = furthest_voxel_mm(geometry)
     left, right = geometry.column_at(np.array([-radius_mm, radius_mm]))
     return math.floor(left), math.floor(right) + 2
 
 
 def _fast_length(least: int) -> int:
     """Few lengths, all with small factors: a GPU needs a plan for each."""
-    return min(odd << max(1, math.ceil(math.log2(least / odd))) for odd in (1, 3, 5, 7, 9))
+    return min(odd << max(1, math.ceil(math.log2(least / odd))) for odd in (1, 3, 5, 9, 27))

@@ -6,15 +6,14 @@ A voxel at ``along`` and ``behind`` (see `ctfix.geometry`) is magnified, relativ
 ``centre_row + rows_per_slice * scale * k``.
 """
 
-import math
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from ctfix.geometry import Geometry
 
-# Nearer to the source than this share of the axis's distance, nothing is seen.
-NEAREST = 1e-3
+# Whatever the field, voxels beyond this share of the way to the source are not reconstructed.
+FURTHEST_VOXEL = 0.9
 
 
 class Rays(NamedTuple):
@@ -48,12 +47,20 @@ def directions(geometry: Geometry) -> np.ndarray:
     return np.array([np.cos(geometry.angles_rad), np.sin(geometry.angles_rad)], np.float32)
 
 
+def furthest_voxel_mm(geometry: Geometry) -> float:
+    """How far from the axis a reconstructed voxel can be."""
+    corner_mm = geometry.size * geometry.voxel_mm / 2**0.5
+    return min(geometry.field_radius_mm, corner_mm, FURTHEST_VOXEL * geometry.source_to_axis_mm)
+
+
 def field_limits(geometry: Geometry) -> np.ndarray:
     """Per slice, the largest ``x**2 + y**2`` in the field, in half voxels; -1 if there is none.
 
     Whole numbers, so that every engine draws the same edge.
     """
-    radii = np.minimum(2 * geometry.seen_radii_mm() / geometry.voxel_mm, 2 * geometry.size)
+    radii = (
+        2 * np.minimum(geometry.seen_radii_mm(), furthest_voxel_mm(geometry)) / geometry.voxel_mm
+    )
     return np.where(radii < 0, -1, np.floor(np.square(radii))).astype(np.int32)
 
 
@@ -61,9 +68,3 @@ def squared_radii(size: int) -> np.ndarray:
     """What `field_limits` are compared with, as one slice."""
     squares = np.square(np.arange(1 - size, size, 2, dtype=np.int32))
     return squares[:, None] + squares
-
-
-def largest_scale(geometry: Geometry) -> float:
-    """How much more than the axis a voxel of the field can be magnified."""
-    radius_mm = min(geometry.field_radius_mm, geometry.size * geometry.voxel_mm / math.sqrt(2))
-    return 1 / max(1 - radius_mm / geometry.source_to_axis_mm, NEAREST)

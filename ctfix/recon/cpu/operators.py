@@ -1,18 +1,19 @@
 """The CPU's projector and backprojector, on arrays that are in memory."""
 
-import itertools
 import math
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
 from ctfix.blocks.threads import in_threads, split
 from ctfix.geometry import Geometry
-from ctfix.recon.cpu.kernels import sweep
-from ctfix.recon.cpu.simd import LANES, MOST_TAPS
-from ctfix.recon.rays import Rays, directions, field_limits, largest_scale, squared_radii
+from ctfix.recon.cpu.kernels import Resampling, sweep
+from ctfix.recon.cpu.simd import GATHERED, LANES, LARGEST_PERMUTED_STEP, MOST_TAPS, PERMUTED
+from ctfix.recon.rays import Rays, directions, field_limits, squared_radii
 
 TILE = 32
+TAPS_AT_ONCE = 16
 CACHE_LINE_FLOATS = 16
 
 
@@ -21,9 +22,11 @@ def backproject(
 ) -> None:
     """Backproject filtered views, given as their range and their data, into the slices ``out``."""
     sums = _zero_lines(geometry.size, geometry.size, geometry.slices, geometry)
+    resampling, rows = _resampling(geometry, sums.shape[2], projecting=False)
     for views, filtered in chunks:
-        _sweep(sums, _detector_lines(filtered, geometry), geometry, views, projecting=False)
-    _store_slices(sums, out)
+        lines = _lines(filtered.transpose(0, 2, 1), geometry, rows)
+        _sweep(sums, lines, geometry, resampling, views, projecting=False)
+    _store(sums, out.transpose(1, 2, 0))
     limits, radii = field_limits(geometry), squared_radii(geometry.size)
     for index in np.flatnonzero(limits < limits.max()):
         out[index][radii > limits[index]] = 0
@@ -32,58 +35,48 @@ def backproject(
 def project(volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
     """Project the slices ``volume`` onto the rows ``out``, as if each ray were level."""
     sums = _zero_lines(geometry.views, geometry.columns, geometry.rows, geometry)
-    _sweep(sums, _volume_lines(volume, geometry), geometry, slice(None), projecting=True)
-    _store_views(sums, out)
+    resampling, slices = _resampling(geometry, sums.shape[2], projecting=True)
+    lines = _lines(volume.transpose(1, 2, 0), geometry, slices)
+    _sweep(sums, lines, geometry, resampling, projecting=True)
+    _store(sums, out.transpose(0, 2, 1))
 
 
 def backproject_transposed(volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
     """The exact transpose of `backproject`, in fan and parallel beam."""
-    lines = _zero_lines(geometry.views, geometry.columns, geometry.rows, geometry)
-    _sweep(_volume_lines(volume, geometry), lines, geometry, projecting=False, transposed=True)
-    _store_views(lines, out)
+    _spread(volume.transpose(1, 2, 0), geometry, out.transpose(0, 2, 1), projecting=False)
 
 
 def project_transposed(views: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
     """The exact transpose of `project`, in fan and parallel beam."""
-    lines = _zero_lines(geometry.size, geometry.size, geometry.slices, geometry)
-    _sweep(_detector_lines(views, geometry), lines, geometry, projecting=True, transposed=True)
-    _store_slices(lines, out)
+    _spread(views.transpose(0, 2, 1), geometry, out.transpose(1, 2, 0), projecting=True)
+
+
+def _spread(values: np.ndarray, geometry: Geometry, out: np.ndarray, projecting: bool) -> None:
+    sums, lines = _lines(values, geometry, range(geometry.rows)), _zero_lines(*out.shape, geometry)
+    _sweep(sums, lines, geometry, Resampling(), projecting=projecting, transposed=True)
+    _store(lines, out)
 
 
 def _sweep(
     sums: np.ndarray,
-    source: np.ndarray,
+    lines: np.ndarray,
     geometry: Geometry,
+    resampling: Resampling,
     views: slice = slice(None),
     *,
     projecting: bool,
     transposed: bool = False,
 ) -> None:
-    rays, turn = Rays.of(geometry), np.ascontiguousarray(directions(geometry)[:, views])
-    resampling, shift = (np.float32(0),) * 4, 0
-    if geometry.beam == "cone":
-        rays, resampling, shift = _resampling(rays, geometry, projecting)
-    taps_at_once = MOST_TAPS if sums.shape[2] == 1 else 16 if geometry.beam == "cone" else 32
-    limit = int(field_limits(geometry).max())
+    turn, limit = directions(geometry)[:, views].copy(), int(field_limits(geometry).max())
+    at_once = MOST_TAPS if sums.shape[2] == 1 else TAPS_AT_ONCE
+    arguments = Rays.of(geometry), turn, limit, resampling, at_once, projecting, transposed
+    sweep_tile = partial(sweep, sums, lines, *arguments)
     outer, inner = (geometry.views, geometry.columns) if projecting else (geometry.size,) * 2
-
-    def sweep_tile(tile: tuple[slice, slice]) -> None:
-        bounds = tile[0].start, tile[0].stop, tile[1].start, tile[1].stop
-        sweep(
-            sums,
-            source,
-            bounds,
-            rays,
-            turn,
-            limit,
-            resampling,
-            shift,
-            taps_at_once,
-            projecting,
-            transposed,
-        )
-
-    tiles = itertools.product(split(outer, TILE), split(inner, TILE))
+    tiles = [
+        (down.start, down.stop, across.start, across.stop)
+        for down in split(outer, TILE)
+        for across in split(inner, TILE)
+    ]
     if transposed:  # tiles would add to the same lines
         for tile in tiles:
             sweep_tile(tile)
@@ -91,20 +84,23 @@ def _sweep(
         in_threads(sweep_tile, tiles)
 
 
-def _resampling(rays: Rays, geometry: Geometry, projecting: bool) -> tuple[Rays, tuple, int]:
-    """Count rows and slices from the source's level, so that all slabs round alike."""
-    row, row_fraction = divmod(round(rays.centre_row, 6), 1)
-    level, level_fraction = divmod(round(rays.centre_slice, 6), 1)
+def _resampling(geometry: Geometry, depth: int, projecting: bool) -> tuple[Resampling, range]:
+    """How lines of sums read the source's lines, and which of its rows or slices they reach."""
+    if geometry.beam != "cone":
+        return Resampling(), range(geometry.rows)
+    rays = Rays.of(geometry)
     if projecting:
-        step = (
-            1 + rays.divergence * (rays.size + 2 * MOST_TAPS) / math.sqrt(2)
-        ) / rays.rows_per_slice
-        resampling, shift = (-row, -level, geometry.slices - 1 - level, step), level
+        reach = rays.divergence * (rays.size + 1) / math.sqrt(2)
+        steps = np.array([max(1 - reach, 0), 1 + reach]) / rays.rows_per_slice
+        sums_level, source_level = rays.centre_row, rays.centre_slice
     else:
-        step = largest_scale(geometry) * rays.rows_per_slice
-        resampling, shift = (-level, -row, geometry.rows - 1 - row, step), row
-    rays = rays._replace(centre_row=row_fraction, centre_slice=level_fraction)
-    return rays, tuple(map(np.float32, resampling)), int(shift)
+        reach = rays.divergence * math.sqrt(max(field_limits(geometry).max(), 0)) / 2
+        steps = rays.rows_per_slice / np.array([1 + reach, 1 - reach])
+        sums_level, source_level = rays.centre_slice, rays.centre_row
+    ends = source_level + np.outer(steps, np.array([0, depth - 1]) - sums_level)
+    reached = range(math.floor(ends.min() - 0.5), math.floor(ends.max() + 0.5) + 2)
+    reading = PERMUTED if steps[1] <= LARGEST_PERMUTED_STEP else GATHERED
+    return Resampling(reading, sums_level, source_level - reached.start, *steps.tolist()), reached
 
 
 def _zero_lines(outer: int, inner: int, depth: int, geometry: Geometry) -> np.ndarray:
@@ -117,31 +113,29 @@ def _zero_lines(outer: int, inner: int, depth: int, geometry: Geometry) -> np.nd
     return aligned[: math.prod(shape)].reshape(shape)
 
 
-def _detector_lines(views: np.ndarray, geometry: Geometry) -> np.ndarray:
-    count, rows, columns = views.shape
-    lines = _zero_lines(count, columns, rows, geometry)
-    _copy(views.transpose(0, 2, 1), lines[:count, :columns, :rows])
+def _lines(values: np.ndarray, geometry: Geometry, reached: range) -> np.ndarray:
+    """``values[:, :, reached]`` laid out for the kernel, the ends continued."""
+    outer, inner, depth = values.shape
+    lines = _zero_lines(outer, inner, len(reached), geometry)
+    first, last = np.clip([reached[0], reached[-1]], 0, depth - 1)
+    start = min(max(first - reached.start, 0), len(reached) - 1)
+    stop = start + last + 1 - first
+
+    def fill(planes: slice) -> None:
+        target = lines[planes, :inner]
+        target[..., start:stop] = values[planes, :, first : last + 1]
+        target[..., :start] = target[..., start, None]
+        target[..., stop : len(reached)] = target[..., stop - 1, None]
+
+    in_threads(fill, _planes(values))
     return lines
 
 
-def _volume_lines(volume: np.ndarray, geometry: Geometry) -> np.ndarray:
-    slices, size, _ = volume.shape
-    lines = _zero_lines(size, size, slices, geometry)
-    _copy(volume.transpose(1, 2, 0), lines[:size, :size, :slices])
-    return lines
+def _store(lines: np.ndarray, out: np.ndarray) -> None:
+    _, inner, depth = out.shape
+    in_threads(lambda planes: np.copyto(out[planes], lines[planes, :inner, :depth]), _planes(out))
 
 
-def _store_views(lines: np.ndarray, out: np.ndarray) -> None:
-    count, rows, columns = out.shape
-    _copy(lines[:count, :columns, :rows], out.transpose(0, 2, 1))
-
-
-def _store_slices(lines: np.ndarray, out: np.ndarray) -> None:
-    slices, size, _ = out.shape
-    _copy(lines[:size, :size, :slices], out.transpose(1, 2, 0))
-
-
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    """Transpose a few planes at a time, so that they stay in the cache."""
-    planes = split(len(source), (1 << 16) // source[0].size)
-    in_threads(lambda part: np.copyto(target[part], source[part]), planes)
+def _planes(array: np.ndarray) -> list[slice]:
+    """As many at a time as stay in the cache while they are transposed."""
+    return split(len(array), (1 << 16) // array[0].size)

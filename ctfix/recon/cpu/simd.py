@@ -1,10 +1,13 @@
 """The CPU engine's inner loops, as vector instructions that Numba's loops would not become.
 
 Both add to a line of sums along z a list of *taps*. A tap is a weighted blend of two neighbouring
-lines of a source array. In cone beam the blend is also resampled, at ``first + step * k``.
+lines of a source array. In cone beam the blend is also resampled, at ``start + step * z``.
+Positions are fixed-point numbers: addresses then come from integer arithmetic, well ahead of the
+vectors that need them, and every slab rounds alike.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -17,11 +20,16 @@ _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx2" in _FEATURES else 4
 UNROLL = 4  # vectors of sums held in registers while the taps go by
 
-# Up to this step, the samples of one vector lie within two vectors of the source.
-LARGEST_PERMUTED_STEP = 1.99 if LANES > 4 else -1.0
+FRACTION_BITS = 23  # those of a float32
+ONE = 1 << FRACTION_BITS
 
-# The rows of a table of taps.
-NEAR, FAR, FIRST, STEP = range(4)
+# Up to this step, the samples of one vector lie within two vectors of the source.
+LARGEST_PERMUTED_STEP = 2.0
+
+# How the blend is read, and the rows of the two tables that describe the taps.
+STRAIGHT, PERMUTED, GATHERED = range(3)
+NEAR, FAR = range(2)
+START, STEP = range(2)
 MOST_TAPS = 128
 
 FLOAT, INT, LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
@@ -47,145 +55,128 @@ class _Vectors:
         one = self.builder.insert_element(empty, value, INT(0))
         return self.builder.shuffle_vector(one, empty, INTS([0] * LANES))
 
-    def address(self, pointer: ir.Value, vectors: int) -> ir.Value:
-        start = self.builder.gep(pointer, [LONG(vectors * LANES)])
-        return self.builder.bitcast(start, FLOATS.as_pointer())
+    def address(self, offset: ir.Value, line: ir.Value) -> ir.Value:
+        return self.builder.bitcast(self.builder.gep(line, [offset]), FLOATS.as_pointer())
 
-    def load(self, pointer: ir.Value, vectors: int = 0) -> ir.Value:
-        return self.builder.load(self.address(pointer, vectors), align=4)
+    def load(self, offset: ir.Value, line: ir.Value) -> ir.Value:
+        return self.builder.load(self.address(offset, line), align=4)
 
-    def clip(self, value: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
-        for worse, limit in (("<", low), (">", high)):
-            outside = self.builder.fcmp_unordered(worse + "=", value, limit)
-            value = self.builder.select(outside, limit, value)
-        return value
+    def gather(self, offsets: list[ir.Value], line: ir.Value) -> ir.Value:
+        result = ir.Constant(FLOATS, None)
+        for lane, offset in enumerate(offsets):
+            value = self.builder.load(self.builder.gep(line, [offset]))
+            result = self.builder.insert_element(result, value, INT(lane))
+        return result
 
     def permute(self, low: ir.Value, high: ir.Value, index: ir.Value) -> ir.Value:
         """Lanes of two vectors laid end to end."""
         if LANES == 16:
             return self.call("x86.avx512.vpermi2var.ps.512", low, index, high)
-        in_high = self.builder.icmp_signed("<", self.builder.shl(index, INTS([28] * 8)), INTS(None))
-        return self.builder.select(
-            in_high, *(self.call("x86.avx2.permps", half, index) for half in (high, low))
-        )
-
-    def gather(self, pointer: ir.Value, index: ir.Value) -> ir.Value:
-        result = ir.Constant(FLOATS, None)
-        for lane in map(INT, range(LANES)):
-            source = self.builder.gep(pointer, [self.builder.extract_element(index, lane)])
-            result = self.builder.insert_element(result, self.builder.load(source), lane)
-        return result
+        in_high = self.builder.icmp_signed(">", index, INTS([LANES - 1] * LANES))
+        halves = (self.call("x86.avx2.permps", half, index) for half in (high, low))
+        return self.builder.select(in_high, *halves)
 
 
 class _Tap(_Vectors):
     """One tap, inside the loop over them."""
 
-    def __init__(self, builder: ir.IRBuilder, lines: list[ir.Value], entry: ir.Value) -> None:
+    def __init__(
+        self, builder: ir.IRBuilder, lines: list[ir.Value], tables: list[ir.Value], index: ir.Value
+    ) -> None:
         super().__init__(builder)
-        self.lines, self.entry = lines, entry
-
-    def field(self, row: int) -> ir.Value:
-        return self.splat(self.builder.load(self.builder.gep(self.entry, [LONG(row * MOST_TAPS)])))
-
-    def blend(self, read: Callable[[ir.Value], ir.Value], plus: ir.Value | None = None) -> ir.Value:
-        near, far = map(read, self.lines)
-        if plus is None:
-            return self.multiply_add(
-                self.field(NEAR), near, self.builder.fmul(self.field(FAR), far)
-            )
-        return self.multiply_add(
-            self.field(NEAR), near, self.multiply_add(self.field(FAR), far, plus)
+        near, far, self.start, self.step = (
+            builder.load(builder.gep(table, [builder.add(index, LONG(row * MOST_TAPS))]))
+            for table in tables
+            for row in range(2)
         )
+        self.lines, self.near, self.far = lines, self.splat(near), self.splat(far)
 
-    def add_straight(self, total: ir.Value, at: ir.Value) -> ir.Value:
-        return self.blend(lambda line: self.load(self.builder.gep(line, [at])), total)
+    def blend(self, read: Callable[[ir.Value], ir.Value]) -> ir.Value:
+        near, far = map(read, self.lines)
+        return self.multiply_add(self.near, near, self.builder.fmul(self.far, far))
 
-    def add_resampled(
-        self, total: ir.Value, k: ir.Value, ends: list[ir.Value], permuted: bool
-    ) -> ir.Value:
-        builder, one = self.builder, INTS([1] * LANES)
-        position = self.clip(self.multiply_add(self.field(STEP), k, self.field(FIRST)), *ends)
-        whole = self.call(f"floor.v{LANES}f32", position)
-        index = builder.fptosi(whole, INTS)
-        if permuted:
-            base = builder.extract_element(index, INT(0))
-            low, high = (
-                self.blend(lambda line, half=half: self.load(builder.gep(line, [base]), half))  # type: ignore[misc]
-                for half in (0, 1)
-            )
-            index = builder.sub(index, self.splat(base))
-            above, below = (self.permute(low, high, i) for i in (index, builder.add(index, one)))
-        else:
-            above, below = (
-                self.blend(lambda line, i=i: self.gather(line, i))  # type: ignore[misc]
-                for i in (index, builder.add(index, one))
-            )
-        fraction, rise = builder.fsub(position, whole), builder.fsub(below, above)
-        return builder.fadd(total, self.multiply_add(fraction, rise, above))
+    def sample(self, z: ir.Value, reading: int) -> ir.Value:
+        """What the tap adds to the vector of sums at ``z``."""
+        builder = self.builder
+        if reading == STRAIGHT:
+            return self.blend(partial(self.load, builder.add(self.start, z)))
+        first = builder.add(self.start, builder.mul(self.step, z))
+        rises = builder.mul(self.splat(builder.trunc(self.step, INT)), INTS(list(range(LANES))))
+        past = builder.add(self.splat(builder.and_(builder.trunc(first, INT), INT(ONE - 1))), rises)
+        can_permute = reading == PERMUTED and LANES > 4
+        above, below = self._permuted(first, past) if can_permute else self._gathered(first)
+        # Under the exponent of 1.0, the bits of a fraction are the float 1 + fraction.
+        bits = builder.or_(builder.and_(past, INTS([ONE - 1] * LANES)), INTS([127 * ONE] * LANES))
+        fraction = builder.fsub(builder.bitcast(bits, FLOATS), FLOATS([1.0] * LANES))
+        return self.multiply_add(fraction, builder.fsub(below, above), above)
+
+    def _permuted(self, first: ir.Value, past: ir.Value) -> list[ir.Value]:
+        builder = self.builder
+        base = builder.ashr(first, LONG(FRACTION_BITS))
+        low, high = (self.blend(partial(self.load, builder.add(base, LONG(n)))) for n in (0, LANES))
+        index = builder.lshr(past, INTS([FRACTION_BITS] * LANES))
+        return [self.permute(low, high, builder.add(index, INTS([n] * LANES))) for n in (0, 1)]
+
+    def _gathered(self, first: ir.Value) -> list[ir.Value]:
+        builder = self.builder
+        positions = [builder.add(first, builder.mul(self.step, LONG(n))) for n in range(LANES)]
+        above = [builder.ashr(position, LONG(FRACTION_BITS)) for position in positions]
+        below = [builder.add(offset, LONG(1)) for offset in above]
+        return [self.blend(partial(self.gather, offsets)) for offsets in (above, below)]
 
 
 @intrinsic
-def add_taps(  # type: ignore[no-untyped-def]
-    _, sums, at, depth, source, shift, starts, apart, table, count, resampling
-):
-    """Add ``count`` taps to ``sums[at : at + depth]``; ``depth`` is a multiple of `LANES`.
+def add_taps(_: Any, *kinds: Any) -> Any:
+    """``add_taps(sums, at, depth, source, apart, weights, places, count, reading)``.
 
-    Tap ``t`` blends the lines at ``starts[t]`` and ``starts[t] + apart`` of ``source[shift:]``.
-    ``resampling`` is ``(k of the first sum, lowest position, highest position, largest step)``,
-    and a largest step of 0 means none. Two vectors past a line's end must be readable.
+    Adds ``count`` taps to ``sums[at : at + depth]``, where ``depth`` is a multiple of `LANES`.
+    A tap's two lines are ``apart`` in ``source``. Its start is a plain index if the ``reading`` is
+    `STRAIGHT`. Two vectors past its last sample must be readable.
     """
 
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        sums, at, depth, source, shift, starts, apart, table, count, resampling = (
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> None:
+        sums, at, depth, source, apart, weights, places, count, chosen = (
             context.make_array(kind)(context, builder, value).data
             if isinstance(kind, numba.types.Array)
             else value
-            for kind, value in zip(signature.args, arguments, strict=True)
+            for kind, value in zip(kinds, cgutils.unpack_tuple(builder, arguments[0]), strict=True)
         )
-        vectors, source = _Vectors(builder), builder.gep(source, [shift])
-        origin, *ends, largest_step = cgutils.unpack_tuple(builder, resampling)
-        ends = [vectors.splat(end) for end in ends]
+        vectors, line = _Vectors(builder), builder.gep(sums, [at])
+        lines = [source, builder.gep(source, [apart])]
 
-        def add_vectors(z: ir.Value, unroll: int, kind: str) -> None:
-            line = builder.gep(sums, [builder.add(at, z)])
-            totals = [
-                cgutils.alloca_once_value(builder, vectors.load(line, v)) for v in range(unroll)
-            ]
-            first_k = vectors.splat(builder.fadd(origin, builder.sitofp(z, FLOAT)))
+        def add_vectors(first_z: ir.Value, unroll: int, reading: int) -> None:
+            heights = [builder.add(first_z, LONG(n * LANES)) for n in range(unroll)]
+            totals = [cgutils.alloca_once_value(builder, vectors.load(z, line)) for z in heights]
             with cgutils.for_range(builder, count) as loop:
-                near = builder.gep(source, [builder.load(builder.gep(starts, [loop.index]))])
-                lines = [near, builder.gep(near, [apart])]
-                tap = _Tap(builder, lines, builder.gep(table, [loop.index]))
-                for v, total in enumerate(totals):
-                    if kind == "straight":
-                        added = tap.add_straight(
-                            builder.load(total), builder.add(z, LONG(v * LANES))
-                        )
-                    else:
-                        lanes = FLOATS([float(v * LANES + lane) for lane in range(LANES)])
-                        k = builder.fadd(first_k, lanes)
-                        added = tap.add_resampled(builder.load(total), k, ends, kind == "permuted")
-                    builder.store(added, total)
-            for v, total in enumerate(totals):
-                builder.store(builder.load(total), vectors.address(line, v), align=4)
+                tap = _Tap(builder, lines, [weights, places], loop.index)
+                for z, total in zip(heights, totals, strict=True):
+                    builder.store(builder.fadd(builder.load(total), tap.sample(z, reading)), total)
+            for z, total in zip(heights, totals, strict=True):
+                builder.store(builder.load(total), vectors.address(z, line), align=4)
 
-        def add_line(kind: str) -> None:
-            split = builder.sub(depth, builder.urem(depth, LONG(UNROLL * LANES)))
-            for start, stop, unroll in ((LONG(0), split, UNROLL), (split, depth, 1)):
-                with cgutils.for_range_slice(builder, start, stop, LONG(unroll * LANES)) as (z, _):
-                    add_vectors(z, unroll, kind)
+        rest = builder.sub(depth, builder.urem(depth, LONG(UNROLL * LANES)))
+        for reading in (STRAIGHT, PERMUTED, GATHERED):
+            with builder.if_then(builder.icmp_signed("==", chosen, LONG(reading))):
+                for start, stop, unroll in ((LONG(0), rest, UNROLL), (rest, depth, 1)):
+                    stride = LONG(unroll * LANES)
+                    with cgutils.for_range_slice(builder, start, stop, stride) as (z, _):
+                        add_vectors(z, unroll, reading)
 
-        def step_at_most(limit: float) -> Any:
-            return builder.if_else(builder.fcmp_ordered("<=", largest_step, FLOAT(limit)))
+    return numba.void(numba.types.StarArgTuple(kinds)), generate
 
-        with step_at_most(0.0) as (straight, resampled):
-            with straight:
-                add_line("straight")
-            with resampled, step_at_most(LARGEST_PERMUTED_STEP) as (permuted, gathered):
-                with permuted:
-                    add_line("permuted" if LANES > 4 else "gathered")
-                with gathered:
-                    add_line("gathered")
 
-    long, four = numba.int64, numba.types.UniTuple(numba.float32, 4)
-    return numba.void(sums, long, long, source, long, starts, long, table, long, four), generate
+@intrinsic
+def new_table(_: Any, number: Any) -> Any:
+    """A table on the stack. The compiler knows that nothing overlaps it, and vectorises."""
+    kind = numba.types.Array(number.dtype, 2, "C")
+
+    def generate(context: Any, builder: ir.IRBuilder, *_: Any) -> ir.Value:
+        table, size = context.make_array(kind)(context, builder), number.dtype.bitwidth // 8
+        data = cgutils.alloca_once(builder, context.get_data_type(number.dtype), 2 * MOST_TAPS)
+        shape, strides = [LONG(2), LONG(MOST_TAPS)], [LONG(size * MOST_TAPS), LONG(size)]
+        context.populate_array(
+            table, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None
+        )
+        return table._getvalue()
+
+    return kind(number), generate

@@ -9,9 +9,6 @@ their exact transposes without atomic additions.
 import triton
 import triton.language as tl
 
-from ctfix.recon import rays
-
-NEAREST = tl.constexpr(rays.NEAREST)
 SIZES = ["views", "columns", "size"]  # never specialised on, so that nothing is compiled twice
 
 
@@ -22,7 +19,7 @@ def tent(distance):
 
 @triton.jit
 def scale_at(behind, divergence):
-    return tl.fdiv(1.0, tl.maximum(1.0 + divergence * behind, NEAREST))
+    return tl.fdiv(1.0, tl.maximum(1.0 + divergence * behind, 1e-3))  # finite at the source
 
 
 @triton.jit
