@@ -1,7 +1,7 @@
 """Measuring the axis and its tilt, and checking the direction of rotation, from a few frames."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ import numpy as np
 from ctfix.blocks.workspace import Workspace
 from ctfix.errors import InputError
 from ctfix.prepare import detector
-from ctfix.prepare.axis import GOOD_MATCH, Mirror, find_mirror
-from ctfix.prepare.conjugates import LARGEST_SEAM_RAD, Orbit, Pairs, opposite_pairs
+from ctfix.prepare.axis import GOOD_MATCH, SCALES, Mirror, find_mirror
+from ctfix.prepare.conjugates import Orbit, Pairs, opposite_pairs
 from ctfix.prepare.passes import binned, gathered, in_pieces, spread
 from ctfix.prepare.tilt import Lean, fit_lean
 from ctfix.profile import Keys
@@ -27,13 +27,13 @@ _STEP = "Measuring the axis"
 class _Views:
     """Line integrals on the stored detector, with angles that suit it unmirrored."""
 
+    scan: Scan
     lines: Frames
-    warps: np.ndarray | None
     orbit: Orbit
     work: Workspace
 
     def upright(self, keys: Keys, orbit: Orbit) -> Frames:
-        return detector.upright(self.lines, keys, self.warps, flatten=False).take(orbit.views)
+        return detector.upright(self.lines, keys, self.scan.warps, flatten=False).take(orbit.views)
 
 
 def align(
@@ -41,70 +41,70 @@ def align(
 ) -> tuple[Settings, dict[str, Any]]:
     """The settings with the axis filled in and any doubt as a finding, and what was measured."""
     keys = settings.keys
-    turned = -angles_rad if keys.flip_columns else angles_rad
-    views = _Views(lines, scan.warps, Orbit.of(turned), work)
-    is_given, measures = keys.axis_column != "auto", {"stored_axis_column": scan.stored_axis_column}
-    if keys.axis_tilt_deg == "auto" and (is_given or lines.shape[1] < MIN_TILT_ROWS):
+    views = _Views(scan, lines, Orbit.of(-angles_rad if keys.flip_columns else angles_rad), work)
+    measures: dict[str, Any] = {"stored_axis_column": scan.stored_axis_column}
+    if keys.axis_tilt_deg == "auto":
         settings = settings.updated("default", axis_tilt_deg=0.0)
-    mirror = Mirror(detector.axis_column(keys), 0.0, 1.0, False)
-    if views.orbit.overlap > -max(
-        LARGEST_SEAM_RAD, 1.5 * np.diff(views.orbit.angles).min(initial=0.2)
-    ):
-        mirror = _find_axis(scan, views, settings.keys)
-    is_sure = mirror.match > DOUBTFUL_MATCH and mirror.is_distinct
-
-    if settings.keys.axis_tilt_deg == "auto":
-        guess = settings.keys.model_copy(update={"axis_column": mirror.column})
-        lean = _find_lean(views, guess) if mirror.match else Lean(mirror.column, 0.0, math.inf)
-        # A tilt that moves nothing by a tenth of a pixel is not worth resampling for.
-        least_deg = max(3 * lean.error_deg, math.degrees(0.2 / max(lines.shape[1:])))
-        tilt = round(lean.tilt_deg, 4) if abs(lean.tilt_deg) > least_deg else 0.0
-        settings = settings.updated("measured", axis_tilt_deg=tilt)
-        measures["axis_tilt_error_deg"] = lean.error_deg if lean.error_deg < math.inf else None
-        if tilt:
-            leaning = settings.keys.model_copy(update={"axis_column": lean.axis_column})
-            mirror = _find_axis(scan, views, leaning)
-            is_sure = mirror.match > DOUBTFUL_MATCH and mirror.is_distinct
-        elif math.radians(abs(lean.tilt_deg)) * lines.shape[1] > 2:
-            settings = settings.noted(
-                "warn",
-                f"The axis may lean by {lean.tilt_deg:.2f} degrees, but the data are too "
-                "unclear to be sure, so it was taken as upright. Set axis_tilt_deg if you know it.",
-            )
-
-    if is_given:
-        if (
-            mirror.match > GOOD_MATCH
-            and is_sure
-            and abs(mirror.column - detector.axis_column(keys)) > 1.5
-        ):
-            settings = settings.noted(
-                "warn",
-                f"axis_column is set to {keys.axis_column:g}, but the data put the axis at "
-                f"{mirror.column:.2f}. Try --set axis_column=auto.",
-            )
+    mirror = _find_axis(views, settings.keys)
+    if keys.axis_column != "auto":
+        if mirror.match > GOOD_MATCH and mirror.is_distinct:
+            settings = _compared(settings, keys.axis_column, mirror)
         return settings, measures
-    column, source = round(mirror.column, 3), "measured"
-    if mirror.match < DOUBTFUL_MATCH:
-        stored = scan.stored_axis_column
-        is_usable = stored is not None and 0 < stored < lines.shape[2] - 1
-        column, source = (
-            (stored, "metadata")
-            if stored and is_usable
-            else (detector.axis_column(keys), "default")
-        )
-    if not is_sure:
-        settings = settings.noted(
-            "warn",
-            f"The data do not show the rotation axis clearly; column {column:.2f} ({source}) was "
-            "used. Compare positions with 'ctfix inspect --axis-sheet' and set axis_column.",
-        )
+
+    if keys.axis_tilt_deg == "auto" and lines.shape[1] >= MIN_TILT_ROWS and mirror.match:
+        lean = _find_lean(views, settings.updated("", axis_column=mirror.column).keys)
+        settings = _with_tilt(settings, lean)
+        measures["axis_tilt_error_deg"] = round(lean.error_deg, 4) if lean.error_deg < 90 else None
+        if settings.keys.axis_tilt_deg:
+            mirror = _find_axis(views, settings.updated("", axis_column=lean.axis_column).keys)
     measures["axis_confidence"] = round(mirror.match, 3)
-    return settings.updated(source, axis_column=column), measures
+    return _with_axis(settings, mirror, scan.stored_axis_column), measures
 
 
-def _find_axis(scan: Scan, views: _Views, keys: Keys) -> Mirror:
+def _compared(settings: Settings, given: float, mirror: Mirror) -> Settings:
+    if abs(mirror.column - given) < max(1.5, mirror.scale / 2):
+        return settings
+    return settings.noted(
+        "warn",
+        f"axis_column is {given:g}, but the data put the axis at {mirror.column:.2f}. "
+        "Try --set axis_column=auto.",
+    )
+
+
+def _with_tilt(settings: Settings, lean: Lean) -> Settings:
+    side = max(settings.keys.rows or 1, settings.keys.columns or 1)
+    edge_shift = math.radians(abs(lean.tilt_deg)) * side / 2
+    # A tilt that moves nothing by a tenth of a pixel is not worth resampling for.
+    if edge_shift > 0.1 and abs(lean.tilt_deg) > 3 * lean.error_deg:
+        return settings.updated("measured", axis_tilt_deg=round(lean.tilt_deg, 4))
+    if edge_shift > 1:
+        return settings.noted(
+            "warn",
+            f"The axis may lean by {lean.tilt_deg:.2f} degrees, but the data are too unclear to "
+            "be sure, so it was taken as upright. Set axis_tilt_deg if you know it.",
+        )
+    return settings.updated("measured", axis_tilt_deg=0.0) if lean.error_deg < 90 else settings
+
+
+def _with_axis(settings: Settings, mirror: Mirror, stored: float | None) -> Settings:
+    column, source = round(mirror.column, 3), "measured"
+    if mirror.match > DOUBTFUL_MATCH and mirror.is_distinct:
+        return settings.updated(source, axis_column=column)
+    if mirror.match <= DOUBTFUL_MATCH:
+        column, source = detector.axis_column(settings.keys), "default"
+        if stored and 0 < stored < 2 * column:
+            column, source = stored, "metadata"
+    return settings.updated(source, axis_column=column).noted(
+        "warn",
+        f"The data do not show the rotation axis clearly; column {column:.2f} ({source}) was "
+        "used. Compare positions with 'ctfix inspect --axis-sheet', and set axis_column.",
+    )
+
+
+def _find_axis(views: _Views, keys: Keys) -> Mirror:
     """From the rows level with the source if they hold anything, else from all heights."""
+    if not views.orbit.has_opposites:
+        return Mirror(detector.axis_column(keys), 0.0, 1.0, False)
     _, height, width = views.lines.shape
     thickness = min(height, max(2, height // 128))
     fan = np.abs(detector.fan_angles_rad(keys)).max()
@@ -120,7 +120,7 @@ def _find_axis(scan: Scan, views: _Views, keys: Keys) -> Mirror:
         sinograms = np.stack(bands, axis=1)
         mirror = _settle(sinograms, orbit, keys, margin, 1)
         if keys.beam != "parallel" and mirror.match < 0.99:
-            _check_direction(scan, keys, mirror, sinograms, orbit, margin)
+            _check_direction(views.scan, keys, mirror, sinograms, orbit, margin)
         found.append(mirror)
         if mirror.match > DOUBTFUL_MATCH:
             break
@@ -136,12 +136,17 @@ def _band(frames: Frames, rows: slice, work: Workspace) -> np.ndarray:
 
 
 def _settle(
-    sinograms: np.ndarray, orbit: Orbit, keys: Keys, margin: float, sense: int, *scales: float
+    sinograms: np.ndarray,
+    orbit: Orbit,
+    keys: Keys,
+    margin: float,
+    sense: int,
+    scales: tuple[float, ...] = SCALES,
 ) -> Mirror:
     """Fan angles count from the axis, so a second round follows if that was far off."""
     for _ in range(2):
         pairs = opposite_pairs(sinograms, orbit, sense * detector.fan_angles_rad(keys), 180)
-        mirror = find_mirror(pairs, margin, *([scales] if scales else []))
+        mirror = find_mirror(pairs, margin, scales)
         if keys.beam == "parallel" or abs(mirror.column - detector.axis_column(keys)) < 2:
             break
         keys = keys.model_copy(update={"axis_column": mirror.column})
@@ -154,7 +159,7 @@ def _check_direction(
     """In a fan, which views hold the same ray depends on the direction of rotation."""
     other = _settle(sinograms, orbit, keys, margin, -1)
     if other.scale != mirror.scale:
-        mirror = _settle(sinograms, orbit, keys, margin, 1, other.scale)
+        mirror = _settle(sinograms, orbit, keys, margin, 1, (other.scale,))
     if other.match > GOOD_MATCH and 1 - mirror.match > 2 * (1 - other.match) + 0.01:
         opposite = "clockwise" if keys.rotation == "counterclockwise" else "counterclockwise"
         raise InputError(
@@ -191,5 +196,8 @@ def _find_lean(views: _Views, keys: Keys) -> Lean:
         "axis_column": (detector.axis_column(keys) + 0.5) / across - 0.5,
         "pixel_mm": (keys.pitch_mm[0] * down, keys.pitch_mm[1] * across),
     }
-    lean = fit_lean(pairs, keys.model_copy(update=small), is_averaged or keys.beam != "cone")
-    return replace(lean, axis_column=(lean.axis_column + 0.5) * across - 0.5)
+    is_exact = is_averaged or keys.beam != "cone"
+    lean = fit_lean(pairs, keys.model_copy(update=small), is_exact)
+    bias_deg = 0 if is_exact else math.degrees(0.25 / max(height, width))
+    column = (lean.axis_column + 0.5) * across - 0.5
+    return Lean(column, lean.tilt_deg, math.hypot(lean.error_deg, bias_deg))

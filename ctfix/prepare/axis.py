@@ -20,8 +20,8 @@ class Mirror:
     is_distinct: bool  # no other column comes close, and it is not at the end of the search
 
 
-def find_mirror(pairs: Pairs, margin: float, scales: tuple[float, ...] = SCALES) -> Mirror:
-    """Search all but the share ``margin`` of the columns at each side, at the finest usable scale."""
+def find_mirror(pairs: Pairs, margin: float, scales: tuple[float, ...]) -> Mirror:
+    """Search all but the share ``margin`` at each side, at the finest scale that matches."""
     found = []
     for scale in scales:
         found.append(_search(pairs, margin, scale))

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 # Half a turn less this much still has ends that can be extrapolated to meet.
-LARGEST_SEAM_RAD = math.radians(6)
+_LARGEST_SEAM_RAD = math.radians(6)
 _EXTRAPOLATED_OVER_RAD = math.radians(1.2)
 
 
@@ -32,6 +32,12 @@ class Orbit:
     def overlap(self) -> float:
         """How far the scan goes beyond half a turn."""
         return math.pi if self.is_closed else float(self.angles[-1]) - math.pi
+
+    @property
+    def has_opposites(self) -> bool:
+        if len(self.views) < 4:
+            return False
+        return -self.overlap < max(_LARGEST_SEAM_RAD, 1.5 * np.diff(self.angles).min())
 
     def paired(self, fan_rad: float, most: int) -> Self:
         """Up to ``most`` views: those that hold rays which other views hold too."""

@@ -5,6 +5,7 @@ but that shows on both sides of the axis, and a detector's fault does not. Whate
 image is kept. Each row is treated on its own.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,62 +63,88 @@ def remove_stripes(store: Store, geometry: Geometry, work: Workspace, always: bo
 
 
 def _find(block: np.ndarray, sectors: list[np.ndarray], axis: float, always: bool) -> _Stripes:
-    means, jitters = [], []
-    for views in sectors:
-        part = block[views]
-        means.append(part.mean(axis=0))
-        jitters.append(np.std(np.diff(part[:: len(part) // 32 + 1], 2), axis=0))
-    detail = _detail(np.stack(means))
-    steady = np.median(detail, axis=0)
-    # How well `steady` is known: the sample's own detail moves on from sector to sector.
-    scatter = 1.48 * np.median(np.abs(detail - steady), axis=0)
-    error = (
-        1.25 * np.sqrt(_local_mean(scatter**2, 5) / SECTORS)
-        + 1e-5 * np.abs(means).max(axis=(0, 2))[:, None]
-    )
+    profiles = np.stack([block[views].mean(axis=0) for views in sectors])
+    detail = _detail(profiles)
+    steady, error = _steady_part(detail)
+    error += 1e-4 * np.abs(profiles).max(axis=(0, 2))[:, None] + 1e-12
     strength = np.abs(steady)
-    # Nearly every column may have a small stripe; this is their size.
+    # Often nearly every column has a small stripe; this is their size.
     usual = 1.48 * np.median(strength, axis=1, keepdims=True)
-    is_striped = np.median(strength / (error + 1e-30), axis=1, keepdims=True) > 1.1
-    stands_out = strength > 6 * error
+    is_striped = always | (np.median(strength / error, axis=1, keepdims=True) > 0.9)
+    limit = 3 * (usual + error)
 
-    opposite = _mirrored(ndimage.maximum_filter1d(strength, 5), axis)
-    limit = 3 * usual + 3 * error
-    is_real = (strength > limit) & (opposite > np.maximum(limit, 0.2 * strength))
-    # With nothing opposite to compare, only a lone column is surely the detector's.
-    beside = np.maximum(np.roll(strength, 2, axis=1), np.roll(strength, -2, axis=1))
-    is_real |= np.isnan(opposite) & (strength > limit) & (beside > 0.15 * strength + limit)
-    is_kept = ndimage.maximum_filter1d(is_real, 2 * WIDEST_STRIPE + 1)
+    # With nothing opposite to compare, a real feature still shows by the edge that it leaves.
+    bend = np.median(np.abs(_curvature(profiles - detail)), axis=0)
+    edge = ndimage.maximum_filter1d(bend, 7)
+    above, below = (_opposite(sign * steady, axis) for sign in (1, -1))
+    echo = np.where(steady > 0, above, below)
+    echo = np.where(np.isnan(echo), 3 * edge, echo)
+    is_real = (strength > limit) & (echo > np.maximum(0.5 * limit, 0.15 * strength))
+    is_free = ~ndimage.maximum_filter1d(is_real, 7)
 
-    # Shrink towards zero where the estimate is mostly noise.
-    trust = strength**2 / (strength**2 + error**2 + 1e-30)
-    offsets = np.where(~is_kept & (stands_out | is_striped | always), steady * trust, 0)
-    jitter = np.pad(np.median(jitters, axis=0), ((0, 0), (1, 1)), "edge")
-    return _Stripes(offsets.astype(np.float32), _erratic(jitter, error, axis))
+    is_stripe = is_free & (is_striped | (strength > 4 * error))
+    offsets = _trusted(steady, error) * is_stripe
+    if is_stripe.any():
+        # A median leaves a third of close stripes behind. What it left is small, and not real.
+        rest, error = _steady_part(_above_trend(profiles - steady))
+        offsets += np.clip(_trusted(rest, error), -usual, usual) * (is_free & is_striped)
+    return _Stripes(offsets.astype(np.float32), _erratic(block, sectors, axis, edge + error))
+
+
+def _erratic(
+    block: np.ndarray, sectors: list[np.ndarray], axis: float, floor: np.ndarray
+) -> np.ndarray:
+    """Columns that do not follow their neighbours from view to view: stuck, or not linear."""
+    samples = (block[views[:: len(views) // 32 + 1]] for views in sectors)
+    jitters = np.stack([_curvature(sample).std(axis=0) for sample in samples])
+    beside = np.maximum.reduce([np.roll(jitters, shift, axis=2) for shift in (-4, -3, 3, 4)])
+    jitter = np.median(jitters, axis=0)
+    return (
+        (np.mean(jitters > 3 * beside, axis=0) >= 0.5)
+        & (jitter > 3 * np.fmax(_opposite(jitter, axis), floor))
+        & (jitter > 0.75 * ndimage.maximum_filter1d(jitter, 3))
+    )
+
+
+def _steady_part(details: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What all sectors share, and its uncertainty: the sample's own detail moves on."""
+    steady = np.median(details, axis=0)
+    scatter = np.sort(np.abs(details - steady), axis=0)[-3]
+    pooled = np.sqrt(np.maximum(ndimage.uniform_filter1d(scatter**2, 3), 0))
+    return steady, 1.1 * np.maximum(pooled, 0.8 * scatter) / math.sqrt(SECTORS)
+
+
+def _trusted(estimate: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """Shrunk towards zero where it is mostly noise."""
+    return estimate**3 / (estimate**2 + error**2 + 1e-30)
 
 
 def _detail(profiles: np.ndarray) -> np.ndarray:
     """What is narrower than a few columns. A median alone would miss it on a slope."""
-    window = 2 * WIDEST_STRIPE + 1
-    trend = ndimage.gaussian_filter1d(_median(profiles, window), 2.0, mode="nearest")
-    level = profiles - trend
-    return level - _median(level, window)
+    window, detail = 2 * WIDEST_STRIPE + 1, np.zeros_like(profiles)
+    for _ in range(2):
+        trend = ndimage.gaussian_filter1d(_median(profiles - detail, window), 2.0, mode="nearest")
+        level = profiles - trend
+        detail = level - _median(level, window)
+    return detail
 
 
-def _erratic(jitter: np.ndarray, error: np.ndarray, axis: float) -> np.ndarray:
-    """Columns that do not follow their neighbours from view to view: stuck, or not linear."""
-    around = np.maximum(np.roll(jitter, 3, axis=1), np.roll(jitter, -3, axis=1))
-    around = np.maximum(around, np.median(jitter, axis=1, keepdims=True))
-    opposite = np.nan_to_num(_mirrored(ndimage.maximum_filter1d(jitter, 5), axis))
-    is_peak = jitter > 0.75 * ndimage.maximum_filter1d(jitter, 3)
-    return is_peak & (jitter > 3 * np.maximum(around, opposite)) & (jitter > 10 * error.min())
+def _above_trend(profiles: np.ndarray) -> np.ndarray:
+    """Smoothing twice takes out curvature as well as slope."""
+    for _ in range(2):
+        profiles = profiles - ndimage.gaussian_filter1d(profiles, 3.0, mode="nearest")
+    return profiles
 
 
-def _mirrored(values: np.ndarray, axis: float) -> np.ndarray:
-    """Each column's counterpart across the axis; NaN if that is off the detector."""
+def _curvature(values: np.ndarray) -> np.ndarray:
+    return ndimage.correlate1d(values, [1, -2, 1], mode="nearest")
+
+
+def _opposite(values: np.ndarray, axis: float) -> np.ndarray:
+    """The largest value around each column's mirror image; NaN if that is off the detector."""
     columns = round(2 * axis) - np.arange(values.shape[1])
     is_on = (columns >= 0) & (columns < values.shape[1])
-    return np.where(is_on, values[:, columns * is_on], np.nan)
+    return np.where(is_on, ndimage.maximum_filter1d(values, 3)[:, columns * is_on], np.nan)
 
 
 def _median(profiles: np.ndarray, window: int) -> np.ndarray:
@@ -125,7 +152,3 @@ def _median(profiles: np.ndarray, window: int) -> np.ndarray:
     half = window // 2
     padded = np.pad(profiles, ((0, 0), (0, 0), (half, half)), "reflect", reflect_type="odd")
     return ndimage.median_filter(padded.ravel(), window).reshape(padded.shape)[..., half:-half]
-
-
-def _local_mean(values: np.ndarray, window: int) -> np.ndarray:
-    return np.maximum(ndimage.uniform_filter1d(values, window), 0)

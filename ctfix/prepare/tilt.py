@@ -37,7 +37,7 @@ def fit_lean(pairs: Pairs, keys: Keys, is_exact: bool) -> Lean:
         for _ in range(8):
             pose = keys.model_copy(update={"axis_column": column, "axis_tilt_deg": tilt})
             smooth = Pairs(front, back, pairs.front_seen, pairs.back_seen)
-            step, error = _step(_tile_moments(smooth, pose, blur), is_exact)
+            step, error = _step(_tile_moments(smooth, pose, blur, is_exact), is_exact)
             column, tilt = column + step[0], tilt + step[1]
             if abs(tilt) > MAX_TILT_DEG or not 0 < column < front.shape[2]:
                 return Lean(axis_column(keys), 0.0, math.inf)
@@ -46,7 +46,7 @@ def fit_lean(pairs: Pairs, keys: Keys, is_exact: bool) -> Lean:
     return Lean(float(column), float(tilt), error)
 
 
-def _tile_moments(pairs: Pairs, keys: Keys, blur: float) -> np.ndarray:
+def _tile_moments(pairs: Pairs, keys: Keys, blur: float, is_exact: bool) -> np.ndarray:
     """Per tile, the products of: the mismatch's change with axis, tilt and sliding, and itself."""
     _, height, width = pairs.front.shape
     axis, matrix = axis_column(keys), tilt_matrix(keys)
@@ -62,6 +62,8 @@ def _tile_moments(pairs: Pairs, keys: Keys, blur: float) -> np.ndarray:
         front, back = np.empty((2, *y.shape), np.float32)
         resample(pairs.front[index], matrix, axis + across, y, front)
         resample(pairs.back[index], matrix, axis - across, y, back)
+        if not is_exact:  # so that a slide of several rows is a small change
+            front, back = ndimage.gaussian_filter1d([front, back], TILE / 2, 1, mode="nearest")
         is_seen = pairs.front_seen[index][:, columns] & pairs.back_seen[index][:, columns[::-1]]
         down, right = np.gradient(front + back)
         turning = np.radians(right * up * aspect + down * across / aspect)

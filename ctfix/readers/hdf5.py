@@ -55,7 +55,7 @@ def linked_files(path: Path) -> set[Path]:
 
 
 def _objects(group: h5py.Group) -> dict[str, Any]:
-    """Everything below, by its path. Unlike h5py's visit, this follows links; broken ones are None."""
+    """Everything below, by path. Unlike h5py's visit, this follows links; broken ones are None."""
 
     def walk(parent: h5py.Group, prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
         for name in parent:
