@@ -39,7 +39,7 @@ def _explain(error: Exception) -> str:
         case MemoryError():
             return "out of memory. Give a lower --memory, or reconstruct less with --bin."
     return (
-        f"unexpected {type(error).__name__}: {error}\n"
+        f"unexpected {type(error).__name__}: {str(error)[:200]}\n"
         "This is a fault in ctfix. Set CTFIX_TRACEBACK=1 to see where it arose."
     )
 

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
 
 from ctfix.geometry import Geometry
-from ctfix.qa.filters import robust_sigma, running_median
+from ctfix.qa.statistics import robust_sigma
 
 RUN = 5  # views that must agree on each side of a jump, so that one bad frame is none
 
@@ -32,10 +33,10 @@ def movement(sinogram: np.ndarray, geometry: Geometry) -> float | None:
     mass = shadow.sum(1, dtype=np.float64)
     if not mass.min() > 0:
         return None
-    centre = (shadow @ np.arange(shadow.shape[1], dtype=np.float32) / mass)[views]
+    centre = ((shadow * np.arange(shadow.shape[1])).sum(1) / mass)[views]
 
     moves, steps = np.diff(centre), np.diff(turned)
-    surprises = moves - running_median(moves / steps, 2 * RUN - 1) * steps
+    surprises = moves - ndimage.median_filter(moves / steps, 2 * RUN - 1, mode="nearest") * steps
     places = np.median(sliding_window_view(np.cumsum(np.append(0, surprises)), RUN), axis=1)
     jumps = places[RUN:] - places[:-RUN]
     return max(float(np.abs(jumps).max()) - 4 * robust_sigma(jumps), 0)

@@ -7,16 +7,19 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from ctfix.data import Unit
-from ctfix.qa.filters import distances, middle_of, robust_sigma, running_median, smooth, windows
+from ctfix.qa.statistics import robust_sigma
 
+AIR = {"HU": -1000.0, "1/mm": 0.0, "1/pixel": 0.0}
 COARSE_SIZE = 256
 COARSE_SIGMA = 1.5
 EDGE_CROP = 256
 EDGE_SIGMAS = (1.0, 3.0)
 SIGMA_TO_RISE = 2.563  # a Gaussian edge's distance from 10% to 90%
-RING_ANGLES = 120
+RING_ANGLES = 360
+RING_SECTORS = 6
 RING_WINDOW = 9
 
 
@@ -40,14 +43,16 @@ class Scene:
 
 def find_scene(image: np.ndarray, unit: Unit) -> Scene | None:
     """Tell the object from air and from the padding around the field; None if there is none."""
-    radius = distances(image.shape, middle_of(image))
+    radius = _distances(image.shape, _middle(image))
     field_radius = float(radius.max(where=image != image[0, 0], initial=0))
     step = math.ceil(max(image.shape) / COARSE_SIZE)
     field = radius[::step, ::step] < field_radius - 3 * COARSE_SIGMA * step
     if np.count_nonzero(field) < 16:
         return None
-    coarse = smooth(image, COARSE_SIGMA * step, step)
-    air = {"HU": -1000.0, "1/mm": 0.0, "1/pixel": 0.0}.get(unit)
+    air = AIR.get(unit)
+    if air is not None and image[0, 0] < air:  # a medical scanner's padding
+        image = np.where(image == image[0, 0], np.float32(air), image)
+    coarse = _coarsen(image, step)
     if air is None:
         air = float(min(np.percentile(coarse[field], 5), coarse[0, 0]))
 
@@ -90,10 +95,12 @@ def blur(scene: Scene) -> float | None:
         strongest - EDGE_CROP // 2, 0, np.maximum(np.array(scene.image.shape) - EDGE_CROP, 0)
     )
     crop = scene.image[top : top + EDGE_CROP, left : left + EDGE_CROP]
-    fine, wide = (np.array(np.gradient(smooth(crop, sigma))) for sigma in EDGE_SIGMAS)
+    fine, wide = (
+        np.array(np.gradient(ndimage.gaussian_filter(crop, sigma))) for sigma in EDGE_SIGMAS
+    )
     slope = np.hypot(*wide)
-    row, column = middle_of(scene.image)
-    inside = distances(crop.shape, (row - top, column - left)) < scene.field_radius - 8
+    row, column = _middle(scene.image)
+    inside = _distances(crop.shape, (row - top, column - left)) < scene.field_radius - 8
     crests = [
         (slope >= np.roll(slope, 1, axis)) & (slope >= np.roll(slope, -1, axis)) for axis in (0, 1)
     ]
@@ -110,13 +117,13 @@ def blur(scene: Scene) -> float | None:
 def cupping(scene: Scene) -> float | None:
     """How much brighter the main material is near the object's surface than deep inside it."""
     body = scene.body
-    solid = smooth(body | ~scene.field, 2) > 0.97
+    solid = ndimage.minimum_filter(body | ~scene.field, 7)
     flat = np.hypot(*np.gradient(scene.coarse)) < 0.03 + 2 * scene.coarse_noise
     plain = body & solid & flat & (np.abs(scene.coarse - 1) < 0.35)
     if np.count_nonzero(plain) < max(200, 0.3 * np.count_nonzero(body)):
         return None
-    depth = smooth(body, 0.2 * math.sqrt(np.count_nonzero(body)))[plain]
-    bands = np.array_split(scene.coarse[plain][np.argsort(depth)], 6)
+    depth = ndimage.distance_transform_edt(np.pad(ndimage.binary_fill_holes(body), 1))
+    bands = np.array_split(scene.coarse[plain][np.argsort(depth[1:-1, 1:-1][plain])], 6)
     falls = -np.diff([np.median(band) for band in bands])
     # A shell of a denser material is one large step; cupping falls all the way in.
     return max(float(np.minimum(falls, 3 * max(np.median(falls), 0)).sum()), 0)
@@ -129,24 +136,52 @@ def streaks(scene: Scene) -> float:
 
 
 def rings(scene: Scene) -> float | None:
-    """The ripple that is the same all around the axis. One tube's wall does not count."""
+    """The root mean square of the ripple that runs around the axis, fine or broad."""
     polar = unroll(scene.image, scene.field_radius - 2)
-    if polar.shape[1] < 3 * RING_WINDOW:
-        return None
-    trend = running_median(polar, RING_WINDOW)
-    # Half a turn makes half rings, so the upper and lower halves are taken one by one.
-    halves = np.split(polar - trend, 2)
-    ripple = np.max([np.abs(np.median(half, axis=0)) for half in halves], axis=0)
-    around = windows(np.median(trend, axis=0), RING_WINDOW)
-    edge_height = around[:, -1] - around[:, 0]
-    chance = 3 * robust_sigma(scene.detail[scene.field]) / math.sqrt(RING_ANGLES / 2)
-    return max(float(np.percentile(ripple - edge_height / 4, 90)) - chance, 0)
+    sectors = np.median(polar.reshape(RING_SECTORS, RING_ANGLES // RING_SECTORS, -1), axis=1)
+    radii = sectors.shape[1] // 4 * 4
+    broad = sectors[:, :radii].reshape(RING_SECTORS, -1, 4).mean(2)
+    ripples = [_ripple(one) for one in (sectors, broad) if one.shape[1] >= 3 * RING_WINDOW]
+    return max(ripples, default=None)
+
+
+def _ripple(sectors: np.ndarray) -> float:
+    """Neighbouring sectors share their rings, even the half rings of half a turn, but no noise."""
+    trend = ndimage.median_filter(sectors, (1, RING_WINDOW), mode="nearest")
+    ripple = sectors - trend
+    power = np.mean(ripple * np.roll(ripple, 1, axis=0), axis=0)
+    edge_height = ndimage.morphological_gradient(np.median(trend, axis=0), RING_WINDOW)
+    power = np.sort(power[edge_height < 0.3])  # an edge's overshoot is no ring
+    trimmed = power[len(power) // 10 : -(len(power) // 10 + 1)]  # nor is one tube's wall
+    if len(trimmed) < RING_WINDOW:
+        return 0
+    return math.sqrt(max(trimmed.mean() - 2 * trimmed.std() / math.sqrt(len(trimmed)), 0))
 
 
 def unroll(image: np.ndarray, radius: float) -> np.ndarray:
     """``[angle, radius]`` about the image's middle, at the nearest voxels."""
-    row, column = middle_of(image)
+    row, column = _middle(image)
     radii = np.arange(int(min(radius, row, column)))
     angles = np.linspace(0, math.tau, RING_ANGLES, endpoint=False)[:, None]
     rows, columns = row + radii * np.sin(angles), column + radii * np.cos(angles)
     return image[np.rint(rows).astype(int), np.rint(columns).astype(int)]
+
+
+def _coarsen(image: np.ndarray, step: int) -> np.ndarray:
+    """Binned to the shape of ``image[::step, ::step]``, and smoothed."""
+    padded = np.pad(image, [(0, -count % step) for count in image.shape], "edge")
+    blocks = padded.reshape(len(padded) // step, step, -1).mean(1)
+    blocks = blocks.reshape(len(blocks), -1, step).mean(2)
+    return ndimage.gaussian_filter(blocks, COARSE_SIGMA)
+
+
+def _distances(shape: tuple[int, ...], centre: tuple[float, float]) -> np.ndarray:
+    down, across = (
+        (np.arange(count, dtype=np.float32) - np.float32(at)) ** 2
+        for count, at in zip(shape, centre, strict=True)
+    )
+    return np.sqrt(down[:, None] + across)
+
+
+def _middle(image: np.ndarray) -> tuple[float, float]:
+    return (image.shape[0] - 1) / 2, (image.shape[1] - 1) / 2

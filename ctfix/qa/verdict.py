@@ -48,7 +48,7 @@ CHECKS = (
     Check(
         name="cupping",
         title="Cupping",
-        limit=0.1,
+        limit=0.15,
         form="{:.1%}",
         meaning="brightness of the main material's rim over its core",
         advice="The object is brighter at its rim, from beam hardening or truncation. "

@@ -1,0 +1,10 @@
+"""Robust statistics that the measures share."""
+
+import numpy as np
+
+MAD_TO_SIGMA = 1.4826
+
+
+def robust_sigma(deviations: np.ndarray) -> float:
+    """The standard deviation of noise about zero, unmoved by edges and outliers."""
+    return MAD_TO_SIGMA * float(np.median(np.abs(deviations))) if deviations.size else 0.0

@@ -1,0 +1,254 @@
+"""Whole runs of ``ctfix batch``, and the accidents that they must survive, really caused."""
+
+import csv
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.pipeline.scans import (
+    contents,
+    ctfix,
+    read_tiffs,
+    report_of,
+    small_stack,
+    start,
+    wait_for,
+)
+
+QUICK = ("--settle", "0", "--correct", "none", "--engine", "cpu", "--format", "tiff")
+LONG_SLICES = 1000
+
+
+@pytest.fixture
+def arguments(inbox, out):
+    return ("batch", inbox, "-o", out, *QUICK, "--input", "stack")
+
+
+@pytest.fixture
+def long_scan(inbox):
+    """It takes long enough to write for something to go wrong meanwhile."""
+    return small_stack(inbox / "long.tif", LONG_SLICES)
+
+
+def child_caught_writing(parent_pid, out):
+    """The process that is writing a result, stopped in the middle of it."""
+    wait_for(lambda: any(out.glob(".*.ctfix-work/new/tiff/slice_00000.tif")))
+    [child] = [p for p in psutil.Process(parent_pid).children() if "run-job" in p.cmdline()]
+    child.suspend()
+    return child
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def visible_and_hidden(out):
+    """What the output folder holds beyond the batch's own files."""
+    return {path.name for path in out.iterdir()} - {
+        ".ctfix",
+        "index.html",
+        "index.csv",
+        "batch.log",
+    }
+
+
+def assert_next_run_finishes(arguments, out):
+    assert ctfix(*arguments).returncode == 0
+    assert visible_and_hidden(out) == {"long.tif"}
+    assert len(list(out.glob("long.tif/tiff/*"))) == LONG_SLICES
+
+
+def table_of(out):
+    with (out / "index.csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_night_under_cron_with_a_corrupt_scan(inbox, out, add_scan):
+    odd = '=1+1 <img src=x> "Zoë" #2'
+    add_scan(f"{odd}.h5")
+    add_scan("b/noisy.h5", limit_noise=1e-9)
+    (inbox / "cut.h5").write_bytes((inbox / "b/noisy.h5").read_bytes()[:3000])
+    before = contents(inbox)
+    bare = {"env": {"HOME": "/nonexistent"}, "stdin": subprocess.DEVNULL, "cwd": "/"}
+
+    done = ctfix("batch", inbox, "-o", out, *QUICK, "--jobs", "2", **bare)
+    assert done.returncode == 1
+    assert [line.split(":")[0] for line in done.stderr.splitlines()] == [
+        "error cut.h5",
+        "fail b/noisy.h5",
+    ]
+    assert contents(inbox) == before
+    assert visible_and_hidden(out) == {odd, "b"}
+    assert [(row["verdict"], row["scan"]) for row in table_of(out)] == [
+        ("error", "cut.h5"),
+        ("fail", "b/noisy.h5"),
+        ("pass", f"'{odd}.h5"),
+    ]
+    page = (out / "index.html").read_text("utf-8")
+    assert "<img src=x>" not in page + (out / odd / "report.html").read_text("utf-8")
+    assert "%20%232/report.html" in page
+    assert "Axis column" in page
+
+    (inbox / "cut.h5").unlink()
+    (inbox / "b/noisy.h5").unlink()
+    results = contents(out / odd)
+    again = ctfix("batch", inbox, "-o", out, *QUICK, env={})
+    assert (again.returncode, again.stdout, again.stderr) == (0, "", "")
+    assert contents(out / odd) == results
+    assert [row["verdict"] for row in table_of(out)] == ["fail", "pass"]
+    assert "error cut.h5" in (out / "batch.log").read_text("utf-8")
+
+
+def test_a_dry_run_and_a_passed_deadline_start_nothing(arguments, long_scan, out):
+    assert "due     long.tif" in ctfix(*arguments, "--dry-run").stdout
+    assert not out.exists()
+    wait_for(lambda: time.localtime().tm_sec < 55)
+    done = ctfix(*arguments, "--deadline", time.strftime("%H:%M"))
+    assert (done.returncode, visible_and_hidden(out)) == (1, set())
+    assert "deadline" in done.stderr
+
+
+def test_kill_9_of_everything_and_an_overlapping_run(arguments, long_scan, out):
+    batch = start(*arguments, "--threads", "1")
+    child = child_caught_writing(batch.pid, out)
+    assert child.nice() == min(psutil.Process().nice() + 10, 19)
+    assert child.environ()["NUMBA_NUM_THREADS"] == "1"
+    overlapping = ctfix(*arguments)
+    assert (overlapping.returncode, overlapping.stderr) == (0, "")
+    batch.kill()
+    child.kill()
+    batch.communicate()
+    assert visible_and_hidden(out) == {".long.tif.ctfix-work"}
+    assert_next_run_finishes(arguments, out)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_ending_the_batch_ends_its_child_and_leaves_nothing(how, arguments, long_scan, out):
+    batch = start(*arguments)
+    child = child_caught_writing(batch.pid, out)
+    batch.send_signal(how)
+    batch.communicate()
+    with suppress(psutil.NoSuchProcess):
+        child.resume()
+    wait_for(lambda: is_gone(child))
+    assert batch.returncode != 0
+    assert visible_and_hidden(out) == set()
+
+
+def test_a_child_killed_for_memory_costs_only_its_scan(arguments, long_scan, inbox, out):
+    os.utime(small_stack(inbox / "older.tif"), (0, 0))
+    batch = start(*arguments)
+    child_caught_writing(batch.pid, out).kill()
+    assert "long.tif: was killed" in batch.communicate()[1]
+    assert (batch.returncode, visible_and_hidden(out)) == (1, {"older.tif"})
+
+
+def test_a_scan_over_the_time_limit_is_stopped(arguments, long_scan, out):
+    done = ctfix(*arguments, "--time-limit", "0.1")
+    assert (done.returncode, visible_and_hidden(out)) == (1, set())
+    assert "time limit" in done.stderr
+
+
+@pytest.mark.parametrize("accident", ["share vanishes", "scan grows"])
+def test_an_input_that_changes_midway_gives_no_result(accident, arguments, long_scan, inbox, out):
+    batch = start(*arguments)
+    child = child_caught_writing(batch.pid, out)
+    if accident == "share vanishes":
+        shutil.rmtree(inbox)
+    else:
+        with long_scan.open("ab") as file:
+            file.write(b"more")
+    child.resume()
+    errors = batch.communicate()[1]
+    assert (batch.returncode, visible_and_hidden(out)) == (int(accident == "share vanishes"), set())
+    assert "Traceback" not in errors
+
+
+@pytest.fixture
+def small_disk(out):
+    out.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=40m", "tmpfs", out]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("this user may not mount a file system")
+    yield
+    subprocess.run(["umount", "--lazy", out], check=True)
+
+
+def test_a_disk_that_fills_midway(small_disk, arguments, long_scan, out):
+    batch = start(*arguments)
+    child = child_caught_writing(batch.pid, out)
+    (out / "filler").write_bytes(bytes(shutil.disk_usage(out).free))
+    child.resume()
+    assert "No space left" in batch.communicate()[1]
+    assert (batch.returncode, visible_and_hidden(out)) == (1, {"filler"})
+    (out / "filler").unlink()
+    assert_next_run_finishes(arguments, out)
+
+
+def test_writes_that_fail_from_the_start(arguments, long_scan, out):
+    done = ctfix(*arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99)))
+    assert (done.returncode, visible_and_hidden(out)) == (1, set())
+    assert len(done.stderr.splitlines()) == 2  # the scan and the index
+
+
+def test_each_gpu_takes_a_scan(inbox, out):
+    for name in "ab":
+        small_stack(inbox / f"{name}.tif")
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "5,7"}
+    batch = start("batch", inbox, "-o", out, "--settle", "0", "--memory", "8GB", env=environment)
+
+    def both_children():
+        children = psutil.Process(batch.pid).children()
+        children = [child for child in children if "run-job" in child.cmdline()]
+        return len(children) == 2 and [(one.environ(), one.cmdline()[-1]) for one in children]
+
+    children = wait_for(both_children)
+    batch.terminate()
+    batch.communicate()
+    assert sorted(variables["CUDA_VISIBLE_DEVICES"] for variables, _ in children) == ["5", "7"]
+    assert all('"memory": "4000000000"' in request for _, request in children)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A scheduler on the loopback interface, and two worker processes."""
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=0, **local) as scheduler:
+        command = [
+            *(sys.executable, "-m", "distributed.cli.dask_worker", scheduler.scheduler_address),
+            *("--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", "--no-dashboard"),
+            *("--dashboard-address", "127.0.0.1:0", "--local-directory", tmp_path),
+        ]
+        workers = [subprocess.Popen(command, stderr=subprocess.DEVNULL) for _ in range(2)]
+        yield scheduler.scheduler_address, workers
+        for worker in workers:
+            worker.kill()
+            worker.wait()
+
+
+def test_a_cluster_finishes_although_a_worker_is_killed(cluster, arguments, long_scan, inbox, out):
+    address, workers = cluster
+    os.utime(small_stack(inbox / "older.tif"), (0, 0))
+    batch = start(*arguments, "--scheduler", address)
+    wait_for(lambda: any(out.glob(".long.tif.ctfix-work/new/tiff")))
+    for worker in workers:
+        children = psutil.Process(worker.pid).children()
+        with suppress(psutil.NoSuchProcess):
+            if any("long.tif" in " ".join(child.cmdline()) for child in children):
+                worker.kill()
+    assert batch.communicate()[1] == ""
+    assert sorted(worker.poll() or 0 for worker in workers) == [-signal.SIGKILL, 0]
+    assert (batch.returncode, visible_and_hidden(out)) == (0, {"long.tif", "older.tif"})
+    assert report_of(out / "long.tif")["verdict"] == "pass"
+    assert len(read_tiffs(out / "long.tif/tiff")) == LONG_SLICES

@@ -1,0 +1,52 @@
+"""The measures against images whose noise, blur and shading are known."""
+
+import numpy as np
+import pytest
+from scipy.special import erf
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.qa import slices
+from ctfix.qa.survey import survey
+
+
+def disc(size=300, sigma=1.0, noise=0.02):
+    radius = np.hypot(*np.mgrid[:size, :size] - (size - 1) / 2)
+    image = (1 - erf((radius - 0.35 * size) / (sigma * np.sqrt(2)))) / 2
+    return (image + np.random.default_rng(0).normal(0, noise, image.shape)).astype("f4"), radius
+
+
+@pytest.mark.parametrize(
+    ("unit", "gain", "air"), [("1/mm", 0.02, 0), ("HU", 1000, -1000), ("unknown", 9000, 20000)]
+)
+@pytest.mark.parametrize("size", [120, 700])
+def test_noise_is_the_same_in_every_unit_and_size(unit, gain, air, size):
+    scene = slices.find_scene(disc(size, noise=0.05)[0] * gain + air, unit)
+    assert scene.contrast == pytest.approx(gain, rel=0.03)
+    assert slices.noise(scene) == pytest.approx(0.05, rel=0.1)
+    assert slices.cupping(scene) < 0.02
+    assert slices.streaks(scene) < 0.01
+    assert slices.rings(scene) < 0.01
+
+
+@pytest.mark.parametrize("sigma", [1, 2, 4])
+def test_blur_is_the_rise_of_a_gaussian_edge(sigma):
+    rise = 2 * 1.2816 * sigma
+    assert slices.blur(slices.find_scene(disc(sigma=sigma)[0], "1/mm")) == pytest.approx(rise, 0.1)
+
+
+def test_cupping_is_the_rim_over_the_core():
+    image, radius = disc()
+    scene = slices.find_scene(image * (0.9 + 0.2 * (radius / 105) ** 2).astype("f4"), "1/mm")
+    assert slices.cupping(scene) == pytest.approx(0.2 * 5 / 6, rel=0.15)  # between band middles
+
+
+def test_the_survey_does_not_depend_on_the_block_size():
+    volume = np.zeros((20, 40, 30), np.float32)
+    volume[12:17] = np.random.default_rng(0).random((5, 40, 30))
+    volume[3, 5, 5], volume[4, 1, 2] = 9, np.nan
+    whole, by_slice = (survey(volume, Workspace(memory_bytes=size)) for size in (1 << 40, 1))
+    for found in (whole, by_slice):
+        assert (found.low, found.high, found.not_finite, found.brightest_slice) == (0, 9, 1, 3)
+        assert set(found.typical_slices) <= set(range(12, 17))
+        np.testing.assert_array_equal(found.front, volume[:, 20])
+    np.testing.assert_array_equal(whole.sample, by_slice.sample)
