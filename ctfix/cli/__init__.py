@@ -3,6 +3,8 @@
 Its modules import the rest of ctfix inside their commands, so that ``--help`` is quick.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -18,6 +20,7 @@ def main() -> None:
     """Run a command, and turn whatever stops it into a short message and an exit status."""
     from ctfix.cli.app import app
 
+    atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes 0.2 s
     signal.signal(signal.SIGTERM, _unwind)
     if isinstance(sys.stdout, TextIOWrapper):  # a file's name need not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -45,7 +45,7 @@ def process_part(
 
     surveyed, limits = survey(volume.data, work), limits_in(keys)
     projections = original if isinstance(original, Projections) else None
-    assessment = assess(volume, surveyed, projections, prepared.measures, limits)
+    assessment = assess(volume, surveyed, projections, prepared.measures, limits, job.corrections)
     comparisons = _compare(original, volume, surveyed, outcomes, work)
     watch.lap("measure")
 

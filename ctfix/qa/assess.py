@@ -1,7 +1,7 @@
 """Measures a finished volume on a few of its slices, and judges it."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
@@ -12,6 +12,7 @@ from ctfix.qa import slices
 from ctfix.qa.movement import movement
 from ctfix.qa.survey import Survey, read_slice
 from ctfix.qa.verdict import CHECKS, judge
+from ctfix.truncation.detect import find_cut
 
 
 @dataclass(frozen=True)
@@ -36,31 +37,49 @@ def assess(
     projections: Projections | None,
     from_counts: Mapping[str, Any],
     limits: Mapping[str, float],
+    corrections: Collection[str],
 ) -> Assessment:
     """``from_counts`` are the measures that were taken while the raw frames were read."""
     measures = {check.name: from_counts.get(check.name) for check in CHECKS}
-    images = (read_slice(volume.data, index) for index in surveyed.typical_slices)
-    scenes = [scene for image in images if (scene := slices.find_scene(image, volume.unit))]
+    scenes = _scenes(volume, surveyed.typical_slices) or _scenes(volume, [surveyed.brightest_slice])
     for measure in (slices.noise, slices.blur, slices.cupping, slices.streaks, slices.rings):
         measures[measure.__name__] = _median(map(measure, scenes))
     measures["contrast"] = _median(scene.contrast for scene in scenes)
 
-    sinogram = None
+    sinogram, findings = None, []
     if projections:
         geometry = projections.geometry
         row = sum(geometry.rows_needed(surveyed.middle_slice, surveyed.middle_slice + 1)) // 2
         sinogram = projections.data[:, row : row + 1][:, 0]
         measures["movement"] = movement(sinogram, geometry) if scenes else None
+        if scenes and "truncation" not in corrections:
+            findings += _uncorrected_truncation(projections, sinogram)
         if measures["blur"]:  # voxels finer than the detector's pixels are no fault of the scan
             measures["blur"] *= min(geometry.voxel_mm / geometry.pitch_at_axis_mm, 1)
 
-    findings = judge(measures, limits)
+    findings += judge(measures, limits)
     if not scenes:
         text = "Nothing stands out from the noise. Was the source on, and the sample in view?"
         findings.append(Finding("fail", text))
     if surveyed.not_finite:
         findings.append(Finding("fail", f"{surveyed.not_finite} voxels are NaN or infinite."))
     return Assessment(measures, findings, sinogram)
+
+
+def _scenes(volume: Volume, indices: Iterable[int]) -> list[slices.Scene]:
+    images = (read_slice(volume.data, index) for index in indices)
+    return [scene for image in images if (scene := slices.find_scene(image, volume.unit))]
+
+
+def _uncorrected_truncation(projections: Projections, sinogram: np.ndarray) -> list[Finding]:
+    one_row = replace(
+        projections, data=sinogram[:, None], geometry=projections.geometry.take_rows(0, 1)
+    )
+    text = (
+        "The sample is wider than the field of view, so values are too high, most of all at the "
+        "rim. Add --correct truncation."
+    )
+    return [Finding("warn", text)] if find_cut(one_row) else []
 
 
 def change(comparisons: list[Comparison]) -> dict[str, Any]:

@@ -22,12 +22,12 @@ def render(template: str, **context: Any) -> bytes:
     return environment.get_template(template).render(context).encode(errors="replace")
 
 
-def _brief(value: Any) -> str:
+def _brief(value: Any, digits: int = 6) -> str:
     match value:
         case float():
-            return f"{value:.6g}"
+            return f"{float(f'{value:.{digits}g}'):g}"
         case list() | tuple():
-            return ", ".join(map(_brief, value))
+            return ", ".join(_brief(item, digits) for item in value)
         case dict():
-            return ", ".join(f"{key} {_brief(item)}" for key, item in value.items())
+            return ", ".join(f"{key} {_brief(item, digits)}" for key, item in value.items())
     return "unknown" if value is None else str(value)

@@ -28,7 +28,7 @@ def report_page(
 ) -> bytes:
     """The page of one volume. The ``private`` words are blanked wherever a path holds them."""
     slice_mm, row_mm, column_mm = volume.spacing_mm or (1, 1, 1)
-    shades = surveyed.display_range
+    shades = _shades(surveyed, report["measures"]["contrast"])
     middle = read_slice(volume.data, surveyed.middle_slice)
     above = pictures.grey(middle, *shades, column_mm / row_mm)
     views = {f"Slice {surveyed.middle_slice}": above}
@@ -58,6 +58,14 @@ def report_page(
 def thumbnail(volume: Volume, surveyed: Survey) -> bytes:
     image = read_slice(volume.data, surveyed.middle_slice)
     return pictures.grey(image, *surveyed.display_range, longest_side=THUMBNAIL_SIDE).jpeg
+
+
+def _shades(surveyed: Survey, contrast: float | None) -> tuple[float, float]:
+    """Black and white, such that streaks show in a body beside much denser metal."""
+    dark, bright = surveyed.display_range
+    if contrast:
+        bright = min(bright, float(np.median(surveyed.sample)) + 2 * contrast)
+    return dark, bright
 
 
 def _compare(pair: Comparison, shades: tuple[float, float], aspect: float) -> dict[str, Any]:

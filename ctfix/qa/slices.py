@@ -47,7 +47,7 @@ def find_scene(image: np.ndarray, unit: Unit) -> Scene | None:
     field_radius = float(radius.max(where=image != image[0, 0], initial=0))
     step = math.ceil(max(image.shape) / COARSE_SIZE)
     field = radius[::step, ::step] < field_radius - 3 * COARSE_SIGMA * step
-    if np.count_nonzero(field) < 16:
+    if np.count_nonzero(field) < 16 or min(field.shape) < 4:
         return None
     air = AIR.get(unit)
     if air is not None and image[0, 0] < air:  # a medical scanner's padding
@@ -111,7 +111,8 @@ def blur(scene: Scene) -> float | None:
     edges = crest & (slope > 0.7 * steepest)
     ratio = max(float((fine * wide).sum(0)[edges].sum() / (slope[edges] ** 2).sum()), 1.02)
     narrow, broad = (sigma**2 + 1 / 3 for sigma in EDGE_SIGMAS)  # 1/3: the central difference's
-    return SIGMA_TO_RISE * math.sqrt(max((broad - ratio**2 * narrow) / (ratio**2 - 1), 0))
+    variance = max((broad - ratio**2 * narrow) / (ratio**2 - 1), 0)
+    return max(SIGMA_TO_RISE * math.sqrt(variance), 1.0)  # overshoot can look sharper than a voxel
 
 
 def cupping(scene: Scene) -> float | None:

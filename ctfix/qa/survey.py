@@ -50,7 +50,10 @@ def survey(volume: Blocks, work: Workspace) -> Survey:
     lows, highs, grid, front, side = map(np.concatenate, zip(*parts, strict=True))
 
     seen = grid != grid[:, :1, :1]
-    content = np.cumsum(grid.var((1, 2), dtype=np.float64) + np.finfo(np.float64).tiny)
+    variance = grid.var((1, 2), dtype=np.float64)
+    # Many slices of mere noise must not outweigh the few that hold a small object.
+    floor = min(1.2 * np.percentile(variance, 25), variance.max() / 2)
+    content = np.cumsum((variance - floor).clip(0) + np.finfo(np.float64).tiny)
     typical = np.searchsorted(content, content[-1] * np.array([0.3, 0.5, 0.7]))
     return Survey(
         low=float(lows.min()),

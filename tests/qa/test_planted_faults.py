@@ -102,6 +102,13 @@ def test_a_slow_creep_shows_where_the_turn_closes(tmp_path):
     assert report["measures"]["movement"] == pytest.approx(4, rel=0.3)
 
 
+def test_truncation_is_named_when_nobody_asked_to_correct_it(tmp_path):
+    narrow = spheres.scan("fan", column_mm=0.5)
+    report = examine(tmp_path, spheres.exact_projections(narrow), narrow)
+    assert report["verdict"] == "warn"
+    assert "--correct truncation" in report["findings"][0]["text"]
+
+
 def test_an_empty_scan_fails(tmp_path):
     assert examine(tmp_path, 0 * INTEGRALS)["verdict"] == "fail"
 

@@ -1,0 +1,58 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tifffile
+
+from ctfix.profile import Choices
+from ctfix.readers import open_input
+from tests.pipeline.scans import contents, read_tiffs, reconstruct, report_of, small_scan
+
+
+def test_a_stacked_scan_gets_one_layout_for_each_part(tmp_path, monkeypatch):
+    scan, out = small_scan(tmp_path / "scan.h5"), tmp_path / "out"
+    reconstruct(scan, out)
+    [upper] = open_input(scan, Choices())
+    lower = replace(upper, metadata={**upper.metadata, "limit_noise": 1e-9})
+    with monkeypatch.context() as patch:
+        patch.setattr("ctfix.pipeline.run.open_input", lambda *_, **__: (upper, lower))
+        reconstruct(scan, out, overwrite=True)
+    assert {path.name for path in out.iterdir()} == {
+        "part_00",
+        "part_01",
+        "report.html",
+        "report.json",
+    }
+    verdicts = [report_of(out / name)["verdict"] for name in ("part_00", "part_01", "")]
+    assert verdicts == ["pass", "fail", "fail"]
+    assert len(read_tiffs(out / "part_01/tiff")) == 3
+
+    reconstruct(scan, out, overwrite=True)
+    assert not any("part" in name for name in contents(out))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(24))
+def test_no_shape_or_content_stops_the_report(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice([1, 2, 5]), *rng.choice([1, 2, 7, 30, 61, 300], 2)
+    content = [np.zeros, np.ones, rng.random, lambda shape: rng.random(shape) > 0.99][seed % 4]
+    gain, offset = 10.0 ** rng.integers(-12, 12), rng.choice([0, 0, -1, 1000])
+    images = ((content(shape) + offset) * gain).astype(np.float32)
+    tifffile.imwrite(tmp_path / "in.tif", images, photometric="minisblack", metadata=None)
+    formats = ("tiff", "tiff16", "dicom")
+    reconstruct(tmp_path / "in.tif", tmp_path / "out", input_kind="stack", formats=formats)
+    np.testing.assert_array_equal(read_tiffs(tmp_path / "out/tiff"), images)
+    json.loads((tmp_path / "out/report.json").read_text(), parse_constant=pytest.fail)
+
+
+def test_a_small_object_in_a_tall_noisy_volume_is_found(tmp_path):
+    images = np.random.default_rng(0).normal(0, 0.1, (200, 64, 64)).astype(np.float32)
+    images[150:156, 20:32, 30:42] += 1
+    tifffile.imwrite(tmp_path / "in.tif", images, photometric="minisblack")
+    report = reconstruct(
+        tmp_path / "in.tif", tmp_path / "out", input_kind="stack", formats=("tiff",)
+    )
+    assert report["verdict"] == "pass"
+    assert report["measures"]["noise"] == pytest.approx(0.1, rel=0.4)
