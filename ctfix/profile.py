@@ -1,6 +1,7 @@
 """Profiles: the keys that describe a scanner, and the files and options that give them."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -184,6 +185,20 @@ def load_profile(name: str | Path) -> Profile:
     if not path.is_file():
         raise InputError(f"{name}: no such profile. Give a YAML file or one of {', '.join(named)}.")
     return Profile(path.stem, check(_read_flat_yaml(path), path, path.parent), path)
+
+
+def path_to_save(name: str) -> Path:
+    """A YAML file's path as it is; a plain name in the user's folder."""
+    if Path(name).suffix.lower() in SUFFIXES:
+        return Path(name)
+    if not re.fullmatch(r"\w[\w .-]*", name):
+        raise InputError(f"{name}: give a plain name, or a file that ends in .yaml.")
+    return user_folder() / f"{name.lower()}.yaml"
+
+
+def as_yaml(values: Mapping[str, Any]) -> str:
+    plain = Keys(**values).model_dump(mode="json", include={"format_version", *values})
+    return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=1000)
 
 
 def _read_flat_yaml(path: Path) -> dict[str, Any]:

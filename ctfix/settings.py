@@ -20,6 +20,8 @@ _ONE_MACHINE = (
     *("pixel_mm", "detector", "axis_column", "axis_tilt_deg", "centre_row"),
     *("size", "voxel_mm", "kvp"),
 )
+_ONE_SCAN = ("start_deg", "axis_column", "axis_tilt_deg", "white_level")
+_WIDEST_HALF_FAN = 1.0  # tangent
 _EXAMPLES = {"beam": "parallel|fan|cone", "arc_deg": "DEGREES"}
 
 
@@ -44,6 +46,14 @@ class Settings:
     def as_json(self) -> dict[str, Any]:
         """The ``"geometry"`` of a report."""
         return self.keys.model_dump(mode="json", exclude={"format_version", "description"})
+
+    def reusable(self) -> dict[str, Any]:
+        """What holds for the scanner's other scans, and whatever was set on purpose."""
+        return {
+            key: getattr(self.keys, key)
+            for key, source in self.sources.items()
+            if source == "--set" or source.startswith("profile") or key not in _ONE_SCAN
+        }
 
     def all_sources(self) -> dict[str, str]:
         return {key: self.sources.get(key, "default") for key in self.as_json()}
@@ -100,6 +110,8 @@ def _merge(found: Scan | Stack, choices: Choices) -> Settings:
     settings = settings.updated("metadata", **own)
     if isinstance(found, Scan):
         settings = settings.updated("data", **_extent(found))
+    elif found.volume.spacing_mm:
+        settings = settings.updated("metadata", voxel_mm=found.volume.spacing_mm[2])
     return settings.updated("--set", **choices.overrides)
 
 
@@ -161,34 +173,37 @@ def _without_profile(scan: Scan, choices: Choices, settings: Settings) -> Settin
     return replace(matched, findings=(Finding("warn", note),))
 
 
+def impossibility(keys: Keys) -> tuple[str, str] | None:
+    """A key whose value no scanner can have, given the others, and why."""
+    columns, rows = keys.columns or 0, keys.rows or 0
+    if keys.arc_deg is not None and abs(keys.arc_deg) < 10:
+        return "arc_deg", "a scan needs half a turn, and angles are read as degrees"
+    if columns and keys.axis_column != "auto" and not 0 <= keys.axis_column <= columns - 1:
+        return "axis_column", f"the detector's columns are 0 to {columns - 1}"
+    if rows and abs((keys.centre_row or 0) - rows / 2) > 2 * max(rows, columns):
+        return "centre_row", f"that is far from the detector's {rows} rows"
+    if keys.beam == "parallel" and keys.detector == "curved":
+        return "detector", "a parallel beam has no source to curve about"
+    if keys.beam == "parallel" or not keys.source_to_detector_mm:
+        return None
+    if (keys.source_to_axis_mm or 0) > keys.source_to_detector_mm:
+        return "source_to_axis_mm", f"source_to_detector_mm is only {keys.source_to_detector_mm}"
+    axis = columns / 2 if keys.axis_column == "auto" else keys.axis_column
+    reach_mm = max(axis, columns - axis) * keys.pitch_mm[1]
+    if keys.pixel_mm and reach_mm > _WIDEST_HALF_FAN * keys.source_to_detector_mm:
+        return "pixel_mm", "that makes the fan over 90 degrees wide; the unit is mm"
+    return None
+
+
 def _check_possible(scan: Scan, settings: Settings) -> None:
-    keys = settings.keys
-
-    def refuse(key: str, reason: str) -> InputError:
-        value, source = getattr(keys, key), settings.sources.get(key, "default")
-        return InputError(
-            f"{scan.path}: {key} is {value} ({source}), but {reason}. Correct it with --set {key}=."
-        )
-
-    for key, actual in zip(_SHAPE, scan.frames.shape, strict=True):
-        if getattr(keys, key) != actual:
-            raise refuse(key, f"the data have {actual}")
-    views, rows, columns = scan.frames.shape
+    keys, (views, _, columns) = settings.keys, scan.frames.shape
     if views < 2 or columns < 4:
         raise InputError(f"{scan.path}: {views} views of {columns} columns are too few for a scan.")
-    if abs(keys.arc_deg or 0) < 10:
-        raise refuse("arc_deg", "a scan needs half a turn, and angles are read as degrees")
-    if keys.axis_column != "auto" and not 0 <= keys.axis_column <= columns - 1:
-        raise refuse("axis_column", f"the detector's columns are 0 to {columns - 1}")
-    if keys.beam == "parallel":
-        if keys.detector == "curved":
-            raise refuse("detector", "a parallel beam has no source to curve about")
-        return
-    assert keys.source_to_axis_mm and keys.source_to_detector_mm
-    if keys.source_to_axis_mm > keys.source_to_detector_mm:
-        reason = f"the axis cannot lie behind the detector, at {keys.source_to_detector_mm}"
-        raise refuse("source_to_axis_mm", reason)
-    if columns * keys.pitch_mm[1] > 2.4 * keys.source_to_detector_mm:
-        raise refuse("pixel_mm", "that makes the fan over 100 degrees wide; the unit is mm")
-    if keys.centre_row is not None and abs(keys.centre_row - rows / 2) > max(rows, columns) * 2:
-        raise refuse("centre_row", f"that is far from the detector's {rows} rows")
+    sizes = zip(_SHAPE, scan.frames.shape, strict=True)
+    wrong = [(key, f"the data have {size}") for key, size in sizes if getattr(keys, key) != size]
+    if problem := next(iter(wrong), impossibility(keys)):
+        key, reason = problem
+        raise InputError(
+            f"{scan.path}: {key} is {getattr(keys, key)} (from {settings.sources[key]}), but "
+            f"{reason}.\nCorrect it there, or with --set {key}=VALUE."
+        )

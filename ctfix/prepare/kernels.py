@@ -80,7 +80,7 @@ def fill_gaps(frame: np.ndarray, blank: float) -> int:
                     share = (column - start + 1) / (stop - start + 1)
                     line[column] = before + share * (after - before)
             start = stop + 1
-    for row in np.flatnonzero(is_lost):
+    for row in [row for row in range(rows) if is_lost[row]]:
         above = row - 1 if row and not is_lost[row - 1] else -1
         below = row + 1 if row + 1 < rows and not is_lost[row + 1] else above
         above = below if above < 0 else above

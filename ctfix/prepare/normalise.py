@@ -116,4 +116,4 @@ def _normalise(frame: np.ndarray, response: Response, view: int, rows: slice) ->
     )
     repaired = 0 if np.isfinite(frame.max()) else fill_gaps(frame, 1)
     np.negative(np.log(frame, out=frame), out=frame)
-    return Counter(repaired=repaired, starved=starved, saturated=saturated)
+    return Counter(repaired=repaired, starved=starved, saturated=int(saturated))

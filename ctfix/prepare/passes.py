@@ -1,6 +1,7 @@
 """Running a chain of `Frames`: in pieces that stay in the processor's cache, on every core."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -65,8 +66,8 @@ def binned(frames: Frames, down: int, across: int) -> Frames:
         start, stop, _ = rows.indices(height)
         block = frames.read(indices, slice(start * down, stop * down))
         lines = block.reshape(len(block), stop - start, down, -1).sum(axis=2, dtype=np.float32)
-        total = sum(lines[..., first : width * across : across] for first in range(across))
-        return total / np.float32(down * across)
+        columns = [lines[..., first : width * across : across] for first in range(across)]
+        return reduce(np.add, columns) / (down * across)
 
     return Frames((count, height, width), read, frames.grain)
 

@@ -41,6 +41,15 @@ def planned_geometry(scan: Scan, settings: Settings, binning: int = 1) -> Geomet
     return detector.ideal_geometry(settings.keys, angles_rad(scan, settings), binning)
 
 
+def with_grid(scan: Scan, settings: Settings) -> Settings:
+    """With the grid's defaults filled in, unbinned, so that they can be given back with --set."""
+    keys, grid = settings.keys, planned_geometry(scan, settings)
+    defaults = {"size": grid.size, "centre_row": detector.centre_row(keys)}
+    defaults |= {"voxel_mm": grid.voxel_mm} if keys.pixel_mm else {}
+    unset = {key: value for key, value in defaults.items() if getattr(keys, key) is None}
+    return settings.updated("default", **unset)
+
+
 def calibrate(scan: Scan, settings: Settings, work: Workspace) -> Calibrated:
     """Measure what no key gives. The result does not depend on which slices are wanted."""
     if len(scan.absent_views) > max(1, MAX_ABSENT_SHARE * len(scan.frames)):
@@ -131,14 +140,9 @@ def prepare_scan(
         "ring_pixels": striped,
         **calibrated.measures,
     }
-    # The keys stay those of the unbinned scan, so that they can be given back with --set.
-    grid = detector.ideal_geometry(keys, calibrated.angles_rad, 1)
-    defaults = {"size": grid.size, "centre_row": detector.centre_row(keys)}
-    defaults |= {"voxel_mm": grid.voxel_mm} if keys.pixel_mm else {}
-    unset = {key: value for key, value in defaults.items() if getattr(keys, key) is None}
     return Prepared(
         subject=Projections(store, geometry, keys.filter, "1/mm" if keys.pixel_mm else "1/pixel"),
-        settings=settings.updated("default", **unset),
+        settings=with_grid(scan, settings),
         findings=(*scan.findings, *settings.findings),
         measures=measures,
         wanted=slice(wanted.start - taken.start, wanted.stop - taken.start),

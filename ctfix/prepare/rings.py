@@ -14,10 +14,12 @@ from scipy import ndimage
 from ctfix.blocks.threads import in_threads, split, thread_count
 from ctfix.blocks.workspace import Store, Workspace
 from ctfix.geometry import Geometry
+from ctfix.prepare.passes import spread
 
 SECTORS = 12
 MIN_VIEWS, MIN_COLUMNS = 2 * SECTORS, 32
 WIDEST_STRIPE = 4
+COARSE, MIN_COLUMNS_FOR_BANDS = 5, 400
 
 
 @dataclass(frozen=True)
@@ -64,39 +66,66 @@ def remove_stripes(store: Store, geometry: Geometry, work: Workspace, always: bo
 
 def _find(block: np.ndarray, sectors: list[np.ndarray], axis: float, always: bool) -> _Stripes:
     profiles = np.stack([block[views].mean(axis=0) for views in sectors])
+    offsets, roughness = _offsets(profiles, axis, always)
+    columns = np.arange(block.shape[2])
+    if len(columns) >= MIN_COLUMNS_FOR_BANDS:
+        # Wide stripes, as from a blemished scintillator, are narrow ones on coarser columns.
+        first = (COARSE - 1) // 2
+        smooth = ndimage.uniform_filter1d(profiles - offsets, COARSE, mode="nearest")
+        bands, _ = _offsets(smooth[..., first::COARSE], (axis - first) / COARSE, always)
+        offsets += [np.interp(columns, columns[first::COARSE], band) for band in bands]
+    return _Stripes(offsets, _erratic(block, sectors, axis, roughness))
+
+
+def _offsets(profiles: np.ndarray, axis: float, always: bool) -> tuple[np.ndarray, np.ndarray]:
+    """From ``[sector, row, column]``: the stripes, and how rough the rest is around each column."""
     detail = _detail(profiles)
     steady, error = _steady_part(detail)
     error += 1e-4 * np.abs(profiles).max(axis=(0, 2))[:, None] + 1e-12
     strength = np.abs(steady)
-    # Often nearly every column has a small stripe; this is their size.
-    usual = 1.48 * np.median(strength, axis=1, keepdims=True)
-    is_striped = always | (np.median(strength / error, axis=1, keepdims=True) > 0.9)
+    usual, is_striped = _usual_stripe(steady, error, axis)
+    is_striped |= always
     limit = 3 * (usual + error)
 
-    # With nothing opposite to compare, a real feature still shows by the edge that it leaves.
+    # With nothing opposite to compare, what is real shows by an edge or by having company.
     bend = np.median(np.abs(_curvature(profiles - detail)), axis=0)
     edge = ndimage.maximum_filter1d(bend, 7)
-    above, below = (_opposite(sign * steady, axis) for sign in (1, -1))
-    echo = np.where(steady > 0, above, below)
-    echo = np.where(np.isnan(echo), 3 * edge, echo)
+    company = np.maximum.reduce([np.roll(strength, n, axis=1) for n in (-5, -4, -3, 3, 4, 5)])
+    echo = np.where(steady > 0, _opposite(steady, axis), _opposite(-steady, axis))
+    echo = np.where(np.isnan(echo), np.maximum(3 * edge, company), echo)
     is_real = (strength > limit) & (echo > np.maximum(0.5 * limit, 0.15 * strength))
     is_free = ~ndimage.maximum_filter1d(is_real, 7)
 
-    is_stripe = is_free & (is_striped | (strength > 4 * error))
-    offsets = _trusted(steady, error) * is_stripe
-    if is_stripe.any():
+    offsets = _trusted(steady, error) * (is_free & (is_striped | (strength > 4.5 * error)))
+    if is_striped.any():
         # A median leaves a third of close stripes behind. What it left is small, and not real.
-        rest, error = _steady_part(_above_trend(profiles - steady))
-        offsets += np.clip(_trusted(rest, error), -usual, usual) * (is_free & is_striped)
-    return _Stripes(offsets.astype(np.float32), _erratic(block, sectors, axis, edge + error))
+        rest = _trusted(*_steady_part(_above_trend(profiles - steady)))
+        offsets += np.clip(rest, -usual, usual) * (is_free & is_striped)
+    return offsets.astype(np.float32), edge + error
+
+
+def _usual_stripe(
+    steady: np.ndarray, error: np.ndarray, axis: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Per row, the size of the small stripes that nearly every column may have, and if it does.
+
+    Both come from what differs across the axis, so the layers of a cable do not count.
+    """
+    columns = np.arange(steady.shape[1])
+    paired = columns[np.abs(columns - axis) <= max(min(axis, columns[-1] - axis), 1)]
+    mirrored = [ndimage.map_coordinates(row, [2 * axis - paired], mode="nearest") for row in steady]
+    odd, even = (np.abs(steady[:, paired] + sign * np.array(mirrored)) / 1.4 for sign in (-1, 1))
+    usual, alike = (1.48 * np.median(part, axis=1, keepdims=True) for part in (odd, even))
+    above_noise = np.median(odd / error[:, paired], axis=1, keepdims=True)
+    return usual, (above_noise > 0.7 + 3 / math.sqrt(len(paired))) & (alike < 2 * usual)
 
 
 def _erratic(
     block: np.ndarray, sectors: list[np.ndarray], axis: float, floor: np.ndarray
 ) -> np.ndarray:
     """Columns that do not follow their neighbours from view to view: stuck, or not linear."""
-    samples = (block[views[:: len(views) // 32 + 1]] for views in sectors)
-    jitters = np.stack([_curvature(sample).std(axis=0) for sample in samples])
+    bends = _curvature(block[np.stack([views[spread(len(sectors[-1]), 16)] for views in sectors])])
+    jitters = np.abs(bends - np.median(bends.mean(axis=1), axis=0)).mean(axis=1)
     beside = np.maximum.reduce([np.roll(jitters, shift, axis=2) for shift in (-4, -3, 3, 4)])
     jitter = np.median(jitters, axis=0)
     return (

@@ -3,6 +3,7 @@
 from collections import Counter
 from copy import copy
 from dataclasses import replace
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -36,23 +37,13 @@ def prepare_stack(
 
     def read(indices: np.ndarray, rows: slice) -> np.ndarray:
         first = (indices + taken.start) * deep
-        return sum(flat.read(first + offset, rows) for offset in range(deep)) / np.float32(deep)
+        return reduce(np.add, (flat.read(first + offset, rows) for offset in range(deep))) / deep
 
     frames = Frames((taken.stop - taken.start, *flat.shape[1:]), read)
     data = stored("Reading slices", frames, slice(0, flat.shape[1]), work, binning**2)
-    if (
-        settings.keys.voxel_mm
-        and (spacing is None or settings.sources["voxel_mm"] == "--set")
-        and not stack.headers
-    ):
+    if settings.keys.voxel_mm and not stack.headers and settings.sources["voxel_mm"] != "metadata":
         spacing = (settings.keys.voxel_mm,) * 3
     if spacing:
-        settings = settings.updated(
-            settings.sources.get("voxel_mm", "metadata")
-            if spacing[2] == settings.keys.voxel_mm
-            else "metadata",
-            voxel_mm=spacing[2] * binning,
-        )
         spacing = spacing[0] * deep, spacing[1] * binning, spacing[2] * binning
     repaired = sum(tally, Counter())["repaired"]
     note = Finding("warn", f"{repaired} voxels were not finite numbers, and were interpolated.")

@@ -51,7 +51,7 @@ def read(path: Path, choices: Choices, holds: Holds | None, insist: bool) -> Sca
         doubt = _like_projection(_middle(frames))
     else:
         found = _scan(path, series, sorted(set(files) - set(series.values())), raw, choices)
-        doubt = _like_slice(file_frames(first, raw)) and "reconstructed slices"
+        doubt = "reconstructed slices" if _like_slice(file_frames(first, raw)) else ""
     if not doubt:
         return found
     if insist:
@@ -66,7 +66,7 @@ def read(path: Path, choices: Choices, holds: Holds | None, insist: bool) -> Sca
 
 def stack_frames(path: Path, series: dict[int, Path], raw: RawLayout | None = None) -> Frames:
     if len(series) == 1:
-        return file_frames(*series.values(), raw)
+        return file_frames(series[min(series)], raw)
     if gaps := [number for number in _numbers(path, series) if number not in series]:
         raise InputError(f"{path}: slice number {as_ranges(gaps)} is missing. Copy it again.")
     return series_frames(list(series.values()), raw)
@@ -121,7 +121,7 @@ def _scan(
     first, kind = next(iter(series.values())), "raw" if raw else "TIFF"
     if len(series) == 1:
         pages = file_frames(first, raw)
-        views = {"frames": pages if len(pages) > 1 else _sinogram(pages)}
+        views: dict[str, Any] = {"frames": pages if len(pages) > 1 else _sinogram(pages)}
     elif folded(first.stem).startswith("sino"):
         raise InputError(f"{path}: holds one sinogram a file. Give one of them as the input.")
     else:
@@ -129,7 +129,11 @@ def _scan(
         views = numbered_views(series, numbers, raw=raw)
         # Files missing from the end would otherwise spread the rest over the whole arc.
         keys = choices.keys
-        if (keys.views or 0) > len(numbers) and keys.columns in (None, views["frames"].shape[2]):
+        if (
+            keys.views
+            and keys.views > len(numbers)
+            and keys.columns in (None, views["frames"].shape[2])
+        ):
             numbers = range(numbers.start, numbers.start + numbers.step * keys.views, numbers.step)
             views = numbered_views(series, numbers, raw=raw)
     if path.is_dir():
@@ -178,7 +182,7 @@ def _stack(path: Path, stored: Frames, tags: dict[str, Any]) -> Stack:
         slope, intercept = np.float32(tags["slope"]), np.float32(tags["intercept"])
         frames = replace(stored, read=lambda *part: stored.read(*part) * slope + intercept)
     spacing = tuple(tags["spacing_mm"]) if tags.get("spacing_mm") else None
-    unit = tags["unit"] if tags.get("unit") in get_args(Unit) else "unknown"
+    unit: Unit = tags["unit"] if tags.get("unit") in get_args(Unit) else "unknown"
     return Stack(path=path, format="image stack", volume=Volume(frames, spacing, unit))
 
 

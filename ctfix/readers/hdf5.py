@@ -34,9 +34,11 @@ def read(path: Path, keys: Keys) -> Scan:
         angles, findings = _angles(path, file, name, len(frames), keys.angles_dataset)
         if "image_key" in group:
             entry = file[name.strip("/").split("/")[0]]
-            fields = _nexus_views(path, group, frames, angles) | _nexus_geometry(entry, group)
+            fields = _nexus_views(path, group, frames, angles) | _nexus_geometry(
+                entry, group, frames
+            )
         else:
-            fields = _exchange(path, file, group) | {"frames": frames, "angles_deg": angles}
+            fields = _exchange(path, file, group, frames) | {"frames": frames, "angles_deg": angles}
         if own := file.get("ctfix/geometry"):
             fields["metadata"] = {key: _plain(value) for key, value in own.attrs.items()}
         return Scan(path=path, findings=findings, **fields)
@@ -179,13 +181,12 @@ def _find_angles(file: h5py.File, frames_name: str, count: int) -> str | None:
     return next((f"{entry}/{name}" for name in standard + turning), None)
 
 
-def _exchange(path: Path, file: h5py.File, group: h5py.Group) -> dict[str, Any]:
+def _exchange(path: Path, file: h5py.File, group: h5py.Group, frames: Frames) -> dict[str, Any]:
     if group.name != "/exchange":
         return {"format": "HDF5"}
-    size = _frames(path, group["data"]).shape[1:]
     flats, darks = (
-        _frames(path, _dataset(path, group, name), size)
-        if name in group and getattr(group.get(name), "size", 1)
+        _frames(path, _dataset(path, group, name), frames.shape[1:])
+        if name in group and getattr(group.get(name), "size", None) != 0
         else None
         for name in ("data_white", "data_dark")
     )
@@ -218,7 +219,7 @@ def _nexus_views(
     }
 
 
-def _nexus_geometry(entry: h5py.Group, detector: h5py.Group) -> dict[str, Any]:
+def _nexus_geometry(entry: h5py.Group, detector: h5py.Group, frames: Frames) -> dict[str, Any]:
     """Both distances are measured from the sample, the source's usually as a negative number."""
     row_mm, column_mm, behind = (
         _length_mm(detector.get(name)) for name in ("y_pixel_size", "x_pixel_size", "distance")
@@ -229,14 +230,14 @@ def _nexus_geometry(entry: h5py.Group, detector: h5py.Group) -> dict[str, Any]:
         "flip_columns": _first(detector.get("x_flipped")),
         "flip_rows": _first(detector.get("y_flipped")),
     }
+    _, rows, columns = frames.shape
     hints, shrink = {}, 1.0
     if before and behind:
-        *_, rows, columns = (1, *detector["data"].shape[1:])
         if column_mm and columns * column_mm < PARALLEL_FAN_RAD * (before + behind):
             metadata["beam"], shrink = "parallel", before / (before + behind)
         else:
             metadata |= {"source_to_axis_mm": before, "source_to_detector_mm": before + behind}
-            hints = {"beam": "cone" if rows > 1 else "fan"}
+            metadata["beam"] = "cone" if rows > 1 else "fan"
     elif re.search("synchrotron|neutron", str(_first(source.get("type"))), re.IGNORECASE):
         hints = {"beam": "parallel"}
     if column_mm:

@@ -13,6 +13,9 @@ from ctfix.errors import InputError
 from ctfix.readers.files import TIFF, as_ranges, reading
 from ctfix.scan import Frames, check_size
 
+# The shape of a file's images, and a function that reads some rows of one of them.
+_Pages = tuple[tuple[int, int, int], Callable[[int, slice], np.ndarray]]
+
 
 @dataclass(frozen=True)
 class RawLayout:
@@ -72,11 +75,7 @@ def file_frames(path: Path, raw: RawLayout | None = None) -> Frames:
     if raw is None and path.suffix.lower() not in TIFF:
         return series_frames([path])
     with reading(path):
-        if raw:
-            shape = (raw.frames_in(path), raw.rows, raw.columns)
-            read_one = partial(raw.read, path)
-        else:
-            shape, read_one = _tiff_pages(path)
+        shape, read_one = _raw_pages(path, raw, raw.frames_in(path)) if raw else _tiff_pages(path)
     check_size(path, *shape)
     return Frames(shape, reading(path)(partial(_read_each, read_one)))
 
@@ -119,7 +118,11 @@ def _read_each(
     return np.stack([read_one(int(index), rows) for index in indices])
 
 
-def _tiff_pages(path: Path) -> tuple[tuple[int, int, int], Callable[[int, slice], np.ndarray]]:
+def _raw_pages(path: Path, raw: RawLayout, count: int) -> _Pages:
+    return (count, raw.rows, raw.columns), partial(raw.read, path)
+
+
+def _tiff_pages(path: Path) -> _Pages:
     with tifffile.TiffFile(path) as tiff:
         first = tiff.pages.first
         if len(tiff.pages) == 1 and (series := tiff.series[0]).axes[1:] == "YX":
@@ -128,11 +131,10 @@ def _tiff_pages(path: Path) -> tuple[tuple[int, int, int], Callable[[int, slice]
             if series.dataoffset is None:
                 return (count, height, width), lambda i, rows: tifffile.imread(path)[i, rows]
             dtype = series.dtype.newbyteorder(tiff.byteorder)
-            layout = RawLayout(dtype, height, width, series.dataoffset)
-            return (count, height, width), partial(layout.read, path)
+            return _raw_pages(path, RawLayout(dtype, height, width, series.dataoffset), count)
         size = _page_size(path, first)
         # Remembered, since finding page n from the start each time would take quadratic time.
-        offsets = [page.offset for page in tiff.pages if not page.keyframe.is_reduced]
+        offsets = [page.offset for page in tiff.pages if not _is_thumbnail(page)]
         expected = (tiff.imagej_metadata or {}).get("images", 0)
         if tiff.is_shaped:
             expected = np.prod((tiff.shaped_metadata or [{}])[0].get("shape", [0])[:-2])
@@ -147,11 +149,15 @@ def _tiff_pages(path: Path) -> tuple[tuple[int, int, int], Callable[[int, slice]
     return (len(offsets), *size), read_one
 
 
+def _is_thumbnail(page: tifffile.TiffPage | tifffile.TiffFrame) -> bool:
+    return bool(page.keyframe and page.keyframe.is_reduced)
+
+
 def _size(path: Path) -> tuple[int, int]:
     with reading(path):
         if path.suffix.lower() in TIFF:
             with tifffile.TiffFile(path) as tiff:
-                if sum(not page.keyframe.is_reduced for page in tiff.pages[:3]) > 1:
+                if sum(not _is_thumbnail(page) for page in tiff.pages[:3]) > 1:
                     raise InputError(f"{path}: has several pages. Give that file as the input.")
                 return _page_size(path, tiff.pages.first)
         from PIL import Image

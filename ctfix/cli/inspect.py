@@ -1,0 +1,113 @@
+"""``ctfix inspect``: what was found, where each value came from, and what the work would need."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from ctfix.cli import options
+from ctfix.cli.progress import showing_progress
+from ctfix.errors import InputError
+from ctfix.pipeline.job import Options
+
+if TYPE_CHECKING:
+    from ctfix.scan import Scan, Stack
+    from ctfix.settings import Settings
+
+_SHOWN_AS_DEFAULTS = ("axis_column", "rotation", "size", "voxel_mm", "filter", "rings")
+
+
+def inspect(
+    source: options.Source,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with every key.")] = False,
+    profile: options.Profile = None,
+    settings: options.Settings = None,
+    input_kind: options.InputKind = None,
+    binning: options.Binning = 1,
+    memory: options.Memory = None,
+    axis_sheet: Annotated[
+        Path | None,
+        Option(metavar="FILE.png", help="Draw one slice with the axis at nine positions."),
+    ] = None,
+    axis_step: Annotated[
+        float, Option(metavar="COLUMNS", min=0.01, help="Between the sheet's positions.")
+    ] = 1.0,
+    sheet_slice: Annotated[
+        int | None, Option("--slice", metavar="N", help="The sheet's slice.", show_default="middle")
+    ] = None,
+) -> None:
+    """Show what ctfix would do with an input, from its metadata alone.
+
+    Example: ctfix inspect scans/bracket --json
+    """
+    from ctfix.inspection.summary import summarise
+    from ctfix.profile import read_choices
+    from ctfix.readers import open_input
+    from ctfix.settings import resolve
+
+    choices = read_choices(profile, settings or ())
+    is_stack = input_kind == options.InputChoice.stack
+    parts = open_input(source, choices, "stack" if is_stack else "projections", bool(input_kind))
+    chosen = Options(binning=binning, memory=memory)
+    summary = summarise(parts, choices, chosen)
+    if axis_sheet:
+        _draw(axis_sheet, parts[0], resolve(parts[0], choices), chosen, axis_step, sheet_slice)
+        summary["axis_sheet"] = str(axis_sheet)
+    print(json.dumps(summary, indent=2) if as_json else "\n".join(_lines(summary)))
+
+
+def _draw(
+    path: Path,
+    part: "Scan | Stack",
+    settings: "Settings",
+    chosen: Options,
+    step: float,
+    index: int | None,
+) -> None:
+    from ctfix.inspection.sheet import axis_sheet
+    from ctfix.inspection.trial import trial_slice
+    from ctfix.pipeline.steps import workspace
+
+    if path.suffix.lower() != ".png" or path.exists() or not path.parent.is_dir():
+        raise InputError(f"{path}: give a new name that ends in .png, in a folder that exists.")
+    with showing_progress() as progress:
+        work = workspace(chosen, path.parent, progress)
+        projections, settings = trial_slice(part, settings, work, index)
+        axis_sheet(projections, settings.keys, step, work).save(path)
+
+
+def _lines(summary: dict[str, Any]) -> list[str]:
+    from rich.filesize import decimal
+
+    is_scan, needs = summary["kind"] == "projections", summary["needs"]
+    rows = [
+        (key, _text(value), summary["sources"][key])
+        for key, value in summary["geometry"].items()
+        if value is not None
+        and (summary["sources"][key] != "default" or (is_scan and key in _SHOWN_AS_DEFAULTS))
+    ]
+    for name in ("stored_axis_column", "flats", "darks", "unit", "spacing_mm"):
+        if summary.get(name) is not None:
+            rows.append((name, _text(summary[name]), "found"))
+    slices, height, width = summary["volume_shape"]
+    parts = f", the first of {summary['parts']} parts" if summary["parts"] > 1 else ""
+    seconds = needs["cpu_seconds"]
+    time = f"{seconds} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+    scratch = f", and {decimal(size)} of scratch" if (size := needs["scratch_bytes"]) else ""
+    return [
+        f"{summary['path']}: {summary['format']}{parts}",
+        *(f"  {key:<23}{value:<18} {source}" for key, value, source in rows),
+        f"Result: {slices} slices of {width} x {height}, {decimal(needs['result_bytes'])}{scratch}",
+        f"Needs: roughly {time} on this CPU before corrections, and "
+        f"{decimal(needs['memory_bytes'])} of memory (less with --memory)",
+        *(f"Missing: {text}" for text in summary["missing"]),
+        *(f"{finding['level']}: {finding['text']}" for finding in summary["findings"]),
+        *([f"Axis sheet: {summary['axis_sheet']}"] if "axis_sheet" in summary else []),
+    ]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_text, value))
+    return f"{value:.7g}" if isinstance(value, float) else json.dumps(value).strip('"')

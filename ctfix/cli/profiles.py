@@ -1,0 +1,137 @@
+"""``ctfix profiles``: list, show, check and create scanner profiles."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from ctfix.cli import options
+from ctfix.cli.progress import showing_progress
+from ctfix.errors import InputError
+from ctfix.pipeline.job import Options
+
+if TYPE_CHECKING:
+    from ctfix.scan import Scan, Stack
+    from ctfix.settings import Settings
+
+app = typer.Typer(rich_markup_mode=None)
+Name = Annotated[str, Argument(metavar="NAME|FILE", show_default=False)]
+
+
+@app.callback(invoke_without_command=True)
+def profiles(context: typer.Context) -> None:
+    """List, show, check and create scanner profiles.
+
+    Example: ctfix profiles create lab scans/bracket --set rotation=counterclockwise
+    """
+    if context.invoked_subcommand is None:
+        list_profiles()
+
+
+@app.command("list")
+def list_profiles() -> None:
+    """List the profiles that --profile takes by name.
+
+    Example: ctfix profiles list
+    """
+    from ctfix.profile import load_profile, named_profiles, user_folder
+
+    for name, path in named_profiles().items():
+        try:
+            description = load_profile(path).values.get("description", "")
+        except InputError as error:
+            description = f"unusable: {error}"
+        print(f"{name:<14}{'yours' if path.parent == user_folder() else 'shipped':<9}{description}")
+    print(f"Your own go in {user_folder()}")
+
+
+@app.command()
+def show(name: Name) -> None:
+    """Print a profile as ctfix reads it.
+
+    Example: ctfix profiles show microct > lab.yaml
+    """
+    from ctfix.profile import as_yaml, load_profile
+
+    print(as_yaml(load_profile(name).values), end="")
+
+
+@app.command()
+def check(
+    name: Name,
+    source: Annotated[
+        Path | None, Argument(metavar="[INPUT]", help="A scan that it should complete.")
+    ] = None,
+) -> None:
+    """Check a profile's keys and values, alone or with a scan.
+
+    Example: ctfix profiles check lab.yaml scans/bracket
+    """
+    from ctfix.profile import read_choices
+    from ctfix.settings import impossibility, lacking_keys
+
+    keys = read_choices(name).keys
+    if problem := impossibility(keys):
+        key, reason = problem
+        raise InputError(f"{name}: {key} is {getattr(keys, key)}, but {reason}.")
+    if source:
+        findings = _open(source, name, None)[1].findings
+        print(f"{name}: valid, and the geometry of {source} is complete with it.")
+        for finding in findings:
+            print(f"{finding.level}: {finding.text}")
+    elif lacking := lacking_keys(keys):
+        print(f"{name}: valid. Each scan must give its own {', '.join(lacking)}.")
+    else:
+        print(f"{name}: valid and complete.")
+
+
+@app.command()
+def create(
+    name: Name,
+    source: options.Source,
+    profile: options.Profile = None,
+    settings: options.Settings = None,
+    water: Annotated[
+        bool, Option("--water", help="INPUT is a scan of water: measure water_per_mm, for HU.")
+    ] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace that profile.")] = False,
+) -> None:
+    """Save a scan's geometry, and any --set, as a profile of yours or as a .yaml file.
+
+    Example: ctfix profiles create lab-80kv scans/water --water
+    """
+    from ctfix.profile import as_yaml, path_to_save
+
+    path = path_to_save(name)
+    if path.exists() and not overwrite:
+        raise InputError(f"{path}: exists. Add --overwrite to replace it.")
+    part, resolved = _open(source, profile, settings)
+    if water:
+        resolved = resolved.updated("--set", water_per_mm=_measure_water(part, resolved))
+        print(f"water_per_mm: {resolved.keys.water_per_mm}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(as_yaml(resolved.reusable()), encoding="utf-8")
+    print(f"Wrote {path}")
+
+
+def _open(
+    source: Path, profile: str | None, settings: list[str] | None
+) -> "tuple[Scan | Stack, Settings]":
+    from ctfix.profile import read_choices
+    from ctfix.readers import open_input
+    from ctfix.settings import resolve
+
+    choices = read_choices(profile, settings or ())
+    part = open_input(source, choices)[0]
+    return part, resolve(part, choices)
+
+
+def _measure_water(part: "Scan | Stack", settings: "Settings") -> float:
+    from ctfix.inspection.trial import trial_slice
+    from ctfix.inspection.water import water_per_mm
+    from ctfix.pipeline.steps import workspace
+
+    with showing_progress() as progress:
+        work = workspace(Options(), None, progress)
+        return water_per_mm(part.path, trial_slice(part, settings, work)[0], work)

@@ -1,0 +1,1 @@
+"""Looking at a scan before reconstructing it: a summary, the axis, and water's value."""

@@ -1,0 +1,46 @@
+"""A contact sheet: one slice reconstructed with the axis at several positions."""
+
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image, ImageDraw
+from scipy import ndimage
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.data import Projections
+from ctfix.prepare.detector import axis_column
+from ctfix.profile import Keys
+from ctfix.recon.fbp import reconstruct
+
+ACROSS, DOWN = 3, 3
+TILE = 480
+
+
+def axis_sheet(projections: Projections, keys: Keys, step: float, work: Workspace) -> Image.Image:
+    """The keys' axis is in the middle, and each tile is labelled with its ``axis_column``."""
+    geometry, sense = projections.geometry, -1 if keys.flip_columns else 1
+    shifts = (np.arange(ACROSS * DOWN) - ACROSS * DOWN // 2) * step
+    images = []
+    for shift in shifts:
+        moved = replace(geometry, axis_column=geometry.axis_column + sense * shift)
+        images.append(reconstruct(replace(projections, geometry=moved), work).data[:1][0])
+    middle = images[len(images) // 2]
+    detail = _busiest_square(middle)
+    low, high = np.percentile(middle[detail], [0.5, 99.8])
+    sheet = Image.new("L", (ACROSS * TILE, DOWN * TILE))
+    for index, (image, shift) in enumerate(zip(images, shifts, strict=True)):
+        levels = np.interp(image[detail], [low, high], [0, 255]).astype(np.uint8)
+        tile = Image.fromarray(levels).resize((TILE, TILE), Image.Resampling.NEAREST)
+        label = f"axis_column={axis_column(keys) + shift:.2f}"
+        ImageDraw.Draw(tile).text((8, 6), label, 255, font_size=20, stroke_width=2, stroke_fill=0)
+        sheet.paste(tile, (index % ACROSS * TILE, index // ACROSS * TILE))
+    return sheet
+
+
+def _busiest_square(image: np.ndarray) -> tuple[slice, slice]:
+    """Where most edges are. Shrinking the whole slice instead would hide the blur to be judged."""
+    side = min(TILE, len(image))
+    edges = ndimage.uniform_filter(ndimage.gaussian_gradient_magnitude(image, 2), side)
+    starts = edges[side // 2 :, side // 2 :][: len(image) - side + 1, : len(image) - side + 1]
+    top, left = np.unravel_index(starts.argmax(), starts.shape)
+    return slice(top, top + side), slice(left, left + side)

@@ -1,0 +1,69 @@
+"""What ctfix would do with an input, from its metadata alone."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ctfix.blocks.threads import thread_count
+from ctfix.pipeline.job import Options
+from ctfix.pipeline.space import needed_bytes
+from ctfix.pipeline.steps import memory_bytes
+from ctfix.prepare.projections import planned_geometry, with_grid
+from ctfix.profile import Choices
+from ctfix.scan import Scan, Stack
+from ctfix.settings import resolve
+
+FORMAT_VERSION = 1
+# Round figures for one processor core and an ordinary disk: the estimate gives only the scale.
+UPDATES_PER_CORE_SECOND = 2e9
+BYTES_PER_SECOND = 3e8
+
+
+def summarise(parts: Sequence[Scan | Stack], choices: Choices, options: Options) -> dict[str, Any]:
+    """The first part's geometry, and what all the parts lack and need."""
+    first, memory = parts[0], memory_bytes(options.memory)
+    plans = [(part, resolve(part, choices)) for part in parts]
+    settings = plans[0][1]
+    disk = [needed_bytes(*plan, options, memory) for plan in plans]
+    result_bytes = sum(result for result, _ in disk)
+    if isinstance(first, Scan):
+        geometry = planned_geometry(first, settings, options.binning)
+        settings, views = with_grid(first, settings), geometry.views
+        shape: tuple[int, ...] = geometry.volume_shape
+        held_bytes = 4 * (math.prod(geometry.projection_shape) + math.prod(shape))
+        found: dict[str, Any] = {
+            "flats": sum(map(len, first.flats.values())),
+            "darks": len(first.darks or ()),
+            "stored_axis_column": first.stored_axis_column,
+            "per_view_geometry": first.warps is not None,
+        }
+    else:
+        shape, views = tuple(max(n // options.binning, 1) for n in first.volume.data.shape), 0
+        held_bytes = 4 * math.prod(shape)
+        found = {"unit": first.volume.unit, "spacing_mm": first.volume.spacing_mm}
+    computing = len(parts) * views * math.prod(shape) / UPDATES_PER_CORE_SECOND / thread_count()
+    return {
+        "format_version": FORMAT_VERSION,
+        "path": str(first.path),
+        "format": first.format,
+        "kind": "projections" if isinstance(first, Scan) else "stack",
+        "parts": len(parts),
+        **found,
+        "geometry": settings.as_json(),
+        "sources": settings.all_sources(),
+        "volume_shape": list(shape),
+        "missing": [
+            f"part {index}: {text}" if len(parts) > 1 else text
+            for index, part in enumerate(parts)
+            if isinstance(part, Scan)
+            for text in part.missing
+        ],
+        "findings": [asdict(finding) for finding in (*first.findings, *settings.findings)],
+        "needs": {
+            "cpu_seconds": math.ceil(computing + (held_bytes + result_bytes) / BYTES_PER_SECOND),
+            "memory_bytes": min(held_bytes, memory),
+            "result_bytes": result_bytes,
+            "scratch_bytes": max(scratch for _, scratch in disk),
+        },
+    }
