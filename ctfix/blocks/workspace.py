@@ -44,7 +44,7 @@ class Workspace:
 
         Either is given back when the last reference to it goes.
         """
-        kept_for_blocks = min(self.memory_bytes // 2, 4 * LARGEST_BLOCK_BYTES)
+        kept_for_blocks = min(self.memory_bytes // 2, 16 * LARGEST_BLOCK_BYTES)
         if 4 * math.prod(shape) > self.free_bytes - kept_for_blocks:
             return ScratchArray(shape, self.scratch)
         return self.ledger.enter(np.empty(shape, np.float32))

@@ -79,7 +79,7 @@ def _cpu_to_voxels(sinograms: Tensor, geometry: Geometry, *, joseph: bool) -> Te
     if joseph:
         operators.project_transposed(views, geometry, images)
     else:
-        operators.backproject([(slice(None), views)], geometry, images)
+        operators.backproject([(slice(None), views)], geometry, images, slice(None))
     return torch.from_numpy(images)
 
 

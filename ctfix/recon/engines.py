@@ -17,19 +17,24 @@ class Engine(Protocol):
     """Filters, backprojects and projects blocks. Filtered rows stay in its own kind of array."""
 
     slab_depth: int  # the slices or rows that it likes to make at once
+    chunk_bytes: int  # of filtered views, that it likes to take at once
 
-    def allocate(self, shape: tuple[int, ...], work: Workspace) -> Store:
-        """Room for a whole scan's filtered rows."""
+    def close(self) -> None:
+        """Wait until all results are stored, and let go of the device."""
 
-    def empty(self, shape: tuple[int, ...]) -> Array:
-        """Room for a few."""
+    def room(self, work: Workspace) -> int:
+        """The bytes that its blocks may take."""
+
+    def empty(self, shape: tuple[int, ...]) -> Array: ...
+
+    def concatenate(self, arrays: tuple[Array, ...], axis: int, /) -> Array: ...
 
     def row_filter(self, geometry: Geometry, name: FilterName) -> RowFilter: ...
 
     def filter(self, block: np.ndarray, row_filter: RowFilter, out: Array) -> None: ...
 
     def backproject(
-        self, chunks: Iterable[tuple[slice, Array]], geometry: Geometry, out: np.ndarray
+        self, chunks: Iterable[tuple[slice, Array]], geometry: Geometry, volume: Store, slab: slice
     ) -> None:
         """Sum filtered views, given as their range and their data; 0 outside the field."""
 

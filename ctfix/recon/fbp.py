@@ -1,70 +1,36 @@
-"""Filtered backprojection of a whole scan, block by block; FDK in cone beam."""
+"""Filtered backprojection of a whole scan, slab by slab; FDK in cone beam."""
 
-from collections.abc import Iterator
-
-import numpy as np
+from contextlib import closing
 
 from ctfix.blocks.threads import split
-from ctfix.blocks.workspace import Store, Workspace, writing
-from ctfix.data import Blocks, Projections, Volume
-from ctfix.recon.engines import Engine, load_engine
-from ctfix.recon.filters import RowFilter
-from ctfix.recon.slabs import slab_depth, view_chunk
+from ctfix.blocks.workspace import Workspace
+from ctfix.data import Projections, Volume
+from ctfix.recon.engines import load_engine
+from ctfix.recon.plan import plan_reconstruction
+from ctfix.recon.ring import RowRing
 
 
 def reconstruct(projections: Projections, work: Workspace) -> Volume:
-    """The whole grid of the geometry. Each detector row is read once, in a block of rows."""
-    geometry, engine = projections.geometry, load_engine(work.engine)
-    row_filter = engine.row_filter(geometry, projections.filter)
-    method = _reconstruct_cone if geometry.beam == "cone" else _reconstruct_stack
-    volume = method(projections.data, row_filter, engine, work)
+    """The whole grid of the geometry. Each detector row is read and filtered once."""
+    with closing(load_engine(work.engine)) as engine:
+        row_filter = engine.row_filter(projections.geometry, projections.filter)
+        geometry = row_filter.geometry
+        volume = work.allocate(geometry.volume_shape)
+        plan = plan_reconstruction(geometry, projections.geometry.columns, engine, work)
+        shape = geometry.views, plan.rows_held, geometry.columns
+        filtered = RowRing(shape, engine, None if plan.rows_fit else work)
+
+        for slab in work.steps("Reconstructing", geometry.slices, plan.slab_depth):
+            start, stop = geometry.rows_needed(slab.start, slab.stop)
+            for rows, out in filtered.advance(start, stop, plan.rows_at_once):
+                engine.filter(projections.data[:, rows], row_filter.take(rows=rows), out)
+                del out  # so that two blocks are never held at once
+            chunks = split(geometry.views, plan.views_at_once)
+            engine.backproject(
+                ((views, filtered.read(views, start, stop)) for views in chunks),
+                geometry.take_slices(slab.start, slab.stop).take_rows(start, stop),
+                volume,
+                slab,
+            )
     spacing_mm = geometry.slice_mm, geometry.voxel_mm, geometry.voxel_mm
     return Volume(volume, None if projections.unit == "1/pixel" else spacing_mm, projections.unit)
-
-
-def _reconstruct_stack(
-    data: Blocks, row_filter: RowFilter, engine: Engine, work: Workspace
-) -> Store:
-    """Each row is a slice, so views are filtered just before they are backprojected."""
-    geometry = row_filter.geometry
-
-    def filtered(block: np.ndarray, rows: slice) -> Iterator[tuple[slice, np.ndarray]]:
-        for views in split(geometry.views, view_chunk(geometry, block.shape[1], work)):
-            chunk = engine.empty((*block[views].shape[:2], geometry.columns))
-            engine.filter(block[views], row_filter.take(views, rows), chunk)
-            yield views, chunk
-
-    volume = work.allocate(geometry.volume_shape)
-    depth = slab_depth(engine, 4 * (geometry.views * data.shape[2] + 2 * geometry.size**2), work)
-    for slab in work.steps("Reconstructing", geometry.slices, depth):
-        part = geometry.take_slices(slab.start, slab.stop).take_rows(slab.start, slab.stop)
-        with writing(volume, slab) as out:
-            engine.backproject(filtered(data[:, slab], slab), part, out)
-        del out
-    return volume
-
-
-def _reconstruct_cone(
-    data: Blocks, row_filter: RowFilter, engine: Engine, work: Workspace
-) -> Store:
-    """Slabs share detector rows, so all rows are filtered first."""
-    geometry = row_filter.geometry
-    filtered = engine.allocate(geometry.projection_shape, work)
-    row_bytes = 4 * geometry.views * (data.shape[2] + geometry.columns)
-    for rows in work.spans("Filtering", geometry.rows, row_bytes):
-        with writing(filtered, np.s_[:, rows]) as out:
-            engine.filter(data[:, rows], row_filter.take(rows=rows), out)
-        del out
-
-    volume = work.allocate(geometry.volume_shape)
-    depth = slab_depth(engine, 8 * geometry.size**2, work)
-    for slab in work.steps("Reconstructing", geometry.slices, depth):
-        start, stop = geometry.rows_needed(slab.start, slab.stop)
-        part = geometry.take_slices(slab.start, slab.stop).take_rows(start, stop)
-        chunks = split(geometry.views, view_chunk(geometry, stop - start, work))
-        with writing(volume, slab) as out:
-            engine.backproject(
-                ((views, filtered[views, start:stop]) for views in chunks), part, out
-            )
-        del out
-    return volume

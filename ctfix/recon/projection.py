@@ -1,6 +1,7 @@
 """Forward projection of a whole volume, block by block."""
 
 import math
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from ctfix.blocks.workspace import Workspace, writing
 from ctfix.data import Blocks
 from ctfix.geometry import Geometry
 from ctfix.recon.engines import load_engine
-from ctfix.recon.slabs import slab_depth
+from ctfix.recon.plan import rows_to_project
 from ctfix.recon.weights import cosine_weights
 
 
@@ -20,17 +21,19 @@ def project(volume: Blocks, geometry: Geometry, work: Workspace) -> Blocks:
     """
     if tuple(volume.shape) != geometry.volume_shape:
         raise ValueError(f"the volume is {volume.shape}, but the grid is {geometry.volume_shape}")
-    engine, result = load_engine(work.engine), work.allocate(geometry.projection_shape)
-    depth = slab_depth(engine, 8 * geometry.views * geometry.columns + 16 * geometry.size**2, work)
-    grid = replace(geometry, field_radius_mm=math.inf)
-    for rows in work.steps("Projecting", geometry.rows, depth):
-        start, stop = grid.slices_crossed(rows.start, rows.stop)
-        part = grid.take_rows(rows.start, rows.stop).take_slices(start, stop)
-        with writing(result, np.s_[:, rows]) as out:
-            engine.project(volume[start:stop], part, out)
-            if geometry.beam == "cone":
-                out *= _climb(part)
-        del out
+    result, grid = (
+        work.allocate(geometry.projection_shape),
+        replace(geometry, field_radius_mm=math.inf),
+    )
+    with closing(load_engine(work.engine)) as engine:
+        for rows in work.steps("Projecting", geometry.rows, rows_to_project(grid, engine, work)):
+            start, stop = grid.slices_crossed(rows.start, rows.stop)
+            part = grid.take_rows(rows.start, rows.stop).take_slices(start, stop)
+            with writing(result, np.s_[:, rows]) as out:
+                engine.project(volume[start:stop], part, out)
+                if geometry.beam == "cone":
+                    out *= _climb(part)
+            del out
     return result
 
 

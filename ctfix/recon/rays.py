@@ -6,6 +6,7 @@ A voxel at ``along`` and ``behind`` (see `ctfix.geometry`) is magnified, relativ
 ``centre_row + rows_per_slice * scale * k``.
 """
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -49,7 +50,7 @@ def directions(geometry: Geometry) -> np.ndarray:
 
 def furthest_voxel_mm(geometry: Geometry) -> float:
     """How far from the axis a reconstructed voxel can be."""
-    corner_mm = geometry.size * geometry.voxel_mm / 2**0.5
+    corner_mm = geometry.size * geometry.voxel_mm / math.sqrt(2)
     return min(geometry.field_radius_mm, corner_mm, FURTHEST_VOXEL * geometry.source_to_axis_mm)
 
 
@@ -68,3 +69,23 @@ def squared_radii(size: int) -> np.ndarray:
     """What `field_limits` are compared with, as one slice."""
     squares = np.square(np.arange(1 - size, size, 2, dtype=np.int32))
     return squares[:, None] + squares
+
+
+def row_steps(geometry: Geometry) -> np.ndarray:
+    """The fewest and the most rows between the shadows of two slices, over the field."""
+    rays = Rays.of(geometry)
+    reach = rays.divergence * math.sqrt(max(field_limits(geometry).max(), 0)) / 2
+    return rays.rows_per_slice / np.array([1 + reach, 1 - reach])
+
+
+def slice_steps(geometry: Geometry) -> np.ndarray:
+    """The fewest and the most slices between the rays of two rows, over the grid."""
+    rays = Rays.of(geometry)
+    reach = rays.divergence * (rays.size + 1) / math.sqrt(2)
+    return np.array([max(1 - reach, 0), 1 + reach]) / rays.rows_per_slice
+
+
+def reached(steps: np.ndarray, own_level: float, other_level: float, count: int) -> range:
+    """The rows that ``count`` slices read, or the reverse, whether or not they exist."""
+    ends = other_level + np.outer(steps, np.array([0, count - 1]) - own_level)
+    return range(math.floor(ends.min() - 0.5), math.floor(ends.max() + 0.5) + 2)

@@ -4,23 +4,28 @@ import numpy as np
 import scipy.fft
 
 from ctfix.blocks.threads import in_threads, split
-from ctfix.blocks.workspace import Store, Workspace
+from ctfix.blocks.workspace import Workspace
 from ctfix.data import FilterName
 from ctfix.geometry import Geometry
 from ctfix.recon.cpu import operators
 from ctfix.recon.filters import RowFilter
 
-FILTERED_AT_ONCE = 1 << 16  # samples; with their spectra they fit a core's cache
+FILTERED_AT_ONCE = 1 << 17  # samples; with their spectra they fit a core's cache
 
 
 class CpuEngine:
     slab_depth = 128
+    chunk_bytes = 32 << 20
 
+    concatenate = staticmethod(np.concatenate)
     backproject = staticmethod(operators.backproject)
     project = staticmethod(operators.project)
 
-    def allocate(self, shape: tuple[int, ...], work: Workspace) -> Store:
-        return work.allocate(shape)
+    def close(self) -> None:
+        """Nothing runs in the background."""
+
+    def room(self, work: Workspace) -> int:
+        return work.free_bytes
 
     def empty(self, shape: tuple[int, ...]) -> np.ndarray:
         return np.empty(shape, np.float32)

@@ -14,7 +14,6 @@ import numpy as np
 from ctfix.blocks.compiled import compiled
 from ctfix.recon.cpu.simd import (
     FAR,
-    MOST_TAPS,
     NEAR,
     ONE,
     START,

@@ -6,30 +6,54 @@ from functools import partial
 
 import numpy as np
 
-from ctfix.blocks.threads import in_threads, split
+from ctfix.blocks.threads import in_threads, split, thread_count
+from ctfix.blocks.workspace import Store, writing
 from ctfix.geometry import Geometry
 from ctfix.recon.cpu.kernels import Resampling, sweep
-from ctfix.recon.cpu.simd import GATHERED, LANES, LARGEST_PERMUTED_STEP, MOST_TAPS, PERMUTED
-from ctfix.recon.rays import Rays, directions, field_limits, squared_radii
+from ctfix.recon.cpu.simd import (
+    ALIGNED,
+    LANES,
+    LARGEST_ALIGNED_STEP,
+    LARGEST_PERMUTED_STEP,
+    MOST_TAPS,
+)
+from ctfix.recon.rays import (
+    Rays,
+    directions,
+    field_limits,
+    reached,
+    row_steps,
+    slice_steps,
+    squared_radii,
+)
 
-TILE = 32
+TILE_WIDTHS = 64, 32, 16  # wider tiles reuse more of what they load
+BAND_FLOATS = 1 << 20
 TAPS_AT_ONCE = 16
 CACHE_LINE_FLOATS = 16
 
 
 def backproject(
-    chunks: Iterable[tuple[slice, np.ndarray]], geometry: Geometry, out: np.ndarray
+    chunks: Iterable[tuple[slice, np.ndarray]], geometry: Geometry, volume: Store, slab: slice
 ) -> None:
-    """Backproject filtered views, given as their range and their data, into the slices ``out``."""
-    sums = _zero_lines(geometry.size, geometry.size, geometry.slices, geometry)
+    """Backproject filtered views, given as their range and their data, into ``volume[slab]``."""
+    slices, size, _ = geometry.volume_shape
+    sums = _zero_lines(size, size, slices, geometry)
     resampling, rows = _resampling(geometry, sums.shape[2], projecting=False)
     for views, filtered in chunks:
         lines = _lines(filtered.transpose(0, 2, 1), geometry, rows)
         _sweep(sums, lines, geometry, resampling, views, projecting=False)
-    _store(sums, out.transpose(1, 2, 0))
-    limits, radii = field_limits(geometry), squared_radii(geometry.size)
-    for index in np.flatnonzero(limits < limits.max()):
-        out[index][radii > limits[index]] = 0
+        del filtered, lines
+    limits, radii = field_limits(geometry), squared_radii(size)
+
+    def store(band: slice) -> None:
+        with writing(volume, (slab, band)) as out:
+            for row in range(band.start, band.stop):
+                out[:, row - band.start] = sums[row, :size, :slices].T
+            if limits.min() < limits.max():
+                out[radii[band] > limits[:, None, None]] = 0
+
+    in_threads(store, split(size, BAND_FLOATS // (size * slices)))
 
 
 def project(volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
@@ -72,10 +96,12 @@ def _sweep(
     arguments = Rays.of(geometry), turn, limit, resampling, at_once, projecting, transposed
     sweep_tile = partial(sweep, sums, lines, *arguments)
     outer, inner = (geometry.views, geometry.columns) if projecting else (geometry.size,) * 2
+    enough = math.sqrt(outer * inner / (12 * thread_count()))  # to keep all threads busy
+    width = next((width for width in TILE_WIDTHS if width <= enough), TILE_WIDTHS[-1])
     tiles = [
         (down.start, down.stop, across.start, across.stop)
-        for down in split(outer, TILE)
-        for across in split(inner, TILE)
+        for down in split(outer, width)
+        for across in split(inner, width)
     ]
     if transposed:  # tiles would add to the same lines
         for tile in tiles:
@@ -90,17 +116,14 @@ def _resampling(geometry: Geometry, depth: int, projecting: bool) -> tuple[Resam
         return Resampling(), range(geometry.rows)
     rays = Rays.of(geometry)
     if projecting:
-        reach = rays.divergence * (rays.size + 1) / math.sqrt(2)
-        steps = np.array([max(1 - reach, 0), 1 + reach]) / rays.rows_per_slice
-        sums_level, source_level = rays.centre_row, rays.centre_slice
+        steps, sums_level, source_level = slice_steps(geometry), rays.centre_row, rays.centre_slice
     else:
-        reach = rays.divergence * math.sqrt(max(field_limits(geometry).max(), 0)) / 2
-        steps = rays.rows_per_slice / np.array([1 + reach, 1 - reach])
-        sums_level, source_level = rays.centre_slice, rays.centre_row
-    ends = source_level + np.outer(steps, np.array([0, depth - 1]) - sums_level)
-    reached = range(math.floor(ends.min() - 0.5), math.floor(ends.max() + 0.5) + 2)
-    reading = PERMUTED if steps[1] <= LARGEST_PERMUTED_STEP else GATHERED
-    return Resampling(reading, sums_level, source_level - reached.start, *steps.tolist()), reached
+        steps, sums_level, source_level = row_steps(geometry), rays.centre_slice, rays.centre_row
+    lines = reached(steps, sums_level, source_level, depth)
+    reading = ALIGNED + int(
+        np.searchsorted([LARGEST_ALIGNED_STEP, LARGEST_PERMUTED_STEP], steps[1])
+    )
+    return Resampling(reading, sums_level, source_level - lines.start, *steps.tolist()), lines
 
 
 def _zero_lines(outer: int, inner: int, depth: int, geometry: Geometry) -> np.ndarray:
@@ -113,19 +136,19 @@ def _zero_lines(outer: int, inner: int, depth: int, geometry: Geometry) -> np.nd
     return aligned[: math.prod(shape)].reshape(shape)
 
 
-def _lines(values: np.ndarray, geometry: Geometry, reached: range) -> np.ndarray:
-    """``values[:, :, reached]`` laid out for the kernel, the ends continued."""
+def _lines(values: np.ndarray, geometry: Geometry, wanted: range) -> np.ndarray:
+    """``values[:, :, wanted]`` laid out for the kernel, the ends continued."""
     outer, inner, depth = values.shape
-    lines = _zero_lines(outer, inner, len(reached), geometry)
-    first, last = np.clip([reached[0], reached[-1]], 0, depth - 1)
-    start = min(max(first - reached.start, 0), len(reached) - 1)
+    lines = _zero_lines(outer, inner, len(wanted), geometry)
+    first, last = np.clip([wanted[0], wanted[-1]], 0, depth - 1)
+    start = min(max(first - wanted.start, 0), len(wanted) - 1)
     stop = start + last + 1 - first
 
     def fill(planes: slice) -> None:
         target = lines[planes, :inner]
         target[..., start:stop] = values[planes, :, first : last + 1]
         target[..., :start] = target[..., start, None]
-        target[..., stop : len(reached)] = target[..., stop - 1, None]
+        target[..., stop : len(wanted)] = target[..., stop - 1, None]
 
     in_threads(fill, _planes(values))
     return lines

@@ -23,11 +23,12 @@ UNROLL = 4  # vectors of sums held in registers while the taps go by
 FRACTION_BITS = 23  # those of a float32
 ONE = 1 << FRACTION_BITS
 
-# Up to this step, the samples of one vector lie within two vectors of the source.
-LARGEST_PERMUTED_STEP = 2.0
+# How the blend is read. Up to these steps, the samples of one vector lie within two vectors of the
+# source: even if those start at a multiple of half a vector, which loads faster, or else anywhere.
+STRAIGHT, ALIGNED, PERMUTED, GATHERED = range(4)
+LARGEST_ALIGNED_STEP, LARGEST_PERMUTED_STEP = 1.5, 2.0
 
-# How the blend is read, and the rows of the two tables that describe the taps.
-STRAIGHT, PERMUTED, GATHERED = range(3)
+# The rows of the two tables that describe the taps.
 NEAR, FAR = range(2)
 START, STEP = range(2)
 MOST_TAPS = 128
@@ -102,9 +103,14 @@ class _Tap(_Vectors):
             return self.blend(partial(self.load, builder.add(self.start, z)))
         first = builder.add(self.start, builder.mul(self.step, z))
         rises = builder.mul(self.splat(builder.trunc(self.step, INT)), INTS(list(range(LANES))))
-        past = builder.add(self.splat(builder.and_(builder.trunc(first, INT), INT(ONE - 1))), rises)
-        can_permute = reading == PERMUTED and LANES > 4
-        above, below = self._permuted(first, past) if can_permute else self._gathered(first)
+        alignment = ONE * (LANES // 2 if reading == ALIGNED else 1)
+        past = builder.add(
+            self.splat(builder.and_(builder.trunc(first, INT), INT(alignment - 1))), rises
+        )
+        if reading == GATHERED or LANES == 4:
+            above, below = self._gathered(first)
+        else:
+            above, below = self._permuted(builder.and_(first, LONG(-alignment)), past)
         # Under the exponent of 1.0, the bits of a fraction are the float 1 + fraction.
         bits = builder.or_(builder.and_(past, INTS([ONE - 1] * LANES)), INTS([127 * ONE] * LANES))
         fraction = builder.fsub(builder.bitcast(bits, FLOATS), FLOATS([1.0] * LANES))
@@ -155,7 +161,7 @@ def add_taps(_: Any, *kinds: Any) -> Any:
                 builder.store(builder.load(total), vectors.address(z, line), align=4)
 
         rest = builder.sub(depth, builder.urem(depth, LONG(UNROLL * LANES)))
-        for reading in (STRAIGHT, PERMUTED, GATHERED):
+        for reading in (STRAIGHT, ALIGNED, PERMUTED, GATHERED):
             with builder.if_then(builder.icmp_signed("==", chosen, LONG(reading))):
                 for start, stop, unroll in ((LONG(0), rest, UNROLL), (rest, depth, 1)):
                     stride = LONG(unroll * LANES)

@@ -1,0 +1,80 @@
+"""Cone beam in Triton, with the names and units of `ctfix.recon.rays`."""
+
+import triton
+import triton.language as tl
+
+from ctfix.recon.cuda.stack_kernels import SIZES, scale_at, squared_radius, tent, tile, trace
+
+
+@triton.jit(do_not_specialize=[*SIZES, "rows", "slices", "first_k", "level_row", "field_limit"])
+def backproject(
+    cells, volume, turn, views, rows, columns, slices, size, field_limit, first_k, level_row,
+    slice_fraction, row_fraction, rows_per_slice, axis_column, columns_per_voxel, divergence,
+    across: tl.constexpr, down: tl.constexpr, depth: tl.constexpr,
+):  # fmt: skip
+    """Add ``cells[view, row, column, 4]`` to ``volume``; a thread sums ``depth`` slices.
+
+    A cell is two neighbouring pixels, each with its rise to the next row, so that one load serves
+    one interpolation. The cells cover every row that is reached. Slices and rows are counted from
+    the source's level, split into whole numbers and fractions, so that all slabs round alike.
+    """
+    row, column = tile(tl.program_id(0), size, across, down)
+    half, top = (size - 1) * 0.5, tl.program_id(1) * depth
+    seen = squared_radius(row, column, size) <= field_limit
+    x, y = tl.where(seen, column - half, 0.0), tl.where(seen, half - row, 0.0)
+    sums = (tl.zeros((across * down,), tl.float32),) * depth
+    for view in range(views * tl.max(seen.to(tl.int32))):
+        cos, sin = tl.load(turn + view), tl.load(turn + views + view)
+        scale = scale_at(y * cos - x * sin, divergence)
+        shadow = axis_column + columns_per_voxel * scale * (x * cos + y * sin)
+        left = tl.clamp(tl.floor(shadow), 0.0, columns - 1.0)
+        near, far = scale * scale * tent(shadow - left), scale * scale * tent(shadow - left - 1.0)
+        step = rows_per_slice * scale
+        level = row_fraction - step * slice_fraction
+        origin = cells + ((view * rows + level_row).to(tl.int64) * columns + left.to(tl.int32)) * 4
+        added = ()
+        for z in tl.static_range(depth):
+            position = level + step * (first_k + top + z)
+            above = tl.floor(position).to(tl.int32)
+            cell = tl.load((origin + above * (columns * 4))[:, None] + tl.arange(0, 4)[None, :])
+            values, rises = tl.split(tl.reshape(cell, (across * down, 2, 2)))
+            near_value, far_value = tl.split(values)
+            near_rise, far_rise = tl.split(rises)
+            total = sums[z] + near * near_value + far * far_value
+            added += (total + (position - above) * (near * near_rise + far * far_rise),)
+        sums = added
+    for z in tl.static_range(depth):
+        place = volume + ((top + z).to(tl.int64) * size + row) * size + column
+        inside = seen & (row < size) & (column < size) & (top + z < slices)
+        tl.store(place, tl.load(place, inside) + sums[z], inside)
+
+
+@triton.jit(do_not_specialize=[*SIZES, "rows", "slices", "first_k", "level_slice"])
+def project(
+    volume, projections, turn, views, rows, columns, slices, size, first_k, level_slice,
+    row_fraction, slice_fraction, rows_per_slice, axis_column, columns_per_voxel, divergence,
+    voxel_mm, across: tl.constexpr, down: tl.constexpr,
+):  # fmt: skip
+    """Joseph's method, from ``volume[y, x, slice]`` to ``projections[view, row, column]``."""
+    column, row = tile(tl.program_id(1), rows, across, down)
+    view, half = tl.program_id(0), (size - 1) * 0.5
+    cos, sin = tl.load(turn + view), tl.load(turn + views + view)
+    along = (column - axis_column) / columns_per_voxel
+    sideways, start, slope, ahead, passing = trace(cos, sin, along, divergence, half)
+    per_plane, per_line = tl.where(sideways, 1, size), tl.where(sideways, size, 1)
+    widening, height = divergence / ahead, (first_k + row - row_fraction) / rows_per_slice
+    total = tl.zeros((across * down,), tl.float32)
+    for plane in range(size):
+        crossing, distance = start + slope * plane, 1.0 + widening * (plane - passing)
+        position = slice_fraction + height * distance
+        line, above = tl.floor(crossing).to(tl.int32), tl.floor(position).to(tl.int32)
+        upper = tl.minimum(tl.maximum(above + level_slice, 0), slices - 1)
+        lower = tl.minimum(tl.maximum(above + level_slice + 1, 0), slices - 1)
+        for side in tl.static_range(2):
+            hit = (line + side >= 0) & (line + side < size) & (distance > 0)
+            voxels = volume + (plane * per_plane + (line + side) * per_line).to(tl.int64) * slices
+            top, bottom = tl.load(voxels + upper, hit, 0.0), tl.load(voxels + lower, hit, 0.0)
+            total += tent(crossing - (line + side)) * (top + (position - above) * (bottom - top))
+    place = projections + (view.to(tl.int64) * rows + row) * columns + column
+    length = voxel_mm * tl.sqrt(1.0 + slope * slope)
+    tl.store(place, total * length, (row < rows) & (column < columns))

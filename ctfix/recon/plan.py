@@ -1,0 +1,65 @@
+"""How much of a scan an engine is given at once. None of it changes the result."""
+
+from dataclasses import dataclass
+
+from ctfix.blocks.threads import split
+from ctfix.blocks.workspace import LARGEST_BLOCK_BYTES, Workspace
+from ctfix.geometry import Geometry
+from ctfix.recon.engines import Engine
+from ctfix.recon.rays import slice_steps
+
+GROUP = 16  # engines work on this many slices or views together, so fewer take as long
+
+# Shares of the engine's memory. It holds up to three copies of a chunk of views.
+SLAB_SHARE, CHUNK_SHARE = 0.7, 0.07
+
+
+@dataclass(frozen=True)
+class Plan:
+    slab_depth: int
+    rows_held: int  # filtered
+    rows_fit: bool  # in the engine's memory, beside a slab
+    rows_at_once: int  # read and filtered
+    views_at_once: int  # backprojected
+
+
+def plan_reconstruction(
+    filtered: Geometry, measured_columns: int, engine: Engine, work: Workspace
+) -> Plan:
+    room = engine.room(work)
+    slice_bytes, row_bytes = 4 * filtered.size**2, 4 * filtered.views * filtered.columns
+    # A deep slab saves a cone more time than keeping its rows out of a scratch file does.
+    depth = _slab_depth(engine, room, slice_bytes + row_bytes * (filtered.beam != "cone"))
+    needs = [filtered.rows_needed(slab.start, slab.stop) for slab in split(filtered.slices, depth)]
+    rows = max(stop - start for start, stop in needs)
+    fit = rows * row_bytes + min(depth, filtered.slices) * slice_bytes <= SLAB_SHARE * room
+    # Rows are read while no slab is held, and may be computed as they are read.
+    reading = min(
+        0.4 * (1 - fit * rows * row_bytes / max(room, 1)) * work.free_bytes, LARGEST_BLOCK_BYTES
+    )
+    chunk_bytes = min(int(CHUNK_SHARE * room), engine.chunk_bytes)
+    return Plan(
+        slab_depth=depth,
+        rows_held=rows,
+        rows_fit=fit,
+        rows_at_once=max(1, int(reading // (4 * filtered.views * measured_columns + row_bytes))),
+        views_at_once=_whole_groups(chunk_bytes // (4 * rows * filtered.columns)),
+    )
+
+
+def rows_to_project(geometry: Geometry, engine: Engine, work: Workspace) -> int:
+    """Both the rows and the slices that they cross are held twice."""
+    row_bytes, slice_bytes = 8 * geometry.views * geometry.columns, 8 * geometry.size**2
+    ends = [geometry.slices_crossed(row, row + 1) for row in (0, geometry.rows - 1)]
+    room = min(engine.room(work), work.free_bytes) - slice_bytes * max(b - a for a, b in ends)
+    slices_per_row = slice_steps(geometry)[1] if geometry.beam == "cone" else 1
+    return _slab_depth(engine, room, row_bytes + int(slices_per_row * slice_bytes))
+
+
+def _slab_depth(engine: Engine, room: int, bytes_each: int) -> int:
+    """The slices or rows to make at once."""
+    return _whole_groups(min(engine.slab_depth, int(SLAB_SHARE * room) // bytes_each))
+
+
+def _whole_groups(count: int) -> int:
+    return count - count % GROUP if count > GROUP else max(count, 1)
