@@ -1,13 +1,13 @@
-"""What an engine does, and which one to use."""
+"""What an engine does."""
 
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Protocol
 
 import numpy as np
 
 from ctfix.blocks.workspace import Store, Workspace
 from ctfix.data import FilterName
-from ctfix.errors import InputError
 from ctfix.geometry import Geometry
 from ctfix.recon.filters import RowFilter
 from ctfix.recon.weights import Array
@@ -39,17 +39,9 @@ class Engine(Protocol):
         """Sum filtered views, given as their range and their data; 0 outside the field."""
 
     def project(self, volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
-        """Integrate along each ray, by the length of its shadow on a slice."""
+        """Integrate along each ray; in cone beam the end slices are continued."""
 
 
 def load_engine(name: str) -> Engine:
-    from ctfix.recon.cpu.engine import CpuEngine
-
-    return CpuEngine()
-
-
-def choose_engine(name: str) -> str:
-    """The engine to use when the user asks for ``name``."""
-    if name not in ("auto", "cpu"):
-        raise InputError(f"The {name} engine is not available. Use --engine cpu.")
-    return "cpu"
+    """Each engine's libraries are imported only when it is used."""
+    return getattr(import_module(f"ctfix.recon.{name}.engine"), f"{name.title()}Engine")()

@@ -11,7 +11,6 @@ from ctfix.data import Blocks
 from ctfix.geometry import Geometry
 from ctfix.recon.engines import load_engine
 from ctfix.recon.plan import rows_to_project
-from ctfix.recon.weights import cosine_weights
 
 
 def project(volume: Blocks, geometry: Geometry, work: Workspace) -> Blocks:
@@ -31,13 +30,5 @@ def project(volume: Blocks, geometry: Geometry, work: Workspace) -> Blocks:
             part = grid.take_rows(rows.start, rows.stop).take_slices(start, stop)
             with writing(result, np.s_[:, rows]) as out:
                 engine.project(volume[start:stop], part, out)
-                if geometry.beam == "cone":
-                    out *= _climb(part)
             del out
     return result
-
-
-def _climb(geometry: Geometry) -> np.ndarray:
-    """How much longer each ray is than its shadow on a slice."""
-    level = cosine_weights(replace(geometry, beam="fan"))
-    return (level / cosine_weights(geometry)).astype(np.float32)

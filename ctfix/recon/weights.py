@@ -5,6 +5,7 @@ The arithmetic on whole arrays uses operators alone, so it serves NumPy and PyTo
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,11 @@ def cosine_weights(geometry: Geometry) -> np.ndarray:
     up = (np.arange(geometry.rows) - geometry.centre_row) * geometry.row_mm
     off_centre = np.square(across) + np.square(up * (geometry.beam == "cone"))[:, None]
     return 1 / np.sqrt(1 + off_centre / geometry.source_to_detector_mm**2)
+
+
+def climbs(geometry: Geometry) -> np.ndarray:
+    """How much longer each ray of a cone is than its shadow on a slice, ``[row, column]``."""
+    return cosine_weights(replace(geometry, beam="fan")) / cosine_weights(geometry)
 
 
 def _spread(angles_rad: np.ndarray, period: float) -> tuple[np.ndarray, np.ndarray]:

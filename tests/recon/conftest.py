@@ -8,6 +8,8 @@ import os
 import pytest
 import torch
 
+from ctfix.recon import choice
+
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 
@@ -18,8 +20,9 @@ def require(engine, present):
         (pytest.fail if required else pytest.skip)(f"the {engine} engine is not available")
 
 
-@pytest.fixture(params=["cpu"])
+@pytest.fixture(params=["cpu", *choice.GPU_ENGINES])
 def engine(request):
+    require(request.param, request.param == "cpu" or not choice._absence(request.param))
     return request.param
 
 

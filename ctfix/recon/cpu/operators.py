@@ -26,6 +26,7 @@ from ctfix.recon.rays import (
     slice_steps,
     squared_radii,
 )
+from ctfix.recon.weights import climbs
 
 TILE_WIDTHS = 64, 32, 16  # wider tiles reuse more of what they load
 BAND_FLOATS = 1 << 20
@@ -57,12 +58,14 @@ def backproject(
 
 
 def project(volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
-    """Project the slices ``volume`` onto the rows ``out``, as if each ray were level."""
+    """Project the slices ``volume`` onto the rows ``out``."""
     sums = _zero_lines(geometry.views, geometry.columns, geometry.rows, geometry)
     resampling, slices = _resampling(geometry, sums.shape[2], projecting=True)
     lines = _lines(volume.transpose(1, 2, 0), geometry, slices)
     _sweep(sums, lines, geometry, resampling, projecting=True)
     _store(sums, out.transpose(0, 2, 1))
+    if geometry.beam == "cone":
+        out *= climbs(geometry).astype(np.float32)
 
 
 def backproject_transposed(volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:

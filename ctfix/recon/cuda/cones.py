@@ -8,6 +8,7 @@ from ctfix.geometry import Geometry
 from ctfix.recon.cuda import cone_kernels
 from ctfix.recon.rays import Rays, directions, field_limits, reached, row_steps
 from ctfix.recon.tensors import place
+from ctfix.recon.weights import climbs
 
 ACROSS, DOWN, DEPTH = 8, 32, 16  # the voxels of one program
 ROWS, COLUMNS = 32, 4  # the rays of one program
@@ -31,7 +32,6 @@ def backproject(filtered: Tensor, geometry: Geometry, volume: Tensor) -> None:
 
 
 def project(volume: Tensor, geometry: Geometry) -> Tensor:
-    """Line integrals, as if each ray were level."""
     rays, result = Rays.of(geometry), volume.new_empty(geometry.projection_shape)
     level_slice, slice_fraction = _whole_and_fraction(rays.centre_slice)
     level_row, row_fraction = _whole_and_fraction(rays.centre_row)
@@ -42,7 +42,7 @@ def project(volume: Tensor, geometry: Geometry) -> Tensor:
         -level_row, level_slice, row_fraction, slice_fraction, rays.rows_per_slice,
         rays.axis_column, rays.columns_per_voxel, rays.divergence, rays.voxel_mm, ROWS, COLUMNS,
     )  # fmt: skip
-    return result
+    return result.mul_(place(climbs(geometry), volume.device))
 
 
 def _cells(filtered: Tensor, rows: range) -> Tensor:

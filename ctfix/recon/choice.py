@@ -1,0 +1,114 @@
+"""Which engines work on this machine. Without an NVIDIA driver, nothing heavy is imported."""
+
+import contextlib
+import ctypes
+import hashlib
+import logging
+import sys
+from importlib import metadata
+from importlib.util import find_spec
+
+import platformdirs
+
+from ctfix import __version__
+from ctfix.errors import InputError
+
+GPU_ENGINES = ("cuda", "tigre")  # fastest first
+TIGRE_GUIDE = "https://github.com/CERN/TIGRE/blob/master/Frontispiece/python_installation.md"
+
+
+def choose_engine(name: str) -> str:
+    """The engine to use when the user asks for ``name``. No GPU engine is used untested."""
+    if name == "cpu" or (name == "auto" and not gpu_description()):
+        return "cpu"
+    if name != "auto":
+        if problem := _absence(name) or _failure(name, remember=True):
+            raise InputError(
+                f"--engine {name}: {problem}. 'ctfix doctor' lists the engines that work."
+            )
+        return name
+    problems = []
+    for engine in GPU_ENGINES:
+        if not (problem := _absence(engine) or _failure(engine, remember=True)):
+            return engine
+        problems.append(problem)
+    logging.getLogger("ctfix").warning("The GPU is not used to reconstruct: %s.", problems[0])
+    return "cpu"
+
+
+def choose_model_device(engine_asked_for: str) -> str:
+    """Models run on CUDA when it is there, unless the CPU was asked for."""
+    return (
+        "cuda" if engine_asked_for != "cpu" and gpu_description() and _torch_sees_gpu() else "cpu"
+    )
+
+
+def examine(name: str) -> tuple[str | None, str | None]:
+    """Why a GPU engine is absent, and why it fails its test, which is run afresh."""
+    absence = _absence(name)
+    return absence, None if absence else _failure(name, remember=False)
+
+
+def gpu_description() -> str | None:
+    """The first visible GPU and its driver's CUDA version, asked of the driver itself."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+    device, version, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
+    if driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0):
+        return None
+    driver.cuDeviceGetName(name, len(name), device)
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    return f"{name.value.decode()}, CUDA {version.value // 1000}.{version.value % 1000 // 10}"
+
+
+def package_version(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _absence(name: str) -> str | None:
+    if name not in GPU_ENGINES:
+        return "there is no such engine"
+    if name == "tigre" and not find_spec("tigre"):
+        return f"TIGRE is not installed. It does not come from PyPI: follow {TIGRE_GUIDE}"
+    if not gpu_description():
+        return "no NVIDIA GPU with a working driver was found"
+    if name == "cuda" and not _torch_sees_gpu():
+        return "PyTorch cannot use the GPU. Install a build of it that suits the driver"
+    if name == "cuda" and not find_spec("triton"):
+        return "Triton is not installed. It comes with PyTorch for Linux"
+    return None
+
+
+def _torch_sees_gpu() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def _failure(name: str, *, remember: bool) -> str | None:
+    """Test an engine unless, with ``remember``, it has passed with this GPU and these packages."""
+    setup = __version__, gpu_description(), *map(package_version, ("torch", "triton", "tigre"))
+    digest = hashlib.sha256(repr(setup).encode()).hexdigest()[:16]
+    passed = platformdirs.user_cache_path("ctfix") / f"{name}-passed-{digest}"
+    with contextlib.suppress(OSError):
+        if remember and passed.exists():
+            return None
+        passed.unlink(missing_ok=True)
+    from ctfix.recon.checks import LARGEST_DIFFERENCE, difference_from_cpu
+
+    try:
+        difference = difference_from_cpu(name)
+    except Exception as error:  # drivers and compilers fail in every way
+        cause = str(error).strip().splitlines() or [type(error).__name__]
+        return f"its self-test stopped ({cause[0].rstrip('.')})"
+    if not difference <= LARGEST_DIFFERENCE:
+        return f"its self-test differs from the CPU's result by {difference:.1%}"
+    with contextlib.suppress(OSError):
+        passed.parent.mkdir(parents=True, exist_ok=True)
+        passed.touch()
+    return None

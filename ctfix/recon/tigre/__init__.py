@@ -1,0 +1,1 @@
+"""The engine that uses TIGRE's projectors, with our own weights and filter."""

@@ -1,0 +1,43 @@
+"""The process in which TIGRE runs, because TIGRE ends its process at any CUDA error."""
+
+import contextlib
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from ctfix.recon.tigre.messages import receive, send
+
+
+def serve() -> None:
+    """Answer requests until the parent closes the pipe."""
+    with open(0, "rb") as requests, open(os.dup(1), "wb") as replies:
+        os.dup2(2, 1)  # TIGRE prints its errors to standard output
+        import tigre
+
+        if not hasattr(tigre, "Ax"):
+            sys.exit("the installed package named tigre is not the CT toolbox")
+        from tigre.utilities.gpu import GpuIds
+
+        if not len(GpuIds()):
+            sys.exit("TIGRE finds no GPU")
+        with contextlib.suppress(EOFError):
+            while True:
+                send(replies, {}, _call(tigre, GpuIds()[0], *receive(requests)))
+
+
+def _call(tigre: Any, gpu: Any, fields: dict[str, Any], array: np.ndarray) -> np.ndarray:
+    projecting, angles = fields.pop("projecting"), np.array(fields.pop("angles"), np.float32)
+    geometry = tigre.geometry()
+    for name, value in fields.items():
+        setattr(geometry, name, np.array(value) if isinstance(value, list) else value)
+    geometry.sVoxel = geometry.nVoxel * geometry.dVoxel
+    geometry.sDetector = geometry.nDetector * geometry.dDetector
+    if projecting:
+        return tigre.Ax(array, geometry, angles, "interpolated", gpuids=gpu)
+    return tigre.Atb(array, geometry, angles, "FDK", gpuids=gpu)
+
+
+if __name__ == "__main__":
+    serve()

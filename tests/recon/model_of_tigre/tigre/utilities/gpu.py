@@ -1,0 +1,2 @@
+def GpuIds():  # noqa: N802
+    return [0]
