@@ -7,6 +7,7 @@ import typer
 from ctfix import __version__
 from ctfix.cli.batch import batch, run_job
 from ctfix.cli.demo import demo
+from ctfix.cli.doctor import doctor
 from ctfix.cli.inspect import inspect
 from ctfix.cli.profiles import app as profiles
 from ctfix.cli.reconstruct import metal, reconstruct, truncation
@@ -24,6 +25,7 @@ app.command()(metal)
 app.command()(batch)
 app.command()(inspect)
 app.command()(demo)
+app.command()(doctor)
 app.add_typer(profiles, name="profiles")
 app.add_typer(train, name="train")
 app.command(hidden=True)(run_job)

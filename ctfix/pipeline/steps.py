@@ -13,7 +13,7 @@ from ctfix.data import Outcome, Volume
 from ctfix.errors import InputError
 from ctfix.pipeline.job import CorrectionName, Options
 from ctfix.profile import Keys
-from ctfix.recon.engines import choose_engine
+from ctfix.recon.choice import choose_engine, choose_model_device
 
 
 def workspace(options: Options, scratch: Path | None, progress: Progress) -> Workspace:
@@ -21,6 +21,7 @@ def workspace(options: Options, scratch: Path | None, progress: Progress) -> Wor
         memory_bytes=memory_bytes(options.memory),
         scratch=scratch,
         engine=choose_engine(options.engine),
+        model_device=choose_model_device(options.engine),
         progress=progress,
     )
 
