@@ -8,9 +8,11 @@ from ctfix import __version__
 from ctfix.cli.batch import batch, run_job
 from ctfix.cli.demo import demo
 from ctfix.cli.doctor import doctor
+from ctfix.cli.evaluate import evaluate
 from ctfix.cli.inspect import inspect
 from ctfix.cli.profiles import app as profiles
 from ctfix.cli.reconstruct import metal, reconstruct, truncation
+from ctfix.cli.simulate import simulate
 from ctfix.cli.train import app as train
 
 app = typer.Typer(
@@ -27,6 +29,8 @@ app.command()(inspect)
 app.command()(demo)
 app.command()(doctor)
 app.add_typer(profiles, name="profiles")
+app.command()(simulate)
+app.command()(evaluate)
 app.add_typer(train, name="train")
 app.command(hidden=True)(run_job)
 

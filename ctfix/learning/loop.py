@@ -58,6 +58,7 @@ def train(recipe: Recipe, plan: Plan, watch: Watcher = lambda *_: None) -> dict[
         plan.start.load_into(model)
     model.to(recipe.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     if recipe.device.type == "cuda":
+        torch.backends.cudnn.benchmark = recipe.has_fixed_shapes
         for network in recipe.worth_compiling():
             network.compile(dynamic=False)
     optimisers = recipe.optimisers()

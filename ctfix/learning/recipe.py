@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ctfix.learning.muon import Muon
+from ctfix.learning.unet import UNet
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Recipe(ABC):
     preprocessing: ClassVar[str]
     gpu_batch: ClassVar[int]
     learning_rate: ClassVar[float] = 2e-3
+    has_fixed_shapes: ClassVar[bool] = True
     model: nn.Module
 
     def __init__(self, device: torch.device, slices: Sequence[np.ndarray] = ()) -> None:
@@ -48,8 +50,7 @@ class Recipe(ABC):
     def trial(self, examples: Any) -> Trial: ...
 
     def worth_compiling(self) -> list[nn.Module]:
-        """The networks whose input keeps one shape."""
-        return []
+        return [module for module in self.model.modules() if isinstance(module, UNet)]
 
     def optimisers(self) -> list[torch.optim.Optimizer]:
         named = dict(self.model.named_parameters())

@@ -11,9 +11,13 @@ from torch.nn import functional
 class RingConv(nn.Conv2d):
     """A convolution on ``[angle, radius]`` images, whose first axis wraps around."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
-        self.margin = (kernel - stride) // 2
-        super().__init__(inputs, outputs, kernel, stride, padding=(0, self.margin))
+    def __init__(
+        self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1, spread: int = 1
+    ) -> None:
+        """The kernel's taps lie ``spread`` angles apart."""
+        reach = (kernel - stride) // 2
+        super().__init__(inputs, outputs, kernel, stride, (0, reach), dilation=(spread, 1))
+        self.margin = reach * spread
 
     def forward(self, image: Tensor) -> Tensor:
         before, after = image[..., -self.margin :, :], image[..., : self.margin, :]

@@ -14,7 +14,7 @@ from ctfix.metal.trace import segment
 from ctfix.metal.virtual import virtual_geometry
 from ctfix.recon.differentiable import fbp, project
 from ctfix.simulate.acquisition import Beam, detect, line_integrals, random_geometry
-from ctfix.simulate.objects import Bodies, Dice, Drawings, place
+from ctfix.simulate.objects import Bodies, Dice, Drawings, place, water_and_bone
 from ctfix.simulate.physics import tube_spectrum
 
 IMPLANT_METALS = (*["titanium", "alloy-steel"] * 3, "cobalt-chrome", "copper", "solder", "gold")
@@ -40,9 +40,7 @@ def implant_scans(
     density = place(bodies.take(dice)[:, None], size, dice, dice.between(0.9, 1))[:, 0]
     density = density + (density > 0.3) * dice.normal(size, size) * dice.between(0, 0.025)
     metal = _metal_in(density, implants, dice)
-    bone = ((density - 1.08) / 1.5).clamp(0, 1)
-    tissue = torch.stack([density.clamp_max(1.08) * (1 - bone), bone], 1)
-    maps = torch.cat([tissue * (1 - metal[:, None]), metal[:, None]], 1)
+    maps = torch.cat([water_and_bone(density) * (1 - metal[:, None]), metal[:, None]], 1)
 
     geometry = lab.scaled_to(size, 1.0) or random_geometry(rng, size, rng.uniform(0.9, 1.7))
     voxel_mm = dice.scale_between(0.2, 0.95) * (512 / size) ** 0.7

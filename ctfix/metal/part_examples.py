@@ -37,8 +37,8 @@ class Lab:
         share, stretch = size / own.size, voxel_mm / own.voxel_mm
         views = max(32, round(own.views * share))
         return Geometry.create(
-            own.beam,
-            angles_rad=np.arange(views) * own.angles_rad[1] * own.views / views,
+            "parallel" if own.beam == "parallel" else "fan",
+            angles_rad=np.arange(views) * np.diff(own.angles_rad).mean() * own.views / views,
             columns=round(own.columns * share),
             column_mm=own.column_mm * stretch,
             source_to_axis_mm=own.source_to_axis_mm * share * stretch,
@@ -111,7 +111,9 @@ def linearised_slices(
     rays, levels = _linearised(paths, rays_per_column, Dice(rng, len(paths), dice.device), lab)
     chosen = rng.choice(["ramp", "shepp-logan", "hann"], p=[0.75, 0.15, 0.1])
     image = fbp(average_over_voxel(rays, geometry), geometry, chosen)
-    return image, (shares * levels[..., None, None]).sum(1)
+    # The fitted level is never exact, so the model must not count on it.
+    level_error = Dice(rng, len(image), dice.device).scale_between(0.92, 1.08)
+    return image * level_error, (shares * levels[..., None, None]).sum(1) * level_error
 
 
 def beam_of(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ctfix.learning.recipe import Recipe, Trial
 from ctfix.learning.scores import log_error
@@ -47,6 +47,9 @@ class DualDomainRecipe(MetalRecipe):
 
     def examples(self, rng: np.random.Generator) -> PartScans:
         return paper_scans(self._drawings, Dice(rng, self.batch, self.device), self.lab)
+
+    def worth_compiling(self) -> list[nn.Module]:
+        return [self.model.rays, self.model.image]
 
     def corrected(self, scans: PartScans) -> Tensor:
         scale = scans.geometry.voxel_mm / TRAINING_VOXEL_MM
@@ -96,6 +99,7 @@ class ImplantRecipe(MetalRecipe):
     name = "metal-implants"
     preprocessing = "Images divided by the body's usual level; rays in voxels of that."
     gpu_batch = 16
+    has_fixed_shapes = False
     model: ImplantModel
 
     def prepare(self) -> None:
@@ -108,6 +112,9 @@ class ImplantRecipe(MetalRecipe):
         size, share = (256, 1.0) if rng.random() < 0.65 else (512, 0.375)
         dice = Dice(rng, max(1, round(self.batch * share)), self.device)
         return implant_scans(self._bodies, self._implants, size, dice, self.lab)
+
+    def worth_compiling(self) -> list[nn.Module]:
+        return [self.model.image]
 
     def rounds(self, scans: ImplantScans) -> list[Tensor]:
         """The repaired and the refined image of each round."""

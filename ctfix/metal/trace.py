@@ -15,8 +15,9 @@ def dilate(image: Tensor, reach: int) -> Tensor:
 
 
 def segment(image: Tensor, threshold: Tensor | float) -> Tensor:
-    """Voxels above ``threshold``, less the glow around metal that is much denser than that."""
-    return ((image > threshold) & (image > 0.2 * dilate(image, 3))).float()
+    """Voxels above ``threshold``, less the glow and streaks beside much denser metal."""
+    near = dilate(image, 3)
+    return ((image > threshold) & (image > 0.2 * near) & (image > 0.1 * dilate(near, 12))).float()
 
 
 def casters(image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

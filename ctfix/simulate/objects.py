@@ -60,6 +60,12 @@ def fractions(drawings: Tensor) -> Tensor:
     return torch.cat([body, labels == Label.INSERT, labels == Label.FILLER], 1)
 
 
+def water_and_bone(density: Tensor) -> Tensor:
+    """Slices relative to water as the two materials ``[batch, 2, row, column]``."""
+    bone = ((density - 1.08) / 1.5).clamp(0, 1)
+    return torch.stack([density.clamp_max(1.08) * (1 - bone), bone], 1)
+
+
 class Drawings:
     """A pool of drawings, renewed a few at a time because a GPU outruns the drawing."""
 

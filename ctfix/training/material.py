@@ -64,12 +64,6 @@ def _archive(path: Path) -> Volume:
 
 
 def _read(path: Path, profile: str | None) -> Volume:
-    from ctfix.pipeline.steps import as_volume
-    from ctfix.prepare import prepare
-    from ctfix.profile import read_choices
-    from ctfix.readers import open_input
-    from ctfix.settings import resolve
+    from ctfix.pipeline.volumes import read_volume  # archives need none of the readers
 
-    choices, work = read_choices(profile), Workspace()
-    source = open_input(path, choices, "stack")[0]
-    return as_volume(prepare(source, resolve(source, choices), work).subject, work)
+    return read_volume(path, profile)

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from ctfix.errors import InputError
-from ctfix.geometry import Geometry
 from ctfix.learning.loop import Plan
 from ctfix.learning.recipe import Recipe
 from ctfix.learning.weights import Weights
@@ -94,19 +92,13 @@ def _device() -> torch.device:
 
 
 def _lab(profile: str) -> Lab:
-    """The profile's voltage, and its fan if it describes one in full."""
+    """The profile's voltage, and its rays if it describes them in full."""
+    from ctfix.pipeline.simulation import described_geometry
     from ctfix.profile import read_choices
 
     keys = read_choices(profile).keys
-    if not (keys.columns and keys.views and keys.pixel_mm and keys.beam):
-        return Lab(keys.kvp)
-    geometry = Geometry.create(
-        "parallel" if keys.beam == "parallel" else "fan",
-        angles_rad=np.radians(np.arange(keys.views) * (keys.arc_deg or 360) / keys.views),
-        columns=keys.columns,
-        column_mm=keys.pitch_mm[1],
-        source_to_axis_mm=keys.source_to_axis_mm or math.inf,
-        source_to_detector_mm=keys.source_to_detector_mm or math.inf,
-        voxel_mm=keys.voxel_mm,
+    described = keys.columns and keys.views and keys.pixel_mm
+    return Lab(
+        keys.kvp,
+        geometry=described_geometry(keys).with_grid(None, keys.voxel_mm) if described else None,
     )
-    return Lab(keys.kvp, geometry=geometry)

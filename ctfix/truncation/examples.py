@@ -68,7 +68,7 @@ def cut_slices(bodies: Bodies, dice: Dice, padded_share: float) -> Pairs:
     rays = _imperfect(project(_off_centre(bodies, 512, dice), whole), dice)
     halves = torch.cat([rays.chunk(2, 2)[1], rays.chunk(2, 2)[0].flip(2)], 1)
     rays = rays + dice.normal(*rays.shape[1:]) * dice.scale_between(0.01, 0.5)
-    cut = round(whole.columns / 2 - 256 * rng.uniform(0.28, 0.88))
+    cut = round(whole.columns / 2 - 256 * rng.uniform(0.28, 0.82))
     measured = rays[..., cut:-cut]
     given = _padded(measured, cut + margin, dice, padded_share)
     rays = functional.pad(rays, (margin, margin))

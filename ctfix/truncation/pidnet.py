@@ -26,8 +26,10 @@ class Encoder(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        shapes = zip(pairwise((1, *_WIDTHS)), (5, 4, 4, 4, 5), (1, 2, 2, 2, 1), strict=True)
-        self.layers = nn.ModuleList(RingConv(a, b, k, stride) for (a, b), k, stride in shapes)
+        # The last is spread around the ring: the whole rim sets the level in the middle.
+        shapes = (3, 1, 1), (4, 2, 1), (4, 2, 1), (4, 2, 1), (5, 1, 6)
+        layers = zip(pairwise((1, *_WIDTHS)), shapes, strict=True)
+        self.layers = nn.ModuleList(RingConv(*widths, *shape) for widths, shape in layers)
 
     def forward(self, rings: Tensor) -> Latent:
         latent = [rings[:, None]]
@@ -57,12 +59,12 @@ class Decoder(nn.Module):
 
 
 class PatchDiscriminator(nn.Module):
-    """One logit per patch. It divides by the mean, so brightness alone gives nothing away."""
+    """A few logits per patch. It divides by the mean, so brightness alone gives nothing away."""
 
     def __init__(self) -> None:
         super().__init__()
         self.layers = nn.ModuleList(RingConv(a, b, 4, 2) for a, b in pairwise((1, 32, 64, 96)))
-        self.head = RingConv(96, 1, 5)
+        self.head = RingConv(96, 8, 5)
 
     def forward(self, rings: Tensor) -> Tensor:
         features = (rings / scale_of(rings))[:, None] / MEAN_LEVEL - 1

@@ -125,7 +125,7 @@ class PidnetRecipe(Recipe):
 
     name = "pidnet"
     preprocessing = StackRecipe.preprocessing
-    gpu_batch = 16
+    gpu_batch = 8
     learning_rate = 2e-4
     model: Pidnet
 

@@ -1,0 +1,86 @@
+"""Scoring a result against a reference."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import torch
+
+from ctfix.correction import air_value
+from ctfix.data import Volume
+from ctfix.errors import InputError
+from ctfix.learning.scores import ssim
+from ctfix.pipeline.volumes import read_volume
+from ctfix.simulate.scan import TRUTH
+
+
+def is_simulated(path: Path) -> bool:
+    if not (path.is_file() and h5py.is_hdf5(path)):
+        return False
+    with h5py.File(path, "r", locking=False) as file:
+        return TRUTH in file
+
+
+def evaluate(result: Path, reference: Path, match_level: bool) -> dict[str, Any]:
+    """A simulated scan's reference is its truth; any other scan's, its plain reconstruction."""
+    image = read_volume(result)
+    if is_simulated(reference):
+        truth = Volume(h5py.File(reference, "r", locking=False)[TRUTH], unit="1/mm")
+    else:
+        truth = read_volume(reference)
+    if tuple(image.data.shape) != tuple(truth.data.shape) or min(truth.data.shape[1:]) < 8:
+        raise InputError(
+            f"{result} is {image.data.shape} and {reference} is {truth.data.shape}. "
+            "Give volumes on one grid, at least 8 voxels wide."
+        )
+    if "unknown" not in (image.unit, truth.unit) and image.unit != truth.unit:
+        raise InputError(f"{result} is in {image.unit}, {reference} in {truth.unit}. Use one unit.")
+    try:
+        return compare(image, truth, match_level)
+    except ZeroDivisionError:
+        raise InputError(f"{result} or {reference} shows only air. Give another.") from None
+
+
+def compare(image: Volume, truth: Volume, match_level: bool = False) -> dict[str, Any]:
+    """PSNR, SSIM and RMSE inside the inscribed circle, and the middle slice's line profiles.
+
+    The peak is the reference's highest value above air. With ``match_level`` the result is first
+    scaled to fit the reference, as is fair when their energies differ.
+    """
+    slices, rows, columns = truth.data.shape
+    y, x = np.indices((rows, columns)) - np.reshape([rows - 1, columns - 1], (2, 1, 1)) / 2
+    inside, air = np.hypot(y, x) <= min(rows, columns) / 2 - 2, air_value(truth)
+
+    def pair(index: int) -> list[np.ndarray]:
+        return [(volume.data[index : index + 1][0] - air) * inside for volume in (image, truth)]
+
+    peak = product = power = 0.0
+    for own, true in map(pair, range(slices)):
+        peak = max(peak, float(true.max()))
+        product, power = product + float(np.vdot(own, true)), power + float(np.vdot(true, true))
+    gain = power / product if match_level else 1.0
+    squares, similarities = 0.0, []
+    for own, true in map(pair, range(slices)):
+        squares += float(np.square(gain * own - true, dtype=np.float64).sum())
+        images = (torch.from_numpy(values[None]).double() for values in (gain * own, true))
+        similarities.append(float(ssim(*images, torch.tensor(peak))))  # type: ignore[call-arg]
+    rmse = math.sqrt(squares / (slices * inside.sum()))
+    own, true = (
+        values * scale + air for values, scale in zip(pair(slices // 2), (gain, 1), strict=True)
+    )
+    return {
+        "psnr_db": -20 * math.log10(max(rmse / peak, 1e-10)),
+        "ssim": float(np.mean(similarities)),
+        "rmse": rmse,
+        "unit": truth.unit,
+        "gain": gain,
+        "profiles": {
+            "row": {"result": own[rows // 2].tolist(), "reference": true[rows // 2].tolist()},
+            "column": {
+                "result": own[:, columns // 2].tolist(),
+                "reference": true[:, columns // 2].tolist(),
+            },
+        },
+    }

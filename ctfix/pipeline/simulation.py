@@ -1,0 +1,68 @@
+"""From profile keys and a user's choice of object to a simulated scan on disk."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.errors import InputError
+from ctfix.geometry import Geometry
+from ctfix.pipeline.space import check_space
+from ctfix.prepare.detector import ideal_geometry
+from ctfix.profile import Keys
+from ctfix.settings import impossibility, lacking_keys
+from ctfix.simulate.scan import Exposure, specimen_grid, write_scan
+from ctfix.simulate.specimen import Specimen
+
+_LARGEST_GRID = 16384
+
+
+def described_geometry(keys: Keys) -> Geometry:
+    """The scanner that the keys describe, as it would be after preparation."""
+    lacking = lacking_keys(keys) + [
+        k for k in ("columns", "views", "pixel_mm") if not getattr(keys, k)
+    ]
+    if lacking:
+        settings = " ".join(f"--set {key}=..." for key in dict.fromkeys(lacking))
+        raise InputError(f"The profile does not describe a whole scanner. Add {settings}")
+    if problem := impossibility(keys):
+        raise InputError(f"{problem[0]} is {getattr(keys, problem[0])}, but {problem[1]}.")
+    assert keys.views and keys.arc_deg
+    angles_deg = keys.start_deg + np.arange(keys.views) * keys.arc_deg / keys.views
+    return ideal_geometry(
+        keys.model_copy(update={"rows": keys.rows or 1}), np.radians(angles_deg), 1
+    )
+
+
+def simulate(
+    output: Path,
+    specimen: Specimen,
+    geometry: Geometry,
+    exposure: Exposure,
+    cut_share: float,
+    work: Workspace,
+) -> None:
+    """Write the scan whole or not at all."""
+    grid = specimen_grid(geometry, cut_share)
+    if grid.field_radius_mm >= geometry.source_to_axis_mm or not 0 < grid.size <= _LARGEST_GRID:
+        raise InputError("The object would reach the source, or is too large. Lower --truncate.")
+    rays, voxels = math.prod(geometry.projection_shape), math.prod(geometry.volume_shape)
+    scratch = 4 * len(specimen.materials) * (rays + math.prod(grid.volume_shape))
+    check_space(
+        output, output.parent, [(4 * (rays + voxels), scratch * (scratch > work.free_bytes / 2))]
+    )
+    partial = output.with_name(f".{output.name}.partial")
+    try:
+        write_scan(
+            partial, specimen, geometry, exposure, replace(work, scratch=output.parent), cut_share
+        )
+        partial.replace(output)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def specimen_of(stacks: list[np.ndarray]) -> Specimen:
+    return Specimen.from_slices(torch.from_numpy(np.concatenate(stacks)).float())

@@ -1,0 +1,122 @@
+"""A whole simulated scan, written as Data Exchange with its geometry and its truth."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import torch
+from torch.nn import functional
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.data import Blocks
+from ctfix.geometry import Geometry
+from ctfix.recon.projection import project
+from ctfix.simulate.acquisition import Beam, detect
+from ctfix.simulate.physics import attenuation_per_mm, tube_spectrum
+from ctfix.simulate.specimen import Specimen
+
+TRUTH = "ctfix/truth"
+FORMAT_VERSION = 1
+_FLATS, _READ_NOISE, _DARK_LEVEL = 100, 3.0, 100.0
+_FINE = 2  # the specimen's grid is this much finer than the reconstruction's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exposure:
+    kvp: float
+    copper_mm: float
+    photons: float = 5e4  # per pixel and view, in air
+    bins: int = 30
+    seed: int = 0
+
+
+def write_scan(
+    path: Path,
+    specimen: Specimen,
+    geometry: Geometry,
+    exposure: Exposure,
+    work: Workspace,
+    cut_share: float = 0.0,
+) -> None:
+    """The specimen fills the field of view, or overflows it by ``cut_share`` of its own width."""
+    kev, shares = tube_spectrum(exposure.kvp, exposure.copper_mm, bins=exposure.bins)
+    attenuation = np.array([attenuation_per_mm(name, kev) for name in specimen.materials])
+    beam = Beam(torch.tensor(shares[None]).float(), torch.tensor(attenuation[None]).float())
+    grid = specimen_grid(geometry, cut_share)
+    with h5py.File(path, "w") as file:
+        file.create_group("ctfix").attrs["format_version"] = FORMAT_VERSION
+        file.create_group("ctfix/geometry").attrs.update(_keys(geometry, exposure.kvp))
+        truth = file.create_dataset(TRUTH, geometry.volume_shape, np.float32)
+        truth.attrs.update({"units": "1/mm", "kev": kev @ shares})
+        levels = [attenuation_per_mm(name, kev @ shares) for name in specimen.materials]
+        volumes = _voxelise(specimen, grid, torch.tensor(levels).float(), truth, geometry, work)
+        paths = [project(volume, grid, work) for volume in volumes]
+        _expose(file.create_group("exchange"), paths, beam, exposure, work)
+        file["exchange/theta"] = np.degrees(geometry.angles_rad)
+        file["exchange/theta"].attrs["units"] = "degrees"
+
+
+def specimen_grid(geometry: Geometry, cut_share: float) -> Geometry:
+    width = 2 * geometry.field_radius_mm / geometry.voxel_mm / (1 - cut_share)
+    voxels = geometry.size + 2 * math.floor((width - geometry.size) / 2)
+    radius_mm = voxels * geometry.voxel_mm / 2
+    return replace(
+        geometry, size=_FINE * voxels, voxel_mm=geometry.voxel_mm / _FINE, field_radius_mm=radius_mm
+    )
+
+
+def _voxelise(
+    specimen: Specimen,
+    grid: Geometry,
+    levels: torch.Tensor,
+    truth: h5py.Dataset,
+    geometry: Geometry,
+    work: Workspace,
+) -> list[Blocks]:
+    """Each material's volume on the fine grid; the truth is written on the way."""
+    volumes = [work.allocate(grid.volume_shape) for _ in levels]
+    margin = (geometry.size - grid.size // _FINE) // 2
+    radius_mm, seen_mm = geometry.voxel_radius_mm(), geometry.seen_radii_mm()[:, None, None]
+    for span in work.spans("Drawing", grid.slices, 16 * len(levels) * grid.size**2):
+        block = specimen.resampled(np.arange(span.start, span.stop), grid.slices, grid.size)
+        for volume, share in zip(volumes, block.unbind(1), strict=True):
+            volume[span] = share.numpy()
+        image = functional.avg_pool2d(torch.einsum("smyx,m->syx", block, levels), _FINE)
+        truth[span] = functional.pad(image, (margin,) * 4).numpy() * (radius_mm <= seen_mm[span])
+    return list(volumes)
+
+
+def _expose(
+    group: h5py.Group, paths: list[Blocks], beam: Beam, exposure: Exposure, work: Workspace
+) -> None:
+    views, rows, columns = paths[0].shape
+    generator = torch.Generator().manual_seed(exposure.seed)
+
+    def counts(transmission: torch.Tensor, frames: int = 1) -> np.ndarray:
+        """The mean of so many frames."""
+        noise = _READ_NOISE * math.sqrt(frames)
+        total = detect(transmission, frames * exposure.photons, noise, generator)
+        return (total / frames + _DARK_LEVEL).numpy()
+
+    group["data_white"] = counts(torch.ones(1, rows, columns), _FLATS)
+    group["data_dark"] = counts(torch.zeros(1, rows, columns), _FLATS)
+    data = group.create_dataset("data", (views, rows, columns), np.float32)
+    for span in work.steps("Exposing", views, max(1, (1 << 16) // (rows * columns))):
+        lengths = torch.from_numpy(np.stack([material[span] for material in paths]))
+        data[span] = counts(beam.transmission(lengths[None])[0])
+
+
+def _keys(geometry: Geometry, kvp: float) -> dict[str, Any]:
+    names = ["beam", "axis_column", "centre_row", "size", "voxel_mm"]
+    if geometry.beam != "parallel":
+        names += ["source_to_axis_mm", "source_to_detector_mm"]
+    return {name: getattr(geometry, name) for name in names} | {
+        "pixel_mm": (geometry.row_mm, geometry.column_mm),
+        "axis_tilt_deg": 0.0,
+        "detector": "flat",
+        "values": "counts",
+        "kvp": kvp,
+    }
