@@ -34,8 +34,7 @@ def doctor() -> None:
         )
         print(f"{name:<7}{state}")
     working = (name for name, problems in results.items() if not any(problems))
-    print(
-        f"\n--engine auto takes {next(working, 'cpu')}, and models run on {choice.choose_model_device('auto')}."
-    )
+    models = choice.choose_model_device("auto")
+    print(f"\n--engine auto takes {next(working, 'cpu')}, and models run on {models}.")
     if failed := [name for name, (_, failure) in results.items() if failure]:
         raise CtfixError(f"Failed the self-test: {', '.join(failed)}.")
