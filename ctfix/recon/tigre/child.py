@@ -12,7 +12,7 @@ from ctfix.recon.tigre.messages import receive, send
 
 def serve() -> None:
     """Answer requests until the parent closes the pipe."""
-    with open(0, "rb") as requests, open(os.dup(1), "wb") as replies:
+    with os.fdopen(0, "rb") as requests, os.fdopen(os.dup(1), "wb") as replies:
         os.dup2(2, 1)  # TIGRE prints its errors to standard output
         import tigre
 
