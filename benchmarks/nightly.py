@@ -1,6 +1,6 @@
 """The nightly batch at scale: killed again and again, and with nothing to do.
 
-python benchmarks/nightly.py kills    # about ten minutes on two cores
+python benchmarks/nightly.py kills    # about five minutes on two cores
 python benchmarks/nightly.py idle
 """
 

@@ -30,7 +30,8 @@ class Survey:
     def display_range(self) -> tuple[float, float]:
         """A grey scale that a few dense voxels cannot darken."""
         dark, bright = np.percentile(self.sample, [0.5, 99.7])
-        return float(dark), float(bright if bright > dark else max(self.high, dark + 1e-6))
+        bright = min(bright + (bright - dark) / 5, self.high) if bright > dark else self.high
+        return float(dark), float(bright)
 
 
 def survey(volume: Blocks, work: Workspace) -> Survey:

@@ -51,8 +51,8 @@ CHECKS = (
         limit=0.15,
         form="{:.1%}",
         meaning="brightness of the main material's rim over its core",
-        advice="The object is brighter at its rim, from beam hardening or truncation. "
-        "Try --correct auto, or filter the beam.",
+        advice="The object is brighter at its rim, as from beam hardening. "
+        "Filter the beam, or try --set beam_hardening=0.1.",
     ),
     Check(
         name="streaks",
