@@ -54,7 +54,7 @@ class _PlainLines:
         if done == 0 or name not in self.started:
             self.started[name] = now, done
         since, done_then = self.started[name]
-        if done > done_then and now - self.last_line >= SECONDS_BETWEEN_LINES:
+        if done_then < done < total and now - self.last_line >= SECONDS_BETWEEN_LINES:
             left = timedelta(seconds=round((now - since) * (total - done) / (done - done_then)))
             print(f"{name}: {done / total:.0%}, {left} left", file=sys.stderr, flush=True)
             self.last_line = now

@@ -109,6 +109,14 @@ def test_a_night_under_cron_with_a_corrupt_scan(inbox, out, add_scan):
     assert "error cut.h5" in (out / "batch.log").read_text("utf-8")
 
 
+def test_a_name_need_not_be_utf_8(arguments, inbox, out):
+    name = os.fsdecode(b"Per\xfa.tif")
+    small_stack(inbox / name)
+    assert ctfix(*arguments, "--format", "dicom").returncode == 0
+    assert visible_and_hidden(out) == {name}
+    assert "Per%FA.tif/report.html" in (out / "index.html").read_text("utf-8")
+
+
 def test_a_dry_run_and_a_passed_deadline_start_nothing(arguments, long_scan, out):
     assert "due     long.tif" in ctfix(*arguments, "--dry-run").stdout
     assert not out.exists()
