@@ -15,7 +15,7 @@ from ctfix.geometry import Geometry
 Array = Any  # NumPy's or PyTorch's
 Place = Callable[[np.ndarray], Array]  # makes a float32 array where the work is done
 
-SAME_ANGLE_RAD = 1e-6
+SAME_ANGLE = 0.1  # of the mean step
 SHORT_SCAN_TAPER_RAD = math.radians(30)
 
 
@@ -52,19 +52,17 @@ def _spread(angles_rad: np.ndarray, period: float) -> tuple[np.ndarray, np.ndarr
     Views at one angle share their part. The arc starts after the widest gap, and if that gap is
     too wide to be a step, the views beside it do not stand for it.
     """
-    ticks = round(period / SAME_ANGLE_RAD)
-    distinct, which, repeats = np.unique(
-        np.rint(angles_rad * (ticks / period)) % ticks, return_inverse=True, return_counts=True
-    )
-    around = distinct * (period / ticks)
-    gaps = np.diff(around, append=around[0] + period)
-    last = gaps.argmax()
-    usual = (period - gaps[last]) / max(len(gaps) - 1, 1) or period
-    if gaps[last] > max(3 * usual, math.radians(5)):
-        gaps[last] = usual
-    steps = (gaps + np.roll(gaps, 1)) / 2 / repeats
-    from_start = (around - around[(last + 1) % len(around)]) % period + gaps[last] / 2
-    return from_start[which], steps[which]
+    order = np.argsort(angles_rad % period)
+    around = angles_rad[order] % period
+    gaps = np.diff(around, prepend=around[-1] - period)  # each before its view
+    order, gaps = (np.roll(array, -gaps.argmax()) for array in (order, gaps))
+    group = np.cumsum(gaps > SAME_ANGLE * period / len(gaps)) - 1
+    usual = (period - gaps[0]) / group[-1] if group[-1] else period
+    if gaps[0] > max(3 * usual, math.radians(5)):
+        gaps[0] = usual
+    steps = np.bincount(group, (gaps + np.roll(gaps, -1)) / 2) / np.bincount(group)
+    back = np.argsort(order)
+    return (np.cumsum(gaps) - gaps[0] / 2)[back], steps[group][back]
 
 
 def _offset_taper(geometry: Geometry, left: float, right: float) -> np.ndarray:

@@ -118,3 +118,15 @@ def test_block_size_and_scratch_files_do_not_change_the_result(engine, name, tmp
     whole = project(volume, geometry, Workspace(engine=engine))[:]
     pieces = project(volume, geometry, Workspace(engine=engine, memory_bytes=1))[:]
     assert np.abs(pieces - whole).max() < tolerance * whole.max()
+
+
+def test_each_row_is_read_once(engine):
+    geometry, reads = replace(SCANS["cone"], angles_rad=np.radians(TURN[::30])), []
+
+    class Counting(np.ndarray):
+        def __getitem__(self, index):
+            reads.extend(range(geometry.rows)[index[1]])
+            return np.asarray(self)[index]
+
+    reconstructed(geometry, engine, exact_projections(geometry).view(Counting), memory_bytes=1)
+    assert reads == list(range(geometry.rows))

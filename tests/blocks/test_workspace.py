@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from ctfix.blocks.scratch import ScratchArray
+from ctfix.blocks.threads import in_threads, split
+from ctfix.blocks.workspace import Workspace, writing
+from ctfix.errors import InputError
+
+MB = 1 << 20
+
+
+def with_free(megabytes, **settings):
+    """A workspace that keeps exactly half of its memory for blocks."""
+    used = Workspace().ledger.used_bytes()
+    return Workspace(memory_bytes=2 * (used + megabytes * MB), **settings)
+
+
+def test_a_scratch_array_behaves_as_an_array(tmp_path):
+    rng, shape = np.random.default_rng(0), (7, 9, 5)
+    scratch, expected = ScratchArray(shape, tmp_path), np.zeros(shape, np.float32)
+    for _ in range(300):
+        planes, rows = (slice(*rng.integers(-10, 11, 2).tolist()) for _ in range(2))
+        index = [planes, (planes, rows), (slice(None, None, 3), rows)][rng.integers(3)]
+        if rng.random() < 0.5:
+            scratch[index] = expected[index] = rng.random(expected[index].shape)[..., ::-1]
+        assert np.array_equal(scratch[index], expected[index])
+    assert not list(tmp_path.iterdir())
+
+
+def test_threads_may_write_a_scratch_array_together(tmp_path):
+    values = np.random.default_rng(1).random((40, 64, 50), np.float32)
+    scratch = ScratchArray(values.shape, tmp_path)
+
+    def fill(rows):
+        with writing(scratch, np.s_[:, rows]) as out:
+            out[:] = values[:, rows]
+
+    in_threads(fill, split(64, 3))
+    assert np.array_equal(scratch[:], values)
+
+
+def test_scratch_space_is_checked_before_any_work(tmp_path):
+    with pytest.raises(InputError, match="GB of scratch space"):
+        Workspace(scratch=tmp_path).allocate((10**6, 10**6, 1000))
+
+
+def test_arrays_count_from_allocation_until_their_last_view_goes(tmp_path):
+    work, shape = with_free(150, scratch=tmp_path), (25, 1024, 1024)
+    view = work.allocate(shape)[:1]
+    assert isinstance(view, np.ndarray)
+    assert isinstance(work.allocate(shape), ScratchArray)
+    del view
+    assert isinstance(work.allocate(shape), np.ndarray)
+
+
+def test_spans_cover_everything_fit_and_report():
+    reports = []
+    work = with_free(100, progress=lambda *report: reports.append(report))
+    spans = list(work.spans("pass", 1000, 10 * MB))
+    assert [i for span in spans for i in range(1000)[span]] == list(range(1000))
+    assert MB <= (spans[0].stop - spans[0].start) * 10 * MB <= work.free_bytes
+    assert reports == [("pass", span.start, 1000) for span in spans] + [("pass", 1000, 1000)]
