@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ctfix.blocks.threads import split
 from ctfix.blocks.workspace import Workspace
 from ctfix.errors import InputError
 from ctfix.prepare import detector
@@ -18,7 +19,7 @@ from ctfix.scan import Frames, Scan
 from ctfix.settings import Settings
 
 DOUBTFUL_MATCH = 0.5
-SINOGRAM_PIXELS = 1 << 21
+SINOGRAM_PIXELS = 1 << 25
 MIN_TILT_ROWS, TILT_SIDE, TILT_VIEWS = 32, 320, 120
 _STEP = "Measuring the axis"
 
@@ -31,6 +32,7 @@ class _Views:
     lines: Frames
     orbit: Orbit
     work: Workspace
+    is_axis_given: bool
 
     def upright(self, keys: Keys, orbit: Orbit) -> Frames:
         return detector.upright(self.lines, keys, self.scan.warps, flatten=False).take(orbit.views)
@@ -41,7 +43,8 @@ def align(
 ) -> tuple[Settings, dict[str, Any]]:
     """The settings with the axis filled in and any doubt as a finding, and what was measured."""
     keys = settings.keys
-    views = _Views(scan, lines, Orbit.of(-angles_rad if keys.flip_columns else angles_rad), work)
+    orbit = Orbit.of(-angles_rad if keys.flip_columns else angles_rad)
+    views = _Views(scan, lines, orbit, work, keys.axis_column != "auto")
     measures: dict[str, Any] = {"stored_axis_column": scan.stored_axis_column}
     if keys.axis_tilt_deg == "auto":
         settings = settings.updated("default", axis_tilt_deg=0.0)
@@ -102,29 +105,34 @@ def _with_axis(settings: Settings, mirror: Mirror, stored: float | None) -> Sett
 
 
 def _find_axis(views: _Views, keys: Keys) -> Mirror:
-    """From the rows level with the source if they hold anything, else from all heights."""
+    """From a few thin bands of rows and, if those show nothing, from the whole height."""
     if not views.orbit.has_opposites:
         return Mirror(detector.axis_column(keys), 0.0, 1.0, False)
-    _, height, width = views.lines.shape
+    height = views.lines.shape[1]
     thickness = min(height, max(2, height // 128))
-    fan = np.abs(detector.fan_angles_rad(keys)).max()
-    everywhere = spread(height - thickness + 1, 5 if views.orbit.is_closed else 24)
-    level = np.clip([round(detector.centre_row(keys) - (thickness - 1) / 2)], 0, height - thickness)
-    margin = 0.02 if views.orbit.is_closed else 0.15
-    found = []
-    for starts in (level, everywhere) if keys.beam == "cone" else (everywhere,):
-        most = int(np.clip(SINOGRAM_PIXELS // (width * len(starts)), 180, 720))
-        orbit = views.orbit.paired(2 * fan, most)
-        frames = views.upright(keys, orbit)
-        bands = [_band(frames, slice(start, start + thickness), views.work) for start in starts]
-        sinograms = np.stack(bands, axis=1)
-        mirror = _settle(sinograms, orbit, keys, margin, 1)
-        if keys.beam != "parallel" and mirror.match < 0.99:
-            _check_direction(views.scan, keys, mirror, sinograms, orbit, margin)
-        found.append(mirror)
-        if mirror.match > DOUBTFUL_MATCH:
-            break
-    return max(found, key=lambda mirror: mirror.match)
+    if keys.beam == "cone":  # only level with the source are opposite rays the same
+        starts = np.clip(
+            [round(detector.centre_row(keys) - thickness / 2 + 0.5)], 0, height - thickness
+        )
+    else:
+        starts = spread(height - thickness + 1, 5 if views.orbit.is_closed else 24)
+    mirror = _find_in_bands(views, keys, [slice(start, start + thickness) for start in starts])
+    if mirror.match > DOUBTFUL_MATCH or height == thickness or views.is_axis_given:
+        return mirror
+    overall = _find_in_bands(views, keys, split(height, -(-height // 3)))
+    return max(mirror, overall, key=lambda each: each.match)
+
+
+def _find_in_bands(views: _Views, keys: Keys, bands: list[slice]) -> Mirror:
+    pixels = views.lines.shape[2] * sum(band.stop - band.start for band in bands)
+    most = int(np.clip(SINOGRAM_PIXELS // pixels, 180, 720))
+    orbit = views.orbit.paired(2 * np.abs(detector.fan_angles_rad(keys)).max(), most)
+    frames = views.upright(keys, orbit)
+    sinograms = np.stack([_band(frames, band, views.work) for band in bands], axis=1)
+    mirror = _settle(sinograms, orbit, keys, 1)
+    if keys.beam != "parallel" and mirror.match < 0.99:
+        _check_direction(views.scan, keys, mirror, sinograms, orbit)
+    return mirror
 
 
 def _band(frames: Frames, rows: slice, work: Workspace) -> np.ndarray:
@@ -139,11 +147,11 @@ def _settle(
     sinograms: np.ndarray,
     orbit: Orbit,
     keys: Keys,
-    margin: float,
     sense: int,
     scales: tuple[float, ...] = SCALES,
 ) -> Mirror:
     """Fan angles count from the axis, so a second round follows if that was far off."""
+    margin = 0.02 if orbit.is_closed else 0.15  # only a full turn suits an offset detector
     for _ in range(2):
         pairs = opposite_pairs(sinograms, orbit, sense * detector.fan_angles_rad(keys), 180)
         mirror = find_mirror(pairs, margin, scales)
@@ -154,12 +162,12 @@ def _settle(
 
 
 def _check_direction(
-    scan: Scan, keys: Keys, mirror: Mirror, sinograms: np.ndarray, orbit: Orbit, margin: float
+    scan: Scan, keys: Keys, mirror: Mirror, sinograms: np.ndarray, orbit: Orbit
 ) -> None:
     """In a fan, which views hold the same ray depends on the direction of rotation."""
-    other = _settle(sinograms, orbit, keys, margin, -1)
+    other = _settle(sinograms, orbit, keys, -1)
     if other.scale != mirror.scale:
-        mirror = _settle(sinograms, orbit, keys, margin, 1, (other.scale,))
+        mirror = _settle(sinograms, orbit, keys, 1, (other.scale,))
     if other.match > GOOD_MATCH and 1 - mirror.match > 2 * (1 - other.match) + 0.01:
         opposite = "clockwise" if keys.rotation == "counterclockwise" else "counterclockwise"
         raise InputError(
@@ -175,7 +183,8 @@ def _find_lean(views: _Views, keys: Keys) -> Lean:
     """On frames binned to a few hundred pixels: the tilt shows in their whole height."""
     _, height, width = views.lines.shape
     down, across = -(-height // TILT_SIDE), -(-width // TILT_SIDE)
-    fan = detector.fan_angles_rad(keys)
+    small = detector.binned_keys(keys, down, across)
+    fan = detector.fan_angles_rad(small)
     orbit = views.orbit.paired(2 * np.abs(fan).max(), TILT_VIEWS)
     frames = binned(views.upright(keys, orbit), down, across)
     rows = slice(0, frames.shape[1])
@@ -189,15 +198,9 @@ def _find_lean(views: _Views, keys: Keys) -> Lean:
         seen = np.ones((1, 1, frames.shape[2]), bool)
         pairs = Pairs(mean, mean, seen, seen)
     else:
-        fan = fan[: frames.shape[2] * across].reshape(-1, across).mean(axis=1)
         pairs = opposite_pairs(images, orbit, fan, 6)
-    small = {
-        "rows": height / down,
-        "axis_column": (detector.axis_column(keys) + 0.5) / across - 0.5,
-        "pixel_mm": (keys.pitch_mm[0] * down, keys.pitch_mm[1] * across),
-    }
     is_exact = is_averaged or keys.beam != "cone"
-    lean = fit_lean(pairs, keys.model_copy(update=small), is_exact)
+    lean = fit_lean(pairs, small, is_exact)
     bias_deg = 0 if is_exact else math.degrees(0.25 / max(height, width))
     column = (lean.axis_column + 0.5) * across - 0.5
     return Lean(column, lean.tilt_deg, math.hypot(lean.error_deg, bias_deg))

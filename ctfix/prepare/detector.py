@@ -88,29 +88,46 @@ def unmirrored(frames: Frames, keys: Keys) -> Frames:
     return replace(frames, read=read)
 
 
-def ideal_geometry(keys: Keys, angles_rad: np.ndarray, binning: int) -> Geometry:
-    """Of the frames once upright, unmirrored and binned."""
+def binned_keys(keys: Keys, down: int, across: int) -> Keys:
+    """The keys of frames binned by that much, and of a grid as much coarser."""
+    assert keys.rows and keys.columns
+    return keys.model_copy(
+        update={
+            "rows": keys.rows // down,
+            "columns": keys.columns // across,
+            "pixel_mm": (keys.pitch_mm[0] * down, keys.pitch_mm[1] * across),
+            "axis_column": (axis_column(keys) + 0.5) / across - 0.5,
+            "centre_row": (centre_row(keys) + 0.5) / down - 0.5,
+            "size": keys.size and max(1, keys.size // across),
+            "voxel_mm": keys.voxel_mm and keys.voxel_mm * across,
+        }
+    )
+
+
+def binned_warps(warps: np.ndarray | None, down: int, across: int) -> np.ndarray | None:
+    unbinning = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+    return None if warps is None else np.linalg.inv(unbinning) @ warps @ unbinning
+
+
+def ideal_geometry(keys: Keys, angles_rad: np.ndarray) -> Geometry:
+    """Of the frames once upright and unmirrored."""
     assert keys.beam and keys.rows and keys.columns
-    rows, level = keys.rows, centre_row(keys)
     columns, axis = keys.columns, axis_column(keys)
     if keys.detector == "curved":
         columns, axis = _flat_columns(keys)
-    axis = columns - 1 - axis if keys.flip_columns else axis
-    level = rows - 1 - level if keys.flip_rows else level
-    down = min(binning, rows)
     return Geometry.create(
         keys.beam,
         angles_rad=angles_rad,
-        rows=rows // down,
-        columns=columns // binning,
-        row_mm=keys.pitch_mm[0] * down,
-        column_mm=keys.pitch_mm[1] * binning,
-        axis_column=(axis + 0.5) / binning - 0.5,
-        centre_row=(level + 0.5) / down - 0.5,
+        rows=keys.rows,
+        columns=columns,
+        row_mm=keys.pitch_mm[0],
+        column_mm=keys.pitch_mm[1],
+        axis_column=columns - 1 - axis if keys.flip_columns else axis,
+        centre_row=keys.rows - 1 - centre_row(keys) if keys.flip_rows else centre_row(keys),
         source_to_axis_mm=keys.source_to_axis_mm or math.inf,
         source_to_detector_mm=keys.source_to_detector_mm or math.inf,
-        size=keys.size and max(1, keys.size // binning),
-        voxel_mm=keys.voxel_mm and keys.voxel_mm * binning,
+        size=keys.size,
+        voxel_mm=keys.voxel_mm,
     )
 
 

@@ -20,10 +20,11 @@ MAX_TRANSMISSION, MIN_COUNTS = 1.6, 20.0
 
 @dataclass(frozen=True)
 class Sample:
-    """A few rows of a few views, and each pixel's range over those views."""
+    """A few rows of a few views, and each pixel's mean and range over those views."""
 
     values: np.ndarray
     rows: np.ndarray
+    mean: np.ndarray
     swing: np.ndarray
     ceiling: float | None  # the highest value that the detector can give, if that shows
     is_whole: bool  # stored as integers
@@ -32,17 +33,19 @@ class Sample:
 def take_sample(frames: Frames) -> Sample:
     rows = spread(frames.shape[1], SAMPLE_ROWS)
     values, lowest, highest = [], np.float32(np.inf), np.float32(-np.inf)
+    total = np.zeros(frames.shape[1:], np.float32)
     for view in spread(len(frames), SAMPLE_VIEWS):
-        frame = frames.read(np.array([view]), slice(None))[0]
-        values.append(np.nan_to_num(frame[rows].astype(np.float32), posinf=0, neginf=0))
-        lowest, highest = np.fmin(lowest, frame), np.fmax(highest, frame)
-    is_whole, top = frame.dtype.kind != "f", float(np.max(highest))
-    ceiling = float(np.iinfo(frame.dtype).max) if is_whole else None
+        stored = frames.read(np.array([view]), slice(None))[0]
+        frame = np.nan_to_num(stored.astype(np.float32), copy=False, posinf=0, neginf=0)
+        values.append(frame[rows])
+        total += frame
+        lowest, highest = np.minimum(lowest, frame), np.maximum(highest, frame)
+    is_whole, top = stored.dtype.kind != "f", float(np.max(highest))
+    ceiling = float(np.iinfo(stored.dtype).max) if is_whole else None
     if top in (4095, 16383, 65535):
         ceiling = top
-    with np.errstate(invalid="ignore"):
-        swing = np.nan_to_num(np.subtract(highest, lowest, dtype=np.float32), posinf=0, neginf=0)
-    return Sample(np.stack(values), rows, swing, ceiling, is_whole)
+    swing = np.asarray(highest - lowest)
+    return Sample(np.stack(values), rows, total / len(values), swing, ceiling, is_whole)
 
 
 def kind_of_values(scan: Scan, sample: Sample) -> tuple[Values, tuple[Finding, ...]]:
@@ -102,9 +105,21 @@ def mean_frame(frames: Frames) -> np.ndarray:
         return ((total - lowest - highest) / (len(frames) - 2)).astype(np.float32)
 
 
-def falls_short(response: np.ndarray, across_rows: bool) -> np.ndarray:
-    """Pixels, alone or in lines up to two wide, that answer far less than those around them."""
-    around = ndimage.median_filter(response, (1, 5), mode="mirror")
-    if across_rows:
-        around = np.maximum(around, ndimage.median_filter(response, (5, 1), mode="mirror"))
-    return response < 0.05 * around
+def stuck_pixels(sample: Sample, across_rows: bool) -> np.ndarray:
+    """Those that stay put, far from their neighbours' level, while the neighbours vary."""
+    level = _around(sample.mean, across_rows)
+    is_apart = np.abs(sample.mean - level) > 0.3 * level
+    return is_apart & (sample.swing < 0.01 * _around(sample.swing, across_rows))
+
+
+def weak_pixels(gain: np.ndarray, across_rows: bool) -> np.ndarray:
+    """Those that answer the open beam with next to nothing."""
+    return gain <= np.maximum(0.05 * _around(gain, across_rows), 0)
+
+
+def _around(image: np.ndarray, across_rows: bool) -> np.ndarray:
+    """The neighbours' level, unmoved by a dark line up to two pixels wide."""
+    along = ndimage.median_filter(image, (1, 5), mode="mirror")
+    if not across_rows:
+        return along
+    return np.maximum(along, ndimage.median_filter(image, (5, 1), mode="mirror"))

@@ -108,12 +108,13 @@ def resample(
             across, down = min(max(across, 0), last_column), min(max(down, 0), last_row)
             c, r = int(across), int(down)
             w0, w1, w2, w3 = _catmull_rom(np.float32(across - c))
-            c0, c2, c3 = max(c - 1, 0), min(c + 1, last_column), min(c + 2, last_column)
+            c0, c1, c2, c3 = _taps(c, last_column)
+            lines, weights = _taps(r, last_row), _catmull_rom(np.float32(down - r))
             total = np.float32(0)
-            for step, weight in enumerate(_catmull_rom(np.float32(down - r))):
-                i = min(max(r + step - 1, 0), last_row)
-                total += weight * (
-                    w0 * frame[i, c0] + w1 * frame[i, c] + w2 * frame[i, c2] + w3 * frame[i, c3]
+            for tap in range(4):
+                i = lines[tap]
+                total += weights[tap] * (
+                    w0 * frame[i, c0] + w1 * frame[i, c1] + w2 * frame[i, c2] + w3 * frame[i, c3]
                 )
             out[row, column] = total
 
@@ -123,3 +124,10 @@ def _catmull_rom(t: np.float32) -> tuple[np.float32, np.float32, np.float32, np.
     one, half = np.float32(1), np.float32(0.5)
     first, last = -half * t * (one - t) * (one - t), -half * t * t * (one - t)
     return first, one - t - first - first + last, t + first - last - last, last
+
+
+@partial(compiled, inline="always")
+def _taps(index: int, last: int) -> tuple[np.uintp, np.uintp, np.uintp, np.uintp]:
+    """Unsigned, which spares each access the test for counting from the end."""
+    before, after, beyond = max(index - 1, 0), min(index + 1, last), min(index + 2, last)
+    return np.uintp(before), np.uintp(index), np.uintp(after), np.uintp(beyond)

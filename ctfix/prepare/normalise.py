@@ -57,9 +57,9 @@ def measure_response(scan: Scan, settings: Settings, sample: Sample) -> tuple[Re
     level = float(np.median(gains[:, sample.rows]))
     if not level > 0:
         raise InputError(f"{scan.path}: its flats are no brighter than its darks. Take new ones.")
-    is_dead = exposure.falls_short(sample.swing, across_rows)
+    is_dead = exposure.stuck_pixels(sample, across_rows)
     for gain in gains:
-        is_dead |= (gain <= 0) | (exposure.falls_short(gain, across_rows) if flats else False)
+        is_dead |= exposure.weak_pixels(gain, across_rows) if flats else gain <= 0
     gains[:, is_dead] = np.nan
     response = Response(
         dark=dark,

@@ -38,7 +38,8 @@ class Calibrated:
 
 def planned_geometry(scan: Scan, settings: Settings, binning: int = 1) -> Geometry:
     """The whole scan's geometry from its metadata alone; an unknown axis is the middle column."""
-    return detector.ideal_geometry(settings.keys, angles_rad(scan, settings), binning)
+    keys = detector.binned_keys(settings.keys, min(binning, scan.frames.shape[1]), binning)
+    return detector.ideal_geometry(keys, angles_rad(scan, settings))
 
 
 def with_grid(scan: Scan, settings: Settings) -> Settings:
@@ -103,22 +104,24 @@ def prepare_scan(
     calibrated: Calibrated, work: Workspace, slices: slice | None, binning: int, margin: int
 ) -> Prepared:
     scan, settings = calibrated.scan, calibrated.settings
-    keys = settings.keys
-    whole = detector.ideal_geometry(keys, calibrated.angles_rad, binning)
+    keys, bins = settings.keys, (min(binning, scan.frames.shape[1]), binning)
+    coarse = detector.binned_keys(keys, *bins)
+    whole = detector.ideal_geometry(coarse, calibrated.angles_rad)
     if max(whole.size, whole.slices) > MAX_SIDE:
         raise InputError(
             f"{scan.path}: voxel_mm={keys.voxel_mm} makes {whole.slices} slices of {whole.size} "
             f"voxels a side, and the limit is {MAX_SIDE}. Choose a larger voxel."
         )
-    count = detector.ideal_geometry(keys, calibrated.angles_rad, 1).slices
+    count = detector.ideal_geometry(keys, calibrated.angles_rad).slices
     wanted, taken = choose_slices(scan.path, slices, count, whole.slices, margin)
     rows = slice(*whole.rows_needed(taken.start, taken.stop)) if slices else slice(0, whole.rows)
     geometry = whole.take_slices(taken.start, taken.stop).take_rows(rows.start, rows.stop)
 
     tally: Tally = []
     frames = _hardened(line_integrals(scan.frames, calibrated.response, tally), keys.beam_hardening)
-    frames = detector.unmirrored(detector.upright(frames, keys, scan.warps, flatten=True), keys)
-    frames = binned(frames, min(binning, frames.shape[1]), binning)
+    warps = detector.binned_warps(scan.warps, *bins)
+    frames = detector.upright(binned(frames, *bins), coarse, warps, flatten=True)
+    frames = detector.unmirrored(frames, coarse)
     store = stored("Reading projections", frames, rows, work, binning**2)
     striped = remove_stripes(store, geometry, work, keys.rings is True) if keys.rings else 0
 

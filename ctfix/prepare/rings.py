@@ -96,7 +96,7 @@ def _offsets(profiles: np.ndarray, axis: float, always: bool) -> tuple[np.ndarra
     is_real = (strength > limit) & (echo > np.maximum(0.5 * limit, 0.15 * strength))
     is_free = ~ndimage.maximum_filter1d(is_real, 7)
 
-    offsets = _trusted(steady, error) * (is_free & (is_striped | (strength > 4.5 * error)))
+    offsets = _trusted(steady, error) * (is_free & (is_striped | (strength > 4.5 * error + edge)))
     if is_striped.any():
         # A median leaves a third of close stripes behind. What it left is small, and not real.
         rest = _trusted(*_steady_part(_above_trend(profiles - steady)))

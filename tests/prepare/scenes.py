@@ -11,7 +11,7 @@ from ctfix.profile import Choices
 from ctfix.scan import Frames, Scan
 from ctfix.settings import resolve
 
-# x, y, z (None for a rod), radius and attenuation. No mirror or turn maps the beads onto themselves.
+# x, y, z (None for a rod), radius and attenuation. The beads have no symmetry.
 BEADS = (
     (0.7, -0.3, None, 9.0, 0.03),
     (5.0, 1.5, 0.0, 1.3, 0.1),

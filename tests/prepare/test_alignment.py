@@ -1,0 +1,116 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ctfix.errors import InputError
+from tests.prepare.scenes import BEADS, Rig, grains, prepared
+
+TURN, SHORT, HALF = np.arange(0, 360, 2.0), np.arange(0, 200, 1.0), np.arange(0, 180, 1.0)
+
+
+def warnings(result):
+    return [finding.text for finding in result.findings if finding.level == "warn"]
+
+
+def noisy(data, sigma=0.01):
+    return data + np.random.default_rng(0).normal(0, sigma, data.shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("shift", [0, 7.3, -20])
+@pytest.mark.parametrize(
+    ("beam", "angles"),
+    [
+        ("parallel", HALF),
+        ("parallel", np.linspace(0, 180, 181)),
+        ("parallel", TURN),
+        ("fan", TURN),
+        ("fan", 350 + SHORT),
+        ("fan", 20 - SHORT),
+        ("fan", np.linspace(0, 361, 170)),
+        ("fan", np.random.default_rng(0).permutation(TURN + 20 * np.sin(np.radians(TURN)))),
+    ],
+)
+def test_the_axis_is_found_on_any_orbit(beam, angles, shift):
+    rig = Rig(beam, angles, rows=1, columns=128, shift=shift)
+    result = prepared(rig, noisy(rig.project(), 0.004))
+    assert result.settings.keys.axis_column == pytest.approx(rig.axis, abs=0.25)
+    assert result.settings.sources["axis_column"] == "measured"
+    assert not warnings(result)
+
+
+@pytest.mark.parametrize(
+    ("rig", "shapes"),
+    [
+        (Rig("fan", rows=1, shift=33.4), grains(0, 16, 0.3)),  # offset detector
+        (Rig("fan", rows=1, shift=-33.4), grains(0, 16, 0.3)),
+        (Rig("fan", rows=1, shift=4.6), grains(1, 30, 0.3, 150)),  # truncated
+        (Rig("fan", SHORT, rows=1, shift=4.6), grains(1, 30, 0.3, 150)),
+        (Rig("parallel", HALF, rows=8, shift=4.6), grains(1, 30, 1, 150)),
+        (Rig("fan", rows=1, shift=4.6, curved=True, to_axis=30, to_detector=60), BEADS),
+        (Rig(shift=4.6), BEADS[3:]),  # nothing level with the source
+    ],
+)
+def test_the_axis_is_found_in_hard_scans(rig, shapes):
+    result = prepared(rig, noisy(rig.project(shapes)))
+    assert result.settings.keys.axis_column == pytest.approx(rig.axis, abs=0.25)
+
+
+def test_stripes_do_not_pull_the_axis():
+    rig = Rig("fan", rows=1, shift=3.4)
+    data = rig.project()
+    data[..., 40] += 2
+    assert prepared(rig, data).settings.keys.axis_column == pytest.approx(rig.axis, abs=0.25)
+
+
+@pytest.mark.parametrize("tilt", [0, -0.9])
+@pytest.mark.parametrize(("beam", "angles"), [("cone", TURN), ("cone", SHORT), ("parallel", HALF)])
+def test_tilt_is_measured_with_the_axis(beam, angles, tilt):
+    rig = Rig(beam, angles, shift=-3.7, tilt_deg=tilt)
+    keys = prepared(rig, noisy(rig.project(), 0.005)).settings.keys
+    assert keys.axis_column == pytest.approx(rig.axis, abs=0.15)
+    assert keys.axis_tilt_deg == pytest.approx(tilt, abs=0.1 if tilt else 0)
+
+
+@pytest.mark.parametrize("sigma", [0, 0.01])
+def test_an_empty_scan_is_flagged_and_falls_back_on_the_stored_axis(sigma):
+    rig = Rig()
+    data = noisy(np.zeros((180, 64, 96), np.float32), sigma)
+    result = prepared(rig, data, scan={"stored_axis_column": 50.0})
+    assert result.settings.keys.axis_column == 50
+    assert "do not show the rotation axis" in warnings(result)[-1]
+
+
+def test_a_stored_axis_is_reported_but_the_data_decide():
+    rig = Rig("fan", rows=1, shift=5)
+    result = prepared(rig, rig.project(), scan={"stored_axis_column": rig.axis - 10})
+    assert result.settings.keys.axis_column == pytest.approx(rig.axis, abs=0.1)
+    assert result.measures["stored_axis_column"] == rig.axis - 10
+
+
+def test_a_given_axis_is_kept_and_questioned():
+    rig = Rig("fan", rows=1, shift=5)
+    result = prepared(rig, rig.project(), axis_column=47.5)
+    assert result.subject.geometry.axis_column == 47.5
+    assert "52.5" in warnings(result)[0]
+
+
+@pytest.mark.parametrize("given", [{}, {"axis_column": 47.5}])
+@pytest.mark.parametrize("angles", [TURN, np.arange(0, 230, 1.0)])
+def test_a_wrong_direction_is_named_and_either_key_cures_it(angles, given):
+    rig = Rig("fan", angles, rows=1, to_axis=45, to_detector=90)
+    data = noisy(replace(rig, angles_deg=-angles).project(), 0.003)
+    with pytest.raises(InputError, match=r"rotation=counterclockwise.*flip_columns=true"):
+        prepared(rig, data, **given)
+    for cure in ({"rotation": "counterclockwise"}, {"flip_columns": True}):
+        assert not warnings(prepared(rig, data, **given, **cure))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_right_direction_is_never_refused(seed):
+    rng = np.random.default_rng(seed)
+    angles = np.linspace(0, rng.choice([181, 195, 240, 360]), rng.integers(40, 200))
+    rig = Rig("fan", angles, rows=1, shift=rng.uniform(-8, 8), to_axis=rng.uniform(60, 190))
+    data = noisy(rig.project(grains(seed, rng.uniform(3, 20), 0.3, 8)), rng.uniform(0, 0.05))
+    result = prepared(rig, data)
+    assert warnings(result) or result.settings.keys.axis_column == pytest.approx(rig.axis, abs=1)

@@ -1,0 +1,165 @@
+import numpy as np
+import pytest
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.errors import InputError
+from ctfix.recon.fbp import reconstruct
+from tests.prepare.scenes import BEADS, Rig, prepared
+
+RIG = Rig(rows=12, angles_deg=np.arange(0, 360, 4.0))
+TRUTH = RIG.project()
+WHITE = np.full((1, 12, 96), 1e4, np.float32)
+
+
+def lines(data, rig=RIG, **keys):
+    result = prepared(rig, data, axis_column=rig.axis, rings=False, **keys)
+    return result.subject.data[:], result
+
+
+def test_flats_and_darks_are_divided_out():
+    rng = np.random.default_rng(0)
+    gain, dark = rng.uniform(5e3, 2e4, (1, 12, 96)), rng.uniform(50, 300, (1, 12, 96))
+    flats = np.repeat(gain + dark, 6, axis=0)
+    flats[2, 5, 40] = 6e4  # a stray hit
+    found, result = lines(gain * np.exp(-TRUTH) + dark, flats={0: flats}, darks=dark)
+    np.testing.assert_allclose(found, TRUTH, atol=1e-5)
+    assert result.measures["repaired_pixels"] == 0
+
+
+def test_flats_are_interpolated_over_the_scan():
+    late = WHITE * np.random.default_rng(0).uniform(0.7, 1, WHITE.shape)
+    share = np.linspace(0, 1, len(TRUTH))[:, None, None]
+    counts = (WHITE + share * (late - WHITE)) * np.exp(-TRUTH)
+    np.testing.assert_allclose(lines(counts, flats={0: WHITE, 89: late})[0], TRUTH, atol=1e-5)
+
+
+@pytest.mark.parametrize("fault", [0, -500, np.nan, np.inf, 6e4])
+def test_a_bad_value_is_repaired_and_counted(fault):
+    counts = WHITE * np.exp(-TRUTH)
+    counts[7, 5, 40] = counts[30, 0, 0] = fault
+    found, result = lines(counts, flats={0: WHITE})
+    assert result.measures["repaired_pixels"] == 2
+    np.testing.assert_allclose(found, TRUTH, atol=0.02)
+
+
+@pytest.mark.parametrize("where", [np.s_[5, 44], np.s_[:, 44], np.s_[:, 44:46], np.s_[5, :]])
+@pytest.mark.parametrize("in_flat", [False, True])
+def test_dead_pixels_and_lines_are_interpolated(where, in_flat):
+    truth = RIG.project([(2.0, 0, None, 30, 0.01)])
+    counts, flat = WHITE * np.exp(-truth), WHITE.copy()
+    counts[:, *where] = 0
+    if in_flat:
+        flat[:, *where] = 0
+    np.testing.assert_allclose(lines(counts, flats={0: flat})[0], truth, atol=1e-3)
+
+
+@pytest.mark.parametrize("radius", [0.3, 2.0])
+def test_starved_rays_are_floored_not_bridged(radius):
+    truth = RIG.project([BEADS[0], (3.0, 0, None, radius, 60)])
+    counts = np.rint(WHITE * np.exp(-truth)).astype(np.uint16)
+    found, result = lines(counts, flats={0: WHITE})
+    np.testing.assert_allclose(found[counts == 0], np.log(2e4), rtol=1e-5)
+    assert result.measures["repaired_pixels"] == 0
+    assert result.measures["starvation"] == pytest.approx(np.mean(counts == 0))
+
+
+def test_noise_is_not_mistaken_for_bad_pixels():
+    counts = np.random.default_rng(0).poisson(100 * np.exp(-6 * TRUTH)).astype(np.uint16)
+    assert lines(counts, flats={0: WHITE / 100})[1].measures["repaired_pixels"] == 0
+
+
+def test_invalid_line_integrals_are_repaired():
+    data = TRUTH.copy()
+    data[3, 4, 50], data[9, 0, :2] = np.nan, np.inf
+    found, result = lines(data)
+    assert result.measures["repaired_pixels"] == 3
+    np.testing.assert_allclose(found, TRUTH, atol=0.02)
+
+
+def test_saturation_is_counted():
+    counts = np.minimum(7e4 * np.exp(-TRUTH), 65535).astype(np.uint16)
+    measures = lines(counts, values="counts", white_level=7e4)[1].measures
+    assert measures["saturation"] == pytest.approx(np.mean(counts == 65535))
+
+
+def test_flux_drift_is_measured_in_air_and_removed():
+    flux = np.linspace(1, 0.9, 90) + 0.01 * np.random.default_rng(0).normal(size=90)
+    found, result = lines(WHITE * np.exp(-TRUTH) * flux[:, None, None], flats={0: WHITE})
+    np.testing.assert_allclose(found, TRUTH, atol=1e-4)
+    assert result.measures["drift"] == pytest.approx(0.1, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(0, 0, None, 40, 0.0005)],
+        [(4, 0, None, 9, 0.02)],
+        [(10, 0, None, 8, 0.002), (-10, 0, None, 8, 0.002), (0, 0, None, 2, 0.5)],
+        [(8, 0, None, 25, 0.001), (0, 0, None, 2, 0.5)],
+    ],
+)
+def test_a_sample_at_the_edges_is_not_taken_for_drift(shapes):
+    truth = RIG.project(shapes)
+    np.testing.assert_allclose(lines(WHITE * np.exp(-truth), flats={0: WHITE})[0], truth, atol=1e-4)
+
+
+def test_a_view_without_beam_is_left_out():
+    counts = np.rint(WHITE * np.exp(-TRUTH)).astype(np.uint16)
+    counts[17] = 0
+    found, result = lines(counts, flats={0: WHITE})
+    np.testing.assert_allclose(found, np.delete(TRUTH, 17, axis=0), atol=1e-3)
+    assert np.degrees(result.subject.geometry.angles_rad[17]) == pytest.approx(72)
+    assert "view 17" in result.findings[0].text
+
+
+@pytest.mark.parametrize(
+    ("data", "values"),
+    [
+        (np.rint(3e4 * np.exp(-TRUTH)).astype(np.uint16), "counts"),
+        (3e4 * np.exp(-TRUTH), "counts"),
+        (np.exp(-TRUTH), "transmission"),
+        (TRUTH, "line_integrals"),
+    ],
+)
+def test_the_kind_of_values_and_the_white_level_come_from_the_data(data, values):
+    found, result = lines(data, values=None)
+    assert result.settings.keys.values == values
+    np.testing.assert_allclose(found, TRUTH, atol=1e-4)
+
+
+@pytest.mark.parametrize("data", [np.full_like(TRUTH, 0.5), (1e4 * TRUTH).astype(np.uint16)])
+def test_values_that_could_be_either_are_refused(data):
+    with pytest.raises(InputError, match="--set values="):
+        lines(data, values=None)
+
+
+def test_counts_without_flats_or_air_are_flagged():
+    counts = WHITE * np.exp(-RIG.project([(1, 0, None, 16, 0.02)]))
+    assert "white_level" in lines(counts, values="counts")[1].findings[0].text
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"flats": {0: WHITE}, "darks": WHITE}, "no brighter"),
+        ({"flats": {0: WHITE[:, :5]}}, "96 x 5"),
+    ],
+)
+def test_useless_flats_are_refused(keys, message):
+    with pytest.raises(InputError, match=message):
+        lines(WHITE * np.exp(-TRUTH), **keys)
+
+
+def test_one_setting_flattens_a_hardened_cylinder():
+    rig = Rig("fan", rows=1)
+    path = rig.project([(0, 0, None, 10, 1)])
+    hardened = -np.log(0.5 * np.exp(-0.15 * path) + 0.5 * np.exp(-0.055 * path))
+
+    def cupping(strength):
+        image = reconstruct(
+            lines(hardened, rig, beam_hardening=strength)[1].subject, Workspace()
+        ).data[:][0]
+        return 1 - image[44:52, 44:52].mean() / image[44:52, 12:16].mean()
+
+    assert cupping(0) > 0.08
+    assert abs(cupping(0.15)) < 0.02
