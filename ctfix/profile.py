@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -187,6 +188,15 @@ def load_profile(name: str | Path) -> Profile:
     return Profile(path.stem, check(_read_flat_yaml(path), path, path.parent), path)
 
 
+def usable_profiles() -> list[Profile]:
+    """The named profiles that can be read; ``ctfix profiles`` says what is wrong with others."""
+    profiles = []
+    for path in named_profiles().values():
+        with suppress(InputError):
+            profiles.append(load_profile(path))
+    return profiles
+
+
 def path_to_save(name: str) -> Path:
     """A YAML file's path as it is; a plain name in the user's folder."""
     if Path(name).suffix.lower() in SUFFIXES:
@@ -204,7 +214,7 @@ def as_yaml(values: Mapping[str, Any]) -> str:
 def _read_flat_yaml(path: Path) -> dict[str, Any]:
     """Values stay text for `Keys` to convert: YAML itself would read 0360 as octal."""
     try:
-        text = read_text(path, MAX_PROFILE_BYTES).expandtabs(1)
+        text = read_text(path, MAX_PROFILE_BYTES).translate({9: " ", 0xA0: " "})  # tab, no-break
         root = yaml.compose(text, yaml.BaseLoader)
     except (yaml.YAMLError, OSError, RecursionError) as error:
         reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())

@@ -8,7 +8,7 @@ import numpy as np
 
 from ctfix.data import Finding
 from ctfix.errors import InputError
-from ctfix.profile import Choices, Keys, Profile, check, load_profile, named_profiles
+from ctfix.profile import Choices, Keys, Profile, check, usable_profiles
 from ctfix.scan import Scan, Stack
 
 _SHAPE = ("views", "rows", "columns")
@@ -157,10 +157,9 @@ def _without_profile(scan: Scan, choices: Choices, settings: Settings) -> Settin
         step = abs(keys.arc_deg) / views
         if abs(keys.arc_deg) <= 180 + 1.5 * step:
             return settings.updated("no distances, and half a turn", beam="parallel")
-    profiles = [load_profile(path) for path in named_profiles().values()]
     fitting = [
         profile
-        for profile in profiles
+        for profile in usable_profiles()
         if (profile.values.get("columns"), profile.values.get("views")) == (columns, views)
     ]
     if len(fitting) != 1 or keys.beam == "parallel":

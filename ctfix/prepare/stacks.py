@@ -63,7 +63,9 @@ def _binned_header(group: "tuple[Dataset, ...]", binning: int) -> "Dataset":
     """The first header, placed and sized as the mean of the group's binned slices."""
     if binning == 1:
         return group[0]
-    header = type(group[0])({tag: copy(element) for tag, element in group[0].items()})
+    from pydicom import Dataset
+
+    header = Dataset({tag: copy(element) for tag, element in group[0].items()})
     row_mm, column_mm = map(float, header.PixelSpacing)
     across, down = np.reshape(np.array(header.ImageOrientationPatient, float), (2, 3))
     corner = np.mean([np.array(each.ImagePositionPatient, float) for each in group], axis=0)

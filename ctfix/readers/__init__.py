@@ -44,10 +44,10 @@ def _open_standard(
     # Each branch imports its own format's library, and no other.
     files = files_in(path) if path.is_dir() else [path]
     suffixes = {file.suffix.lower() for file in files}
-    if not path.is_dir() and suffixes <= set(HDF5):
+    if suffixes & set(HDF5):
         from ctfix.readers import hdf5
 
-        return hdf5.read(path, choices.keys)
+        return hdf5.read(_master_file(path) if path.is_dir() else path, choices.keys)
     if ".dcm" in suffixes or not suffixes & set(TIFF):
         from ctfix.readers import dicom
 
@@ -57,18 +57,20 @@ def _open_standard(
         from ctfix.readers import bare
 
         return bare.read(path, choices, tiffs, insist)
-    scans = files_in(path, HDF5)
-    masters = sorted(set(scans).difference(*map(linked_files, scans)))
-    if len(masters) == 1:
-        return _open_standard(masters[0], choices, tiffs, insist)
-    if masters:
-        raise InputError(f"{path}: holds {len(masters)} scans. Name one, or use 'ctfix batch'.")
     if path.is_dir() and child(path, "report.json"):
         raise InputError(f"{path}: is a result. Give its tiff or dicom folder as the input.")
     raise InputError(
         f"{path}: no scan found. ctfix reads HDF5, NeXus, TIFF, DICOM, raw frames, and folders "
         f"from {', '.join(vendors.NAMES)}."
     )
+
+
+def _master_file(folder: Path) -> Path:
+    files = files_in(folder, HDF5)
+    masters = set(files).difference(*map(linked_files, files))
+    if len(masters) != 1:
+        raise InputError(f"{folder}: holds {len(files)} HDF5 files. Name one, or use ctfix batch.")
+    return masters.pop()
 
 
 def scan_entries(folder: Path, names: Iterable[str]) -> list[Path]:

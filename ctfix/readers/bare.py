@@ -25,6 +25,7 @@ from ctfix.scan import Frames, Scan, Stack, check_size
 
 Holds = Literal["projections", "stack"]
 
+MIN_SERIES = 10
 _FLAT = re.compile(r"(?<![a-z])((flat|white|bright|gain|ref)(_?field)?s?|ob|ff|io)(?![a-z])")
 _DARK = re.compile(r"(?<![a-z])((dark|offset)(_?field)?s?|dc|df|di)(?![a-z])")
 _LENGTHS_MM = {"mm": 1.0, "cm": 10.0, "um": 1e-3, "micron": 1e-3, "\\u00B5m": 1e-3, "nm": 1e-6}
@@ -82,7 +83,10 @@ def _main_series(path: Path, files: list[Path], wanted: str | None) -> dict[int,
     if wanted and path.is_dir():
         fitting = [name for name in names if "#".join(name) == folded(wanted)]
     else:
-        names = [n for n in names if not (_FLAT.search(n[0]) or _DARK.search(n[0]))] or names
+        plain = [name for name in names if not (_FLAT.search(name[0]) or _DARK.search(name[0]))]
+        # Unless nothing else could be a scan: the sample may be a flat bar of white oak.
+        if plain and len(families[plain[0]]) >= min(MIN_SERIES, len(families[names[0]])):
+            names = plain
         fitting = [name for name in names if 4 * len(families[name]) > len(families[names[0]])]
         if len(families[names[0]]) > 1:
             fitting = [name for name in fitting if len(families[name]) > 1]
@@ -142,9 +146,12 @@ def _scan(
             file for each in folders for file in files_in(each, RAW if raw else TIFF)
         ]
 
+    sample = folded(first.stem).rstrip("0123456789")
+
     def references(pattern: re.Pattern[str]) -> Frames | None:
         names = {file: folded(str(file.relative_to(path).with_suffix(""))) for file in others}
-        return reference_frames([file for file in others if pattern.search(names[file])], raw)
+        chosen = [file for file in others if pattern.search(names[file].removeprefix(sample))]
+        return reference_frames(chosen, raw)
 
     flats = references(_FLAT)
     return Scan(

@@ -251,12 +251,13 @@ def _first(dataset: h5py.Dataset | None) -> Any:
     """A scalar, or the first of a value for each frame."""
     if dataset is None or not dataset.size:
         return None
-    return _plain(dataset[(0,) * dataset.ndim])
+    value = _plain(dataset[(0,) * dataset.ndim])
+    return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
 def _length_mm(dataset: h5py.Dataset | None, default_unit: str = "") -> float | None:
     """None also for a length without a unit, since ctfix never invents a distance."""
-    if dataset is None or not (value := _first(dataset)) or not np.isfinite(float(value)):
+    if dataset is None or not (value := _first(dataset)):
         return None
     unit = _unit(dataset) or default_unit
     for spelling, short in _SPELLINGS.items():

@@ -49,11 +49,11 @@ def _scan(log: Fields, *prefixes: str) -> Scan:
     # Some models count a reference image among the files.
     if views - 1 not in found and child(log.path.parent, *(f"{p}_arc.tif" for p in prefixes)):
         views -= 1
-    to_axis = log["Acquisition/Object to Source (mm)"]
-    to_detector = log["Acquisition/Camera to Source (mm)"]
+    to_axis = log.length("Acquisition/Object to Source (mm)")
+    to_detector = log.length("Acquisition/Camera to Source (mm)")
     # The camera's nominal pitch is off by up to 8%; the calibrated voxel is not. Some models
     # round it, and then NRecon's figure has the other digits.
-    voxel_um = log["Acquisition/Image Pixel Size (um)"]
+    voxel_um = log.length("Acquisition/Image Pixel Size (um)")
     exact_um = log.get("Reconstruction/Pixel Size (um)") or 0
     if voxel_um == round(exact_um, 2):
         voxel_um = exact_um
@@ -94,7 +94,7 @@ def _stack(log: Fields) -> Stack:
     found = find_frames(log.path.parent, prefix, log.path.stem, suffixes=PICTURES)
     if not found:
         raise InputError(f"{log.path}: describes slices, but no {prefix}* images lie beside it.")
-    voxel_mm = log["Reconstruction/Pixel Size (um)"] / 1000
+    voxel_mm = log.length("Reconstruction/Pixel Size (um)") / 1000
     step = log.get("Reconstruction/Section to Section Step") or 1
     return Stack(
         path=log.path,

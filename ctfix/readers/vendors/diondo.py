@@ -21,9 +21,9 @@ def read(files: list[Path]) -> tuple[Scan, ...]:
         "Recon/ProjectionCount", "Recon/ProjectionDimY", "Recon/ProjectionDimX"
     )
     metadata = {
-        "source_to_axis_mm": fields["Geometrie/SourceObjectDist"],
-        "source_to_detector_mm": fields["Geometrie/SourceDetectorDist"],
-        "pixel_mm": pitch(*(fields[f"Recon/ProjectionPixelSize{axis}"] for axis in "YX")),
+        "source_to_axis_mm": fields.length("Geometrie/SourceObjectDist"),
+        "source_to_detector_mm": fields.length("Geometrie/SourceDetectorDist"),
+        "pixel_mm": pitch(*(fields.length(f"Recon/ProjectionPixelSize{axis}") for axis in "YX")),
     }
     step = 360 / (fields.get("Recon/ProjectionCountPer360deg") or views)
     images = files_in(child(path.parent, "Projection") or path.parent / "Projection", RAW)

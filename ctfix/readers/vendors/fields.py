@@ -63,6 +63,11 @@ class Fields:
             raise InputError(f"{self.path}: has no value for {key}. Is the file complete?")
         return value
 
+    def length(self, key: str) -> float:
+        if self[key] < 1e-9:
+            raise InputError(f"{self.path}: {key} is {self.text(key)}, but must be above zero.")
+        return self[key]
+
     def is_on(self, key: str) -> bool:
         return self.text(key).lower() in ("1", "true", "yes", "on")
 
@@ -86,8 +91,8 @@ def parse_number(text: str, where: str) -> float:
         value = float(text.replace(",", "."))
     except ValueError:
         value = math.nan
-    if not math.isfinite(value):
-        raise InputError(f"{where} is {text[:40]!r}, which is not a number.")
+    if not abs(value) < 1e15:
+        raise InputError(f"{where} is {text[:40]!r}, which is not a usable number.")
     return value
 
 

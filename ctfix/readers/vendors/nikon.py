@@ -42,8 +42,14 @@ def _scan(name: str, fields: Fields) -> Scan:
         raise InputError(f"{path}: its lengths are in {unit!r}, and only mm can be read.")
     shape = fields.shape("XTekCT/Projections", "XTekCT/DetectorPixelsY", "XTekCT/DetectorPixelsX")
     views, rows, columns = shape
-    row_mm, column_mm = fields["XTekCT/DetectorPixelSizeY"], fields["XTekCT/DetectorPixelSizeX"]
-    to_axis, to_detector = fields["XTekCT/SrcToObject"], fields["XTekCT/SrcToDetector"]
+    row_mm, column_mm = (
+        fields.length("XTekCT/DetectorPixelSizeY"),
+        fields.length("XTekCT/DetectorPixelSizeX"),
+    )
+    to_axis, to_detector = (
+        fields.length("XTekCT/SrcToObject"),
+        fields.length("XTekCT/SrcToDetector"),
+    )
     metadata = fields.pick(white_level="XTekCT/WhiteLevel", kvp="Xrays/XraykV") | {
         "source_to_axis_mm": to_axis,
         "source_to_detector_mm": to_detector,

@@ -23,14 +23,14 @@ def read(files: list[Path]) -> tuple[Scan]:
         raise InputError(f"{path}: geom.csv, which has the angles, is not beside it. Copy it.")
     prefix, first, poses = _poses(table)
     source, centre, top, right = poses.swapaxes(0, 1)
-    to_axis = fields["acquisitioninfo/geometry@sod"]
-    to_detector = fields["acquisitioninfo/geometry@sdd"]
+    to_axis = fields.length("acquisitioninfo/geometry@sod")
+    to_detector = fields.length("acquisitioninfo/geometry@sdd")
     if np.ptp(source @ _UP) > 1e-3 * to_axis:
         raise refuse(table, "helical or stacked")
 
     # The files give the detector's size in mm; the frames, or else the voxel, give it in pixels.
     extent_mm = 2 * np.linalg.norm([top - centre, right - centre], axis=-1).mean(axis=1)
-    voxel_mm = fields.get("volume_acquisition/voxelSize@X") or fields["volume/voxelSize@X"]
+    voxel_mm = fields.get("volume_acquisition/voxelSize@X") or fields.length("volume/voxelSize@X")
     rows, columns = (round(side / voxel_mm * to_axis / to_detector) for side in extent_mm)
     found = find_frames(child(path.parent, "Proj") or path.parent, prefix)
     if found:

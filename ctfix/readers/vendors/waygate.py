@@ -22,12 +22,12 @@ def read(files: list[Path]) -> tuple[Scan]:
     if abs(fields.get("Geometry/Tilt") or 0) > 5:
         raise refuse(path, "laminography")
     shape = views, _, columns = fields.shape("CT/NumberImages", "Image/DimY", "Image/DimX")
-    to_axis, to_detector = fields["Geometry/FOD"], fields["Geometry/FDD"]
+    to_axis, to_detector = fields.length("Geometry/FOD"), fields.length("Geometry/FDD")
     metadata = fields.pick(white_level="Image/FreeRay", kvp="Xray/Voltage") | {
         "source_to_axis_mm": to_axis,
         "source_to_detector_mm": to_detector,
         # From the voxel, which allows for binning; rounded to the digits that it has.
-        "pixel_mm": round(fields["Geometry/VoxelSizeX"] * to_detector / to_axis, 6),
+        "pixel_mm": round(fields.length("Geometry/VoxelSizeX") * to_detector / to_axis, 6),
     }
     if motors := child(path.parent, f"{path.stem}.pcj"):
         angles = angle_table(motors, _ANGLE_COLUMN, views)

@@ -19,8 +19,10 @@ def read(files: list[Path]) -> tuple[Scan]:
     shape = views, rows, columns = fields.shape(
         "ScanTrajectory/NumberOfProjections", "ProjectionSize/Height", "ProjectionSize/Width"
     )
-    unit_mm = fields["ScanTrajectory/PixelPitch"]  # distances and offsets are multiples of it
-    row_mm, column_mm = fields["PixelSize/Height"], fields["PixelSize/Width"]
+    unit_mm = fields.length(
+        "ScanTrajectory/PixelPitch"
+    )  # distances and offsets are multiples of it
+    row_mm, column_mm = fields.length("PixelSize/Height"), fields.length("PixelSize/Width")
     folder = child(path.parent, "Projections", "Projektionen") or path.parent
     images = files_in(folder, TIFF) or files_in(folder, RAW)
     prefixes = [re.sub("[0-9]+$", "", image.stem) for image in images]
@@ -35,8 +37,8 @@ def read(files: list[Path]) -> tuple[Scan]:
         0 if 0 in found else 1,
         shape,
         {
-            "source_to_axis_mm": fields["ScanTrajectory/Fod"] * unit_mm,
-            "source_to_detector_mm": fields["ScanTrajectory/Fdd"] * unit_mm,
+            "source_to_axis_mm": fields.length("ScanTrajectory/Fod") * unit_mm,
+            "source_to_detector_mm": fields.length("ScanTrajectory/Fdd") * unit_mm,
             "pixel_mm": pitch(row_mm, column_mm),
         },
         RawLayout(np.dtype("<u2"), rows, columns) if is_raw else None,

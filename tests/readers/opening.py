@@ -1,0 +1,27 @@
+"""Opening an input as the commands do."""
+
+import numpy as np
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.prepare import prepare
+from ctfix.profile import read_choices
+from ctfix.readers import open_input
+from ctfix.settings import resolve
+
+PARALLEL = ("beam=parallel", "arc_deg=180")
+
+
+def opened(path, *assignments, profile=None, **how):
+    """The first part and its settings."""
+    choices = read_choices(profile, assignments)
+    part = open_input(path, choices, **how)[0]
+    return part, resolve(part, choices)
+
+
+def loaded(path, *assignments, options=None, **how):
+    return prepare(*opened(path, *assignments, **how), Workspace(), **(options or {}))
+
+
+def ramp(shape, dtype=np.uint16):
+    """An array in which every element tells its place."""
+    return np.arange(np.prod(shape)).reshape(shape).astype(dtype)

@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+from pydicom import Dataset, uid
+
+from ctfix.errors import InputError
+from ctfix.readers import scan_entries
+from tests.readers.opening import loaded, opened, ramp
+
+DATA = ramp((4, 32, 32), np.int16) - 100
+TILTED = [1, 0, 0, 0, 0.8, -0.6]
+
+
+def item(**attributes):
+    dataset = Dataset()
+    dataset.update(attributes)
+    return dataset
+
+
+def plane(z):
+    return {
+        "ImagePositionPatient": [-5, -7, z],
+        "ImageOrientationPatient": TILTED,
+        "PixelSpacing": [0.5, 0.25],
+    }
+
+
+def write(path, pixels, syntax=None, **attributes):
+    defaults = {"SOPClassUID": uid.CTImageStorage, "SeriesInstanceUID": "1.2", "SeriesNumber": 2}
+    dataset = item(**defaults | attributes)
+    dataset.set_pixel_data(pixels, "MONOCHROME2", 16)
+    if syntax:
+        dataset.compress(syntax)
+    dataset.save_as(path, enforce_file_format=True)
+
+
+def series(folder, syntax=None, heights=(0, 2, 4, 9), name="{}", **attributes):
+    """Named against their order, each with its own intercept."""
+    for index, z in enumerate(heights):
+        scale = {"RescaleSlope": 2, "RescaleIntercept": -1000 - index}
+        write(
+            folder / name.format(9 - index), DATA[index], syntax, **plane(z), **scale, **attributes
+        )
+    return folder
+
+
+EXPECTED = 2 * DATA - 1000 - np.arange(4)[:, None, None]
+
+
+@pytest.mark.parametrize("syntax", [None, uid.RLELossless])
+def test_slices_are_sorted_by_position_and_rescaled(tmp_path, syntax):
+    series(tmp_path, syntax, KVP=120)
+    write(tmp_path / "scout", DATA[0], ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    write(tmp_path / "dose.dcm", DATA[0], SOPClassUID=uid.SecondaryCaptureImageStorage)
+    (tmp_path / "copy").write_bytes((tmp_path / "9").read_bytes())
+    (tmp_path / "README").write_text("notes")
+    result = loaded(tmp_path)
+    np.testing.assert_array_equal(result.subject.data[:], EXPECTED)
+    assert (result.subject.unit, result.settings.keys.kvp) == ("HU", 120)
+    assert result.subject.spacing_mm == pytest.approx((1.6, 0.5, 0.25))
+    assert [header.ImagePositionPatient[2] for header in result.headers] == [0, 2, 4, 9]
+
+
+def test_files_without_a_suffix_are_found_by_a_batch(tmp_path):
+    assert scan_entries(series(tmp_path), ["6", "7"]) == [tmp_path]
+
+
+def test_several_series_are_listed_and_one_is_chosen(tmp_path):
+    other = {"SeriesInstanceUID": "1.3", "SeriesNumber": 3, "SeriesDescription": "Bone"}
+    series(series(tmp_path), heights=(0, 1), name="b{}.dcm", **other)
+    with pytest.raises(InputError, match=r"series=2 +4 slices.*\n.*series=3 +2 slices, Bone"):
+        opened(tmp_path)
+    assert len(opened(tmp_path, "series=3")[0].headers) == 2
+
+
+def test_enhanced_frames_become_slices(tmp_path):
+    shared = item(
+        PixelMeasuresSequence=[item(PixelSpacing=[0.5, 0.25])],
+        PlaneOrientationSequence=[item(ImageOrientationPatient=TILTED)],
+    )
+    frames = [
+        item(
+            PlanePositionSequence=[item(ImagePositionPatient=[0, 0, index])],
+            PixelValueTransformationSequence=[item(RescaleSlope=2, RescaleIntercept=-1000 - index)],
+        )
+        for index in (3, 2, 1, 0)
+    ]
+    groups = {
+        "SharedFunctionalGroupsSequence": [shared],
+        "PerFrameFunctionalGroupsSequence": frames,
+    }
+    write(tmp_path / "e.dcm", DATA[::-1], SOPClassUID=uid.EnhancedCTImageStorage, **groups)
+    result = loaded(tmp_path / "e.dcm")
+    np.testing.assert_array_equal(result.subject.data[:], EXPECTED)
+    assert [header.ReferencedFrameNumber for header in result.headers] == [4, 3, 2, 1]
+
+
+def test_binned_slices_lie_at_the_mean_of_their_voxels(tmp_path):
+    result = loaded(series(tmp_path), options={"binning": 2, "slices": slice(2, 4)})
+    (header,) = result.headers
+    assert list(header.ImagePositionPatient) == pytest.approx([-4.875, -6.8, 6.35])
+    assert (list(header.PixelSpacing), result.first_slice) == ([1, 0.5], 1)
+
+
+def test_values_that_are_not_hounsfield_units(tmp_path):
+    assert opened(series(tmp_path, RescaleType="US"))[0].volume.unit == "unknown"
+
+
+def test_two_slices_in_one_place_are_refused(tmp_path):
+    with pytest.raises(InputError, match="same position"):
+        opened(series(tmp_path, heights=(0, 1, 1)))
+
+
+@pytest.mark.parametrize("kept", [0, 140, 400, 1000])
+def test_a_cut_file_is_named(tmp_path, kept):
+    path = series(tmp_path, name="{}.dcm") / "8.dcm"
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(InputError, match=r"8\.dcm"):
+        loaded(tmp_path)

@@ -1,0 +1,179 @@
+import io
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.errors import InputError
+from ctfix.profile import Choices
+from ctfix.readers import open_input
+from ctfix.recon.fbp import reconstruct
+from tests.readers import dumps
+from tests.readers.opening import loaded, opened
+
+
+def assert_holds_the_ball(path):
+    """In the right place, of the right size and density, with nothing typed."""
+    result = loaded(path)
+    assert [finding.text for finding in result.findings if finding.level != "info"] == []
+    volume = reconstruct(result.subject, Workspace())
+    data, voxel = volume.data[:], volume.spacing_mm[1]
+    solid = np.argwhere(data > 0.05)
+    z, y, x = ((np.array(data.shape) - 1) / 2 - solid.mean(axis=0)) * voxel
+    assert (-x, y, z) == pytest.approx(dumps.BALL[:3], abs=0.08)
+    assert (len(solid) * 3 / 4 / np.pi) ** (1 / 3) * voxel == pytest.approx(3, rel=0.02)
+    assert np.median(data[data > 0.08]) == pytest.approx(0.1, rel=0.02)
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize("vendor", dumps.VENDORS)
+def test_a_vendors_folder_reconstructs_as_it_is(tmp_path, vendor):
+    vendor(tmp_path)
+    assert_holds_the_ball(tmp_path)
+
+
+@pytest.mark.parametrize("vendor", dumps.VENDORS)
+def test_metadata_reads_the_same_however_it_was_saved(tmp_path, vendor):
+    path = vendor(tmp_path)
+    text, expected = path.read_text(), opened(path)[1].as_json()
+    note = "<!-- µ ú -->" if path.suffix == ".xml" else "[Notes]\nPath=D:\\µ ú"
+    for variant in [
+        text.replace("\n", "\r\n").encode("utf-8-sig"),
+        text.encode("utf-16"),
+        (text + note).encode("cp1252"),
+        ("\n" + text.replace("\n", " \n\n  ")).encode(),
+        re.sub(r"(?<!version=\"1)(?<=\d)\.(?=\d)", ",", text).encode(),
+        re.sub(r"(?m)^[^<=\n]+(?==)", lambda key: key[0].upper(), text).encode(),
+    ]:
+        path.write_bytes(variant)
+        assert opened(path)[1].as_json() == expected
+
+
+@pytest.mark.parametrize("vendor", dumps.VENDORS)
+def test_without_frames_the_geometry_is_known_and_they_are_listed_as_missing(tmp_path, vendor):
+    vendor(tmp_path)
+    for frame in [*tmp_path.rglob("*.tif"), *tmp_path.rglob("*.raw")]:
+        frame.unlink()
+    scan, settings = opened(tmp_path)
+    assert (scan.frames.shape, settings.keys.pixel_mm) == ((90, 24, 48), 1)
+    with pytest.raises(InputError, match="90 of 90 projections"):
+        loaded(tmp_path)
+
+
+@pytest.mark.parametrize("vendor", [dumps.nikon, dumps.waygate, dumps.tescan])
+def test_stored_axes_become_columns(tmp_path, vendor):
+    assert opened(vendor(tmp_path))[0].stored_axis_column == dumps.RIG.axis
+
+
+def test_old_nikon_keys_give_the_same_stored_axis(tmp_path):
+    path = dumps.nikon(tmp_path)
+    edit(path, "ObjectOffsetX=-0.75", "CentreOfRotationTop=-1\nCentreOfRotationBottom=-2")
+    assert opened(path)[0].stored_axis_column == dumps.RIG.axis
+
+
+def test_nikons_measured_angles_are_used_when_its_own_program_would(tmp_path):
+    path = dumps.nikon(tmp_path)
+    rows = "".join(f"{view + 1}\t{3.9 * view:08.4f}\t0.5\n" for view in range(91))
+    (tmp_path / "_ctdata.txt").write_text(
+        f"Projections\tFrames\n90\t1\t708\nProjection\tAngle\n{rows}"
+    )
+    assert opened(path)[0].angles_deg[-1] == 356
+    edit(path, "[Xrays]", "[CTPro]\nAngleFile_Use=True\n[Xrays]")
+    assert opened(path)[0].angles_deg[-1] == pytest.approx(3.9 * 89)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "old", "new", "message"),
+    [
+        (dumps.nikon, "ObjectTilt=0", "ObjectTilt=30", "laminography"),
+        (dumps.nikon, "Projections=90", "Projections=9e12", "limits"),
+        (dumps.nikon, "PixelsX=48", "PixelsX=96", "48 x 24 pixels.*says 96 x 24"),
+        (dumps.nikon, "SrcToObject=100", "SrcToObject=0", "SrcToObject is 0"),
+        (dumps.nikon, "SrcToObject=100", "SrcToObject=far", "SrcToObject is 'far'"),
+        (dumps.nikon, "SrcToObject=100", "", "no value for XTekCT/SrcToObject"),
+        (dumps.bruker, "ROUND", "SPIRAL", "helical"),
+        (dumps.bruker, "Positions=1", "Positions=2", "tiled"),
+        (dumps.waygate, "Active=0", "Active=1", "helical"),
+        (dumps.waygate, "NumTiles=1", "NumTiles=2", "tiled"),
+        (dumps.yxlon, "CircleTrajectory", "HelixTrajectory", "Helix"),
+        (dumps.diondo, "False", "TRUE", "helical"),
+    ],
+)
+def test_what_cannot_be_reconstructed_is_refused_by_name(tmp_path, vendor, old, new, message):
+    edit(path := vendor(tmp_path), old, new)
+    with pytest.raises(InputError, match=message):
+        opened(path)
+
+
+def test_a_helical_nikon_scan_is_refused(tmp_path):
+    dumps.nikon(tmp_path).rename(tmp_path / "a.xtekhelixct")
+    with pytest.raises(InputError, match="helical"):
+        opened(tmp_path)
+
+
+def test_a_stacked_scan_has_parts_and_unrelated_scans_need_a_choice(tmp_path):
+    logs = [dumps.bruker(tmp_path, f"bone~0{part}", parts=2) for part in (0, 1)]
+    (tmp_path / "bone.log").write_bytes(logs[1].read_bytes())
+    assert [part.path for part in open_input(tmp_path, Choices())] == logs
+    assert [part.path for part in open_input(logs[1], Choices())] == logs[1:]
+    dumps.bruker(tmp_path, "tooth")
+    with pytest.raises(InputError, match="several scans"):
+        opened(tmp_path)
+
+
+def test_skyscan_slices(tmp_path):
+    log = dumps.bruker(tmp_path).read_text() + "[File name convention]\nFilename Prefix=C_rec"
+    (folder := tmp_path / "Rec").mkdir()
+    (folder / "C_rec.log").write_text(log)
+    for name, level in {"00000027": 1, "00000028": 2, "_spr": 9}.items():
+        Image.new("L", (6, 5), level).save(folder / f"C_rec{name}.bmp")
+    volume = loaded(folder).subject
+    assert (volume.data[:].mean(axis=(1, 2)).tolist(), volume.spacing_mm) == ([1, 2], (0.5,) * 3)
+
+
+class Streams(dict):
+    """Stands in for a compound file, which no Python library writes."""
+
+    exists = dict.__contains__
+
+    def openstream(self, name):
+        return io.BytesIO(self[name].tobytes())
+
+    def listdir(self):
+        return [name.split("/") for name in self]
+
+
+def test_zeiss_with_a_reference_and_shifts(tmp_path, monkeypatch):
+    moves = np.random.default_rng(0).uniform(-2, 2, (90, 2))
+    images = np.float32(1e4 * np.exp(-dumps.RIG.project([dumps.BALL], moves)))
+    whole = {
+        "NoOfImages": 90,
+        "ImageWidth": 48,
+        "ImageHeight": 24,
+        "DataType": 10,
+        "XrayGeometry": 1,
+    }
+    real = {
+        "Angles": dumps.RIG.angles_deg,
+        "StoRADistance": -100,
+        "DtoRADistance": 100,
+        "PixelSize": 500,
+    }
+    streams = Streams(
+        {f"ImageInfo/{name}": np.uint32(value) for name, value in whole.items()}
+        | {f"ImageInfo/{name}": np.float32(value) for name, value in real.items()}
+        | {f"ImageData1/Image{index + 1}": image for index, image in enumerate(images)}
+        | {f"Alignment/{axis}-Shifts": np.float32(-moves[:, i]) for i, axis in enumerate("XY")}
+        | {"ReferenceData/Image": np.full((24, 48), 1e4, np.float32)}
+    )
+    (tmp_path / "a.txrm").write_bytes(b"not a compound file")
+    with pytest.raises(InputError, match="cannot be read"):
+        opened(tmp_path)
+    monkeypatch.setattr("olefile.OleFileIO", lambda path: streams)
+    assert_holds_the_ball(tmp_path)
