@@ -37,7 +37,8 @@ class Workspace:
 
     @property
     def free_bytes(self) -> int:
-        return max(0, self.memory_bytes - self.ledger.used_bytes())
+        """Never under a tenth of the cap, so that work goes on when the libraries alone fill it."""
+        return max(self.memory_bytes - self.ledger.used_bytes(), self.memory_bytes // 10)
 
     def allocate(self, shape: tuple[int, ...]) -> Store:
         """Uninitialised float32 storage: in memory when it fits, else in a scratch file.

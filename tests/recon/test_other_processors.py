@@ -41,13 +41,15 @@ stacks = [stack_kernels.to_voxels, stack_kernels.to_rays]
 for kernel, constants in [
     *((k, {"joseph": j, "across": 8, "down": 16}) for k in stacks for j in (False, True)),
     (cone_kernels.backproject, {"across": 8, "down": 16, "depth": cones.DEPTH}),
+    (cone_kernels.make_cells, {"width": cones.CELLS}),
     (cone_kernels.project, {"across": cones.ROWS, "down": cones.COLUMNS}),
 ]:
+    pointers = [p.name for p in kernel.params[:3] if not p.do_not_specialize]
     signature = {
         p.name: "constexpr" if p.is_constexpr else "i32" if p.do_not_specialize else "fp32"
         for p in kernel.params
-    } | dict.fromkeys(kernel.arg_names[:3], "*fp32")
-    aligned = {(index,): [["tt.divisibility", 16]] for index in range(3)}
+    } | dict.fromkeys(pointers, "*fp32")
+    aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(pointers))}
     source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
     print("ld.global.v4" in triton.compile(source, GPUTarget("cuda", 90, 32)).asm["ptx"])
 """
@@ -72,4 +74,4 @@ def test_every_vector_width_gives_the_same_result(target, lanes, tmp_path):
 
 def test_the_gpu_kernels_compile_for_an_h100_with_wide_loads():
     pytest.importorskip("triton")
-    assert run(GPU_SCRIPT, TRITON_INTERPRET="0") == ["True"] * 5 + ["False"]
+    assert run(GPU_SCRIPT, TRITON_INTERPRET="0") == ["True"] * 5 + ["False"] * 2

@@ -5,6 +5,31 @@ import triton.language as tl
 
 from ctfix.recon.cuda.stack_kernels import SIZES, scale_at, squared_radius, tent, tile, trace
 
+# Adding this float rounds to a whole number, which its low bits then hold: faster than converting.
+ROUNDER, ROUNDER_BITS = tl.constexpr(1.5 * 2**23), tl.constexpr(0x4B400000)
+
+
+@triton.jit(do_not_specialize=["per_view", "per_row", "rows", "columns", "first_row", "last_row"])
+def make_cells(
+    filtered, cells, per_view, per_row, rows, columns, first_row, last_row, width: tl.constexpr
+):
+    """For each pixel and its right neighbour, the value half way to the next row and the rise.
+
+    One load then serves one interpolation. Rows beyond the detector repeat its end rows.
+    """
+    view, row = tl.program_id(0).to(tl.int64) // rows, tl.program_id(0) % rows
+    column = tl.program_id(1) * width + tl.arange(0, width)[:, None]
+    item = tl.arange(0, 4)[None, :]
+    pixels, exists = filtered + view * per_view + column + item // 2, column + item // 2 < columns
+    above = tl.load(
+        pixels + tl.minimum(tl.maximum(first_row + row, 0), last_row) * per_row, exists, 0.0
+    )
+    below = tl.load(
+        pixels + tl.minimum(tl.maximum(first_row + row + 1, 0), last_row) * per_row, exists, 0.0
+    )
+    place = cells + ((view * rows + row) * columns + column) * 4 + item
+    tl.store(place, tl.where(item % 2 == 0, (above + below) * 0.5, below - above), column < columns)
+
 
 @triton.jit(do_not_specialize=[*SIZES, "rows", "slices", "first_k", "level_row", "field_limit"])
 def backproject(
@@ -14,9 +39,8 @@ def backproject(
 ):  # fmt: skip
     """Add ``cells[view, row, column, 4]`` to ``volume``; a thread sums ``depth`` slices.
 
-    A cell is two neighbouring pixels, each with its rise to the next row, so that one load serves
-    one interpolation. The cells cover every row that is reached. Slices and rows are counted from
-    the source's level, split into whole numbers and fractions, so that all slabs round alike.
+    The cells cover every row that is reached. Slices and rows are counted from the source's level,
+    split into whole numbers and fractions, so that all slabs round alike.
     """
     row, column = tile(tl.program_id(0), size, across, down)
     half, top = (size - 1) * 0.5, tl.program_id(1) * depth
@@ -30,19 +54,23 @@ def backproject(
         left = tl.clamp(tl.floor(shadow), 0.0, columns - 1.0)
         near, far = scale * scale * tent(shadow - left), scale * scale * tent(shadow - left - 1.0)
         step = rows_per_slice * scale
-        level = row_fraction - step * slice_fraction
-        origin = cells + ((view * rows + level_row).to(tl.int64) * columns + left.to(tl.int32)) * 4
+        level = row_fraction - 0.5 - step * slice_fraction
+        first = level_row * columns + left.to(tl.int32)
         added = ()
         for z in tl.static_range(depth):
             position = level + step * (first_k + top + z)
-            above = tl.floor(position).to(tl.int32)
-            cell = tl.load((origin + above * (columns * 4))[:, None] + tl.arange(0, 4)[None, :])
+            rounded = position + ROUNDER
+            index = first + (rounded.to(tl.int32, bitcast=True) - ROUNDER_BITS) * columns
+            start = cells + index.to(tl.uint32).to(tl.int64) * 4
+            cell = tl.load(start[:, None] + tl.arange(0, 4)[None, :])
             values, rises = tl.split(tl.reshape(cell, (across * down, 2, 2)))
             near_value, far_value = tl.split(values)
             near_rise, far_rise = tl.split(rises)
             total = sums[z] + near * near_value + far * far_value
-            added += (total + (position - above) * (near * near_rise + far * far_rise),)
+            rise = near * near_rise + far * far_rise
+            added += (total + (position - (rounded - ROUNDER)) * rise,)
         sums = added
+        cells += rows * columns * 4
     for z in tl.static_range(depth):
         place = volume + ((top + z).to(tl.int64) * size + row) * size + column
         inside = seen & (row < size) & (column < size) & (top + z < slices)

@@ -1,6 +1,5 @@
 """Cone-beam operators on tensors ``[slice, row, column]`` and ``[view, row, column]``."""
 
-import torch
 import triton
 from torch import Tensor
 
@@ -10,7 +9,8 @@ from ctfix.recon.rays import Rays, directions, field_limits, reached, row_steps
 from ctfix.recon.tensors import place
 from ctfix.recon.weights import climbs
 
-ACROSS, DOWN, DEPTH = 8, 32, 16  # the voxels of one program
+ACROSS, DOWN, DEPTH = 8, 32, 8  # the voxels of one program
+CELLS = 128  # of one program
 ROWS, COLUMNS = 32, 4  # the rays of one program
 
 
@@ -46,10 +46,12 @@ def project(volume: Tensor, geometry: Geometry) -> Tensor:
 
 
 def _cells(filtered: Tensor, rows: range) -> Tensor:
-    index = torch.arange(rows.start, rows.stop + 1, device=filtered.device)
-    padded = torch.nn.functional.pad(filtered[:, index.clamp(0, filtered.shape[1] - 1)], (0, 1))
-    values, rises = padded[:, :-1], padded.diff(dim=1)
-    return torch.stack([values[..., :-1], rises[..., :-1], values[..., 1:], rises[..., 1:]], -1)
+    views, held, columns = filtered.shape
+    cells = filtered.new_empty((views, len(rows), columns, 4))
+    cone_kernels.make_cells[views * len(rows), triton.cdiv(columns, CELLS)](
+        filtered, cells, *filtered.stride()[:2], len(rows), columns, rows.start, held - 1, CELLS
+    )
+    return cells
 
 
 def _whole_and_fraction(position: float) -> tuple[int, float]:

@@ -3,11 +3,14 @@
 import contextlib
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ctfix.recon.tigre.messages import receive, send
+
+MOST_REPEATS = 10
 
 
 def serve() -> None:
@@ -35,8 +38,22 @@ def _call(tigre: Any, gpu: Any, fields: dict[str, Any], array: np.ndarray) -> np
     geometry.sVoxel = geometry.nVoxel * geometry.dVoxel
     geometry.sDetector = geometry.nDetector * geometry.dDetector
     if projecting:
-        return tigre.Ax(array, geometry, angles, "interpolated", gpuids=gpu)
+        return _repeated(lambda: tigre.Ax(array, geometry, angles, "interpolated", gpuids=gpu))
     return tigre.Atb(array, geometry, angles, "FDK", gpuids=gpu)
+
+
+def _repeated(project: Callable[[], np.ndarray]) -> np.ndarray:
+    """The first result that comes twice in a row.
+
+    TIGRE starts to project without waiting for the volume's upload. On a busy GPU, its first views
+    are then sometimes wrong.
+    """
+    previous = project()
+    for _ in range(MOST_REPEATS):
+        if np.array_equal(result := project(), previous, equal_nan=True):
+            return result
+        previous = result
+    sys.exit("its projections differ from run to run")
 
 
 if __name__ == "__main__":
