@@ -62,9 +62,9 @@ def train(recipe: Recipe, plan: Plan, watch: Watcher = lambda *_: None) -> dict[
         for network in recipe.worth_compiling():
             network.compile(dynamic=False)
     optimisers = recipe.optimisers()
+    step, seconds = _resume(recipe, optimisers, plan.checkpoint)
     groups = [group for optimiser in optimisers for group in optimiser.param_groups]
     peak_rates = [group["lr"] * plan.rate_factor for group in groups]
-    step, seconds = _resume(recipe, optimisers, plan.checkpoint)
     began, saved = time.monotonic() - seconds, seconds
     history: list[dict[str, torch.Tensor]] = []
     recent: dict[str, float] = {}

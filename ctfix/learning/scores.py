@@ -29,5 +29,5 @@ def ssim(image: Tensor, truth: Tensor, data_range: Tensor) -> Tensor:
 
 
 def log_error(error: Tensor, floor: float, weights: Tensor | None = None) -> Tensor:
-    """A loss that values each decibel alike, on easy and hard cases, down to an RMS of ``floor``."""
+    """A loss that values each decibel alike, in easy and hard cases, down to RMS ``floor``."""
     return torch.log(mean_square(error, weights) + floor**2).mean() / 2

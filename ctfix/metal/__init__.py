@@ -8,14 +8,15 @@ from ctfix.correction import Request, Subject, chosen_method
 from ctfix.data import Blocks, Finding, Outcome, Volume
 from ctfix.errors import InputError
 from ctfix.learning.weights import Weights
-from ctfix.metal.parts import fit_beam, image_of, linearised_rays
+from ctfix.metal.parts import Fit, fit_beam, image_of, linearised_rays
 from ctfix.metal.scene import Scene
 from ctfix.metal.survey import Implants, Part, survey
 
 METHODS = ("auto", "dual-domain", "linearise", "nmar", "li")
 _FOR_IMPLANTS = ("nmar", "li")
 _METHOD_OF_MODEL = {"metal-parts": "auto", "metal-implants": "auto", "dual-domain": "dual-domain"}
-_NOTICEABLE_HARDENING = 0.025
+_NOTICEABLE_HARDENING, _TELLING_HARDENING = 0.025, 0.08
+_DENSER_THAN_BONE = 3.5  # times its surroundings
 _LARGEST_MISFIT = 0.025
 
 Answer = tuple[Blocks | None, Outcome]
@@ -60,6 +61,15 @@ def _correct_implants(scene: Scene, found: Implants, request: Request, method: s
     return implants.by_model(traced, weights), outcome
 
 
+def _shows_metal(fit: Fit, found: Part) -> bool:
+    """Tissue and plastic harden a beam too, so without a known density only much of it counts."""
+    if found.known_dense:
+        return max(fit.model.strengths) > _NOTICEABLE_HARDENING
+    main, *second = fit.levels
+    counted = 2 if second and second[0] > _DENSER_THAN_BONE * main else 1
+    return max(fit.model.strengths[:counted]) > _TELLING_HARDENING
+
+
 def _correct_part(scene: Scene, found: Part, request: Request, method: str) -> Answer:
     if method == "dual-domain":
         from ctfix.metal.dual_domain import REFERENCE_KEV
@@ -76,14 +86,14 @@ def _correct_part(scene: Scene, found: Part, request: Request, method: str) -> A
     if fit.model.misfit > _LARGEST_MISFIT:
         text = "No metal was corrected: the sample is not made of one or two dense materials."
         return _declined(method, text)
-    if fit.model.strength < _NOTICEABLE_HARDENING:
+    if not _shows_metal(fit, found):
         return _declined(method, "No metal artifacts were found, so none were corrected.")
     kev = round(fit.model.reference_kev) if request.kvp and not scene.is_virtual else None
     energy = f"about {kev} keV" if kev else "the beam's effective energy behind a typical path"
     findings = [
         Finding("info", f"The part's beam hardening was corrected. Values are at {energy}.")
     ]
-    measures = {"kev": kev, "levels": fit.levels, "hardening": fit.model.strength}
+    measures = {"kev": kev, "levels": fit.levels, "hardening": max(fit.model.strengths)}
     rays = linearised_rays(scene, fit)
     if method == "linearise":
         return image_of(scene, rays), Outcome("metal", method, True, tuple(findings), measures)

@@ -96,12 +96,12 @@ class Hardening:
         return [float(np.interp(self.reference_kev, self.kev, row)) for row in self.attenuation]
 
     @property
-    def strength(self) -> float:
-        """How much less the longest path attenuates per length than a short one, at worst."""
-        return max(
+    def strengths(self) -> list[float]:
+        """Per material, how much less its longest path attenuates per length than a short one."""
+        return [
             1 - self._chord(path, index) / self._chord(path / 20, index)
             for index, path in enumerate(np.maximum(self.longest_paths, 1e-9))
-        )
+        ]
 
     def linearise(self, rays: np.ndarray, second_paths: np.ndarray | None = None) -> np.ndarray:
         """The rays at the reference energy. Whatever they show, a pore included, is kept."""

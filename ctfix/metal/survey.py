@@ -11,6 +11,7 @@ from ctfix.metal.scene import Scene
 from ctfix.simulate.physics import attenuation_per_mm, typical_kev
 
 _LIGHTEST_METAL = 1.5  # times water: magnesium
+_FAINTEST_METAL_PER_MM = 0.028  # aluminium at 300 keV
 _TWELVE_BIT_CEILING = 4071.0  # 3071 HU above air
 
 
@@ -22,9 +23,10 @@ class Implants:
 
 @dataclass(frozen=True)
 class Part:
-    """Dense enough to be metal, as far as the unit tells; ``slices`` show it best."""
+    """A sample that may be metal; ``slices`` show it best."""
 
     slices: list[int]
+    known_dense: bool  # False where the unit or the voltage is missing
 
 
 def survey(scene: Scene, request: Request) -> Implants | Part | None:
@@ -46,12 +48,14 @@ def survey(scene: Scene, request: Request) -> Implants | Part | None:
             return implants
     if water is not None and main_level(smooth) < lightest * water:
         return None
+    if water is None and scene.plain.unit == "1/mm" and main_level(smooth) < _FAINTEST_METAL_PER_MM:
+        return None
     filled = np.flatnonzero(masses > 0.3 * masses.max())
     if scene.geometry.beam == "cone":
         nearest = np.argsort(np.abs(scene.geometry.slice_z_mm()[filled]))
         filled = np.sort(filled[nearest[: max(1, len(filled) // 2)]])
     chosen = {*filled[spread(len(filled), 2)], filled[peaks[filled].argmax()]}
-    return Part(sorted(map(int, chosen)))
+    return Part(sorted(map(int, chosen)), known_dense=water is not None)
 
 
 def main_level(smooth: np.ndarray) -> float:
@@ -94,7 +98,7 @@ def _implants(scene: Scene, request: Request, body: float, peaks: np.ndarray) ->
         threshold = 0.98 * _TWELVE_BIT_CEILING  # all metal is clipped there
     if peaks[densest] < threshold:
         return None
-    # Dense bone, enamel and contrast agent thin out gradually towards the threshold; metal stands apart.
+    # Dense bone, enamel and contrast agent shade into the threshold; metal stands apart.
     shell = ndimage.binary_dilation(image > threshold, iterations=3)
     if (
         peaks[densest] < 1.3 * threshold

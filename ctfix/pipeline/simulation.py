@@ -32,9 +32,7 @@ def described_geometry(keys: Keys) -> Geometry:
         raise InputError(f"{problem[0]} is {getattr(keys, problem[0])}, but {problem[1]}.")
     assert keys.views and keys.arc_deg
     angles_deg = keys.start_deg + np.arange(keys.views) * keys.arc_deg / keys.views
-    return ideal_geometry(
-        keys.model_copy(update={"rows": keys.rows or 1}), np.radians(angles_deg), 1
-    )
+    return ideal_geometry(keys.model_copy(update={"rows": keys.rows or 1}), np.radians(angles_deg))
 
 
 def simulate(

@@ -17,7 +17,7 @@ FAMILIES = {family.__name__.replace("_", "-"): family for family in (*PARTS, *SA
 
 
 class Dice:
-    """Random numbers for one batch: a value per sample, shaped to scale ``[batch, row, column]``."""
+    """Random numbers for one batch: a value per sample, shaped ``[batch, 1, 1]``."""
 
     def __init__(self, rng: np.random.Generator, batch: int, device: torch.device) -> None:
         self.rng, self.batch, self.device = rng, batch, device

@@ -82,11 +82,13 @@ def find_circle(volume: Volume) -> Circle:
 def touches_rim(volume: Volume, circle: Circle, air: float) -> bool:
     """Whether anything but air lies on the circle, as it must after truncation."""
     turn = np.linspace(0, math.tau, 1440, endpoint=False)
-    rows = np.rint(circle.centre[0] + (circle.radius - 2) * np.sin(turn)).astype(int)
-    columns = np.rint(circle.centre[1] + (circle.radius - 2) * np.cos(turn)).astype(int)
+    # Not on the very edge, which a mere error in the flat field brightens.
+    radii = np.linspace(0.94, 0.98, 4)[:, None] * (circle.radius - 1)
+    rows = np.rint(circle.centre[0] + radii * np.sin(turn)).astype(int)
+    columns = np.rint(circle.centre[1] + radii * np.cos(turn)).astype(int)
     rims, peaks = [], []
     for index in spread(volume.data.shape[0], 128):
         image = volume.data[index : index + 1][0]
-        rims.append(_in_runs(image[rows, columns]).max() - air)
+        rims.append(_in_runs(image[rows, columns].mean(0)).max() - air)
         peaks.append(np.percentile(image[::4, ::4], 99) - air)
-    return max(rims) > 0.1 * max(peaks) > 0
+    return max(rims) > 0.12 * max(peaks) > 0

@@ -14,7 +14,7 @@ _FINE_ANGLES = 2 * RAY_ANGLES
 
 
 class Rebinner:
-    """Averages every ray into the cell of its line, so short, offset and uneven scans look alike."""
+    """Averages every ray into the cell of its line, so that all kinds of scan look alike."""
 
     def __init__(self, geometry: Geometry, device: str) -> None:
         offsets_mm = np.linspace(-1, 1, 2 * INNER_RINGS + 1) * geometry.seen_radius_mm

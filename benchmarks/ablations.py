@@ -1,0 +1,121 @@
+"""Train one of the papers' ablations for a fixed number of steps, and print its score.
+
+python benchmarks/ablations.py NAME [--steps N] [--slices DIR]
+
+Scores are mean PSNR and SSIM over the same fresh examples for every variant of one paper.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ctfix.learning.loop import Plan, train
+from ctfix.learning.scores import psnr, ssim
+from ctfix.metal.recipes import DualDomainRecipe
+from ctfix.simulate.objects import radius_grid
+from ctfix.training.material import whole_slices
+from ctfix.truncation.examples import Pairs
+from ctfix.truncation.networks import STACK_EDGES
+from ctfix.truncation.polar import RingSampler
+from ctfix.truncation.recipes import PidnetRecipe
+
+SIZE = 128  # as many pixels as the rings have
+
+
+class Joint(DualDomainRecipe):
+    gpu_batch = 4
+
+    def worth_compiling(self):
+        return []
+
+
+class UNetAlone(Joint):
+    def prepare(self):
+        super().prepare()
+        self.model.image = torch.nn.Identity()
+
+
+class ResNetAlone(Joint):
+    def prepare(self):
+        super().prepare()
+        self.model.rays = torch.nn.Identity()
+
+
+class Polar(PidnetRecipe):
+    def flat(self, rings):
+        y, x = (np.indices((SIZE, SIZE)) + 0.5) / (SIZE / 2) - 1
+        sample = RingSampler(np.arctan2(y, x), np.hypot(y, x), STACK_EDGES, str(self.device))
+        return sample(rings) * (radius_grid(SIZE, self.device) < 1)
+
+
+class NoVariation(Polar):
+    def losses(self, examples):
+        return {name: v for name, v in super().losses(examples).items() if name != "variation"}
+
+
+class NoPolar(Polar):
+    def examples(self, rng):
+        pairs = super().examples(rng)
+        return Pairs(super().flat(pairs.given), super().flat(pairs.truth), pairs.extent)
+
+    def flat(self, image):
+        return image
+
+    def trial(self, examples):
+        trial = super().trial(examples)
+        return type(trial)(trial.before, trial.after, trial.truth)
+
+
+VARIANTS = {
+    "joint": Joint,
+    "unet": UNetAlone,
+    "resnet": ResNetAlone,
+    "pidnet": Polar,
+    "no-tv": NoVariation,
+    "no-polar": NoPolar,
+}
+
+
+@torch.no_grad()
+def score(trained, fresh):
+    figures = []
+    for seed in range(24):
+        examples = fresh.examples(np.random.default_rng([7, 7, seed]))
+        trial = trained.trial(examples)
+        images, inside = (trial.before, trial.after, trial.truth), None
+        if isinstance(trained, Polar):
+            images = [trained.flat(image) for image in images]
+            inside = (radius_grid(SIZE, trained.device) < 0.98).float()
+            images = [image * inside for image in images]
+        *results, truth = images
+        peak = truth.amax((1, 2)).clamp_min(1e-6)
+        rows = [
+            f for image in results for f in (psnr(image, truth, inside), ssim(image, truth, peak))
+        ]
+        figures.append(torch.stack(rows, 1))
+    figures = torch.cat(figures)
+    return figures[figures[:, 0] < 40].mean(0).tolist()  # some objects happen to fit the field
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=VARIANTS)
+    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--slices", type=Path)
+    options = parser.parse_args()
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    slices = whole_slices([options.slices], None) if options.slices else []
+    trained, fresh = (VARIANTS[options.name](device, slices) for _ in range(2))
+    with tempfile.TemporaryDirectory() as folder:
+        train(trained, Plan(output=Path(folder) / "model.safetensors", steps=options.steps))
+    line = "{:.1f} dB, SSIM {:.3f} before; {:.1f} dB, SSIM {:.3f} after".format(
+        *score(trained, fresh)
+    )
+    print(f"{options.name}, {options.steps} steps: {line}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,133 @@
+"""Truncation correction against the reconstruction of the same data uncut.
+
+python benchmarks/truncation_quality.py [--slices DIR] [--scans DIR] [--weights FILE]
+
+--slices: .npz files with clinical slices named hu. --scans: complete HDF5 scans, each with a
+profile of the same name. Without them, only the generated cases run.
+"""
+
+import argparse
+import math
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from simulated import circle, scan_of
+
+import ctfix
+from ctfix import truncation
+from ctfix.blocks.workspace import Workspace
+from ctfix.correction import Request
+from ctfix.data import Projections, Volume
+from ctfix.geometry import Geometry
+from ctfix.pipeline.evaluation import compare
+from ctfix.pipeline.steps import as_volume
+from ctfix.recon.projection import project
+from ctfix.simulate.scan import Exposure
+from ctfix.simulate.specimen import Specimen
+from ctfix.training.material import whole_slices
+
+WORK = Workspace()
+MICRO_CT = Exposure(kvp=90, copper_mm=0.25, photons=1e6)
+
+
+def clinical(folder):
+    geometry = circle("fan", 560, 720, pixel_mm=1.4, to_axis_mm=600).with_grid(512)
+    for stack in whole_slices([folder], None):
+        image = 0.02 * stack[:1].astype(np.float32) * (geometry.voxel_radius_mm() < 256 * 0.7)
+        yield Projections(project(image, geometry, WORK)[:], geometry)
+
+
+def measured(folder):
+    for path in sorted(folder.glob("*.h5")):
+        yield ctfix.open_scan(path, profile=path.with_suffix(".yaml")).subject
+
+
+def generated():
+    for seed, family in enumerate(("animal", "rock", "foam", "grains", "bone", "perforated") * 2):
+        specimen = Specimen.generated(
+            family, 9000 + seed, "plastic" if family == "perforated" else None
+        )
+        yield scan_of(specimen, circle("fan", 512, 720, pixel_mm=0.06), MICRO_CT)[0]
+
+
+def cone():
+    geometry = circle("cone", 320, 400, pixel_mm=0.15, to_axis_mm=100, rows=96)
+    yield scan_of(Specimen.generated("animal", 9100), geometry, MICRO_CT)[0]
+
+
+def cut(whole: Projections, share: float) -> Projections:
+    """Keep the columns that see all but ``share`` of the object's reach."""
+    geometry = whole.geometry
+    shadow = np.flatnonzero(whole.data[:].max((0, 1)) > 0.1 * whole.data[:].max())
+    reach_mm = np.abs(geometry.ray_offset_mm(shadow)).max() * (1 - share)
+    first, last = (round(float(geometry.column_at(side * reach_mm))) for side in (-1, 1))
+    narrow: Geometry = replace(
+        geometry, columns=last + 1 - first, axis_column=geometry.axis_column - first
+    ).with_grid()
+    narrow = narrow.with_grid(2 * math.floor(narrow.size / 2 - 1))
+    narrow = replace(narrow, field_radius_mm=narrow.size * narrow.voxel_mm / 2)
+    return replace(whole, data=whole.data[:][..., first : last + 1], geometry=narrow)
+
+
+def scores(whole, share, weights):
+    narrow = cut(whole, share)
+    grid = {
+        name: getattr(narrow.geometry, name) for name in ("size", "voxel_mm", "field_radius_mm")
+    }
+    truth = as_volume(replace(whole, geometry=replace(whole.geometry, **grid)), WORK)
+    results, expected = {"uncorrected": as_volume(narrow, WORK)}, {}
+    for name, source, method in (
+        ("extrapolation", None, "extrapolate"),
+        ("PIDNet", "uncorrected", "pidnet"),
+        ("default, stack", "uncorrected", "auto"),
+        ("default, padded stack", "extrapolation", "auto"),
+        ("default", None, "auto"),
+    ):
+        subject = results[source] if source else narrow
+        corrected, outcome = truncation.correct(
+            subject, WORK, Request(method=method, weights=weights)
+        )
+        results[name] = as_volume(corrected, WORK)
+        expected[name] = outcome.measures.get("expected_error_share", math.nan)
+    level = np.abs(truth.data[:][truth.data[:] != 0]).mean()
+    for name, volume in results.items():
+        score = compare(Volume(volume.data), truth)
+        yield (
+            name,
+            (score["psnr_db"], score["ssim"], score["rmse"] / level / expected.get(name, math.nan)),
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for option in ("--slices", "--scans", "--weights"):
+        parser.add_argument(option, type=Path)
+    options = parser.parse_args()
+    sets = {
+        "clinical": clinical(options.slices) if options.slices else (),
+        "measured": measured(options.scans) if options.scans else (),
+        "generated": generated(),
+        "cone": cone(),
+    }
+    for title, scans in sets.items():
+        rows = defaultdict(lambda: defaultdict(list))
+        for whole in scans:
+            for share in (0.3, 0.5):
+                for name, figures in scores(whole, share, options.weights):
+                    rows[share][name].append(figures)
+        for share, methods in rows.items():
+            print(f"{title}, {share:.0%} cut, {len(methods['default'])} cases")
+            for name, figures in methods.items():
+                decibels, similarity, ratio = np.array(figures).T
+                line = f"  {name:22} {decibels.mean():5.1f} dB  SSIM {similarity.mean():.3f}"
+                if len(told := ratio[np.isfinite(ratio)]):
+                    line += (
+                        f"  error/expected: median {np.median(told):.1f}, worst {told.max():.1f}"
+                    )
+                print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,177 @@
+"""The shipped methods on polychromatic scans of spheres, computed here from exact chords."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ctfix import metal
+from ctfix.blocks.workspace import Workspace
+from ctfix.correction import Request
+from ctfix.data import Projections, Volume
+from ctfix.metal import learned_parts
+from ctfix.pipeline.steps import as_volume
+from ctfix.simulate.physics import attenuation_per_mm, tube_spectrum
+from tests.recon import spheres
+
+FINE = {"columns": 161, "column_mm": 0.4, "rows": 1}
+SCANS = {
+    "fan": spheres.scan("fan", np.arange(0, 360, 1.5), **FINE),
+    "short": spheres.scan("fan", np.arange(200, 0, -1), **FINE),
+    "parallel": spheres.scan("parallel", range(180), **FINE | {"column_mm": 0.2}),
+    "cone": spheres.scan("cone", np.arange(0, 360, 1.5), **FINE | {"rows": 17}),
+}
+BALL, PORE, PATCH = (0.5, 0, 0, 13.0, 1), (5, 4, 0, 0.7, -1), (-2, -7, 0, 2.0, -0.08)
+BUSHES = [(-6, 3, 0, 2.5, 1), (6, -4, 0, 2.0, 1)]
+PINS, CAVITY = [(-5, 1, 0, 1.4, 1), (6, -2, 0, 1.2, 1)], (0.5, -0.5, 0, 1.0, -1)
+
+
+def hollow(shapes):
+    return [(*shape[:4], -1) for shape in shapes]
+
+
+def scan_of(geometry, materials, kvp, photons=1e5, scale=1.0):
+    kev, shares = tube_spectrum(kvp, copper_mm=kvp / 600, bins=12)
+    depth = sum(
+        scale
+        * spheres.exact_projections(geometry, shapes)[..., None]
+        * attenuation_per_mm(name, kev)
+        for name, shapes in materials.items()
+    )
+    counts = np.random.default_rng(0).poisson(np.exp(-depth) @ shares * photons)
+    return Projections(-np.log(np.maximum(counts, 1) / photons).astype(np.float32), geometry)
+
+
+def plain(subject):
+    return as_volume(subject, Workspace()).data[:]
+
+
+def corrected(subject, work=None, **request):
+    result, outcome = metal.correct(subject, work or Workspace(), Request(**request))
+    return result.data[:], outcome
+
+
+def within(geometry, shape, margin=0.0):
+    return spheres.depths(geometry, [shape])[0][geometry.slices // 2] > margin
+
+
+def solid(geometry, others):
+    return within(geometry, BALL, 0.6) & ~np.any(
+        [within(geometry, o, -0.6) for o in others], axis=0
+    )
+
+
+def unevenness(volume, region):
+    values = volume[len(volume) // 2][region]
+    return values.std() / values.mean()
+
+
+@pytest.mark.parametrize("name", SCANS)
+def test_a_part_is_flattened_and_keeps_its_pore_and_its_faint_patch(name):
+    geometry = SCANS[name]
+    scan = scan_of(geometry, {"iron": [BALL, PORE, PATCH]}, 240)
+    volume, outcome = corrected(scan, kvp=240)
+    region, image = solid(geometry, [PORE, PATCH]), volume[geometry.slices // 2]
+    assert unevenness(plain(scan), region) > 0.06
+    assert unevenness(volume, region) < 0.012
+    level = image[region].mean()
+    assert level == pytest.approx(attenuation_per_mm("iron", outcome.measures["kev"]), rel=0.25)
+    assert image[within(geometry, PORE, 0.3)].mean() < 0.1 * level
+    assert 1 - image[within(geometry, PATCH, 0.4)].mean() / level == pytest.approx(0.08, abs=0.02)
+
+
+@pytest.mark.parametrize("kvp", [240, None])
+@pytest.mark.parametrize(("body", "bush"), [("aluminium", "iron"), ("iron", "aluminium")])
+def test_two_metals_are_flattened_whether_or_not_the_voltage_is_known(body, bush, kvp):
+    geometry = SCANS["fan"]
+    scan = scan_of(geometry, {body: [BALL, *hollow(BUSHES)], bush: BUSHES}, 240)
+    volume, _ = corrected(scan, kvp=kvp)
+    assert unevenness(volume, solid(geometry, BUSHES)) < 0.025
+
+
+@pytest.mark.parametrize("how", ["linearise", "dual-domain", "stack"])
+def test_the_other_routes_halve_a_parts_unevenness(how):
+    geometry = spheres.scan(
+        "fan", np.arange(0, 360, 1.125), columns=640, column_mm=0.1, rows=1, voxel_mm=0.1
+    )
+    scan = scan_of(
+        geometry, {"iron": [BALL, PORE]}, 260, photons=1e7 if how == "linearise" else 1e5
+    )
+    before, region = plain(scan), solid(geometry, [PORE])
+    after, _ = corrected(Volume(700 * before)) if how == "stack" else corrected(scan, method=how)
+    assert unevenness(after, region) < 0.5 * unevenness(before, region)
+
+
+def test_a_network_that_disagrees_with_the_rays_is_dropped(monkeypatch):
+    monkeypatch.setattr(
+        learned_parts.PartModel, "forward", lambda _, image: image.flip(2).roll(20, 1)
+    )
+    scan = scan_of(SCANS["fan"], {"iron": [BALL, PORE]}, 240)
+    volume, outcome = corrected(scan, kvp=240)
+    assert (outcome.method, outcome.findings[-1].level) == ("linearise", "warn")
+    assert np.array_equal(volume, corrected(scan, kvp=240, method="linearise")[0])
+
+
+def body_with_pins(geometry):
+    """A body of water with steel pins, and the same without them."""
+    pinned = {"water": [BALL, CAVITY, *hollow(PINS)], "alloy-steel": PINS}
+    return (scan_of(geometry, m, 120, 1e7, scale=4) for m in (pinned, {"water": [BALL, CAVITY]}))
+
+
+def streaks(volume, clean, geometry):
+    middle = geometry.slices // 2
+    return np.sqrt(np.mean((volume - clean)[middle][solid(geometry, PINS)] ** 2))
+
+
+@pytest.mark.parametrize("name", SCANS)
+def test_implants_lose_their_streaks_and_stay_shown_beside_a_cavity(name):
+    geometry = SCANS[name]
+    scan, clean = body_with_pins(geometry)
+    volume, outcome = corrected(scan)
+    raw, truth, middle = plain(scan), plain(clean), geometry.slices // 2
+    assert outcome.method == "metal-implants"
+    assert streaks(volume, truth, geometry) < 0.2 * streaks(raw, truth, geometry)
+    pin = within(geometry, PINS[0], 0.2)
+    assert np.array_equal(volume[middle][pin], raw[middle][pin])
+    assert volume[middle][within(geometry, CAVITY, 0.3)].mean() < 0.3 * truth[middle].max()
+
+
+def test_the_default_beats_nmar_which_beats_no_correction_and_a_stack_stays_in_hounsfield_units():
+    geometry = SCANS["fan"]
+    scan, clean = body_with_pins(geometry)
+    raw, truth = plain(scan), plain(clean)
+    water = truth[0][solid(geometry, [CAVITY])].mean()
+    stack, _ = corrected(Volume(raw / water * 1000 - 1000, unit="HU"))
+    volumes = [corrected(scan, method=method)[0] for method in ("auto", "nmar", "li")]
+    default, nmar, linear, from_stack, none = (
+        streaks(volume, truth, geometry)
+        for volume in (*volumes, (stack + 1000) / 1000 * water, raw)
+    )
+    assert default < nmar < 0.5 * none
+    assert max(linear, from_stack) < 0.5 * none
+
+
+def test_block_size_does_not_change_the_result():
+    pinned, _ = body_with_pins(replace(SCANS["cone"], rows=5, centre_row=2).with_grid())
+    part = scan_of(pinned.geometry, {"aluminium": [BALL, *hollow(BUSHES)], "iron": BUSHES}, 240)
+    for scan, kvp in ((pinned, None), (part, 240)):
+        whole, small = (
+            corrected(scan, Workspace(memory_bytes=m), kvp=kvp)[0] for m in (1 << 33, 1)
+        )
+        np.testing.assert_allclose(small, whole, atol=2e-3 * whole.max())
+
+
+@pytest.mark.parametrize("kvp", [100, None])
+def test_bone_in_water_is_not_taken_for_metal(kvp):
+    scan = scan_of(SCANS["fan"], {"water": [BALL, *hollow(BUSHES)], "bone": BUSHES}, 100, 1e7)
+    for subject in (scan, Volume(plain(scan))):
+        volume, outcome = corrected(subject, kvp=kvp)
+        assert not outcome.applied
+        assert np.array_equal(volume, plain(scan))
+
+
+def test_bridging_a_part_made_of_metal_is_declined():
+    scan = scan_of(SCANS["fan"], {"iron": [BALL]}, 240)
+    volume, outcome = corrected(scan, method="nmar")
+    assert outcome.findings[0].level == "warn"
+    assert np.array_equal(volume, plain(scan))

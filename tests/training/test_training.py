@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import tifffile
+import torch
+
+from ctfix.learning.weights import Weights
+from ctfix.metal.part_examples import Lab
+from ctfix.metal.recipes import DualDomainRecipe, ImplantRecipe, PartRecipe
+from ctfix.simulate.objects import radius_grid
+from ctfix.training.material import whole_slices
+from ctfix.truncation.recipes import PidnetRecipe, RayRecipe, StackRecipe
+from tests.pipeline.scans import ctfix, report_of, small_stack
+from tests.recon import spheres
+from tests.truncation.test_correction import SCANS, plain, scan_of
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize(
+    "kind", [RayRecipe, StackRecipe, PidnetRecipe, PartRecipe, ImplantRecipe, DualDomainRecipe]
+)
+def test_a_recipe_reaches_every_weight_and_its_shipped_model_improves_its_examples(kind):
+    recipe = kind(CPU, [(radius_grid(512, CPU) < 0.9).half().numpy()[None]])
+    if hasattr(recipe, "lab"):
+        recipe.lab = Lab(geometry=spheres.scan("fan", range(0, 360, 3), columns=256, column_mm=0.2))
+    Weights.for_model(recipe.name).load_into(recipe.model)
+    examples = recipe.examples(np.random.default_rng(1))
+    sum(recipe.losses(examples).values()).backward()
+    assert all(p.grad.isfinite().all() and p.grad.any() for p in recipe.model.parameters())
+    with torch.no_grad():
+        trial = recipe.trial(examples)
+    weights = 1 if trial.weights is None else trial.weights
+    before, after = (((x - trial.truth) ** 2 * weights).mean() for x in (trial.before, trial.after))
+    assert after < before
+
+
+def test_a_lab_adapts_pidnet_to_unpaired_stacks_and_selects_it(tmp_path):
+    tifffile.imwrite(tmp_path / "cut.tif", plain(scan_of(SCANS["fan"]))[0])
+    weights = tmp_path / "lab.safetensors"
+    stacks = "--truncated", tmp_path / "cut.tif", "--clean", small_stack(tmp_path / "clean.tif")
+    done = ctfix("train", "truncation", *stacks, "--steps", 2, "-o", weights)
+    assert done.returncode == 0, done.stderr
+    assert (
+        Weights.open(weights).card["training"][:-1] == Weights.for_model("pidnet").card["training"]
+    )
+    assert ctfix("train", "truncation", *stacks, "--steps", 2, "-o", weights).returncode == 2
+
+    ctfix("truncation", tmp_path / "cut.tif", "--weights", weights, "-o", tmp_path / "out")
+    [outcome] = report_of(tmp_path / "out")["corrections"]
+    assert (outcome["method"], list(outcome["weights"])) == ("pidnet", ["lab.safetensors"])
+    refused = ctfix("metal", tmp_path / "cut.tif", "--weights", weights, "-o", tmp_path / "no")
+    assert (refused.returncode, "does not correct metal" in refused.stderr) == (2, True)
+
+
+def test_a_lab_adapts_the_part_model_to_its_profile(tmp_path):
+    weights = tmp_path / "lab.safetensors"
+    options = "--profile", "industrial", "--metal", "titanium", "--steps", 1, "-o", weights
+    done = ctfix("train", "metal", *options)
+    assert done.returncode == 0, done.stderr
+    assert Weights.open(weights).model == "metal-parts"
+
+
+def test_slices_are_read_relative_to_water_and_pickles_are_refused(tmp_path):
+    np.savez(tmp_path / "a.npz", hu=np.full((2, 64, 64), 500, np.int16))
+    [stack] = whole_slices([tmp_path], None)
+    assert stack.shape == (2, 512, 512)
+    assert (stack == 1.5).all()
+    np.savez(tmp_path / "b.npz", hu=np.array([{}], object))
+    with pytest.raises(Exception, match=r"b\.npz: expected an archive"):
+        whole_slices([tmp_path], None)
