@@ -1,5 +1,7 @@
 """Whether an engine computes what the CPU engine does."""
 
+from typing import get_args
+
 import numpy as np
 
 from ctfix.blocks.workspace import Workspace
@@ -15,7 +17,7 @@ LARGEST_DIFFERENCE = 0.015
 def difference_from_cpu(engine: str) -> float:
     """The largest relative difference over small scans of each beam; NaN if any value is."""
     differences = []
-    for geometry in map(_awkward_scan, ("cone", "fan", "parallel")):
+    for geometry in map(_awkward_scan, get_args(Beam)):
         volume = _blob(geometry)
         reference, work = Workspace(), Workspace(engine=engine)
         scan = Projections(project(volume, geometry, reference), geometry)

@@ -24,7 +24,8 @@ from ctfix.recon.cpu.simd import (
 )
 from ctfix.recon.rays import Rays
 
-f32, unsigned = np.float32, np.uint64  # unsigned indices let a loop be vectorised
+f32 = np.float32
+unsigned = np.uint64  # unsigned indices let a loop be vectorised
 inlined = numba.njit(inline="always")
 
 

@@ -39,7 +39,7 @@ def backproject(
 ) -> None:
     """Backproject filtered views, given as their range and their data, into ``volume[slab]``."""
     slices, size, _ = geometry.volume_shape
-    sums = _zero_lines(size, size, slices, geometry)
+    sums = _zero_lines((size, size, slices), geometry)
     resampling, rows = _resampling(geometry, sums.shape[2], projecting=False)
     for views, filtered in chunks:
         lines = _lines(filtered.transpose(0, 2, 1), geometry, rows)
@@ -59,7 +59,7 @@ def backproject(
 
 def project(volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
     """Project the slices ``volume`` onto the rows ``out``."""
-    sums = _zero_lines(geometry.views, geometry.columns, geometry.rows, geometry)
+    sums = _zero_lines((geometry.views, geometry.columns, geometry.rows), geometry)
     resampling, slices = _resampling(geometry, sums.shape[2], projecting=True)
     lines = _lines(volume.transpose(1, 2, 0), geometry, slices)
     _sweep(sums, lines, geometry, resampling, projecting=True)
@@ -79,7 +79,7 @@ def project_transposed(views: np.ndarray, geometry: Geometry, out: np.ndarray) -
 
 
 def _spread(values: np.ndarray, geometry: Geometry, out: np.ndarray, projecting: bool) -> None:
-    sums, lines = _lines(values, geometry, range(geometry.rows)), _zero_lines(*out.shape, geometry)
+    sums, lines = _lines(values, geometry, range(geometry.rows)), _zero_lines(out.shape, geometry)
     _sweep(sums, lines, geometry, Resampling(), projecting=projecting, transposed=True)
     _store(lines, out)
 
@@ -129,8 +129,9 @@ def _resampling(geometry: Geometry, depth: int, projecting: bool) -> tuple[Resam
     return Resampling(reading, sums_level, source_level - lines.start, *steps.tolist()), lines
 
 
-def _zero_lines(outer: int, inner: int, depth: int, geometry: Geometry) -> np.ndarray:
+def _zero_lines(shape: tuple[int, ...], geometry: Geometry) -> np.ndarray:
     """An odd number of lines per plane keeps planes from competing for the same cache sets."""
+    outer, inner, depth = shape
     if depth > 1 or geometry.beam == "cone":
         depth += -depth % LANES
     shape = outer + 2, (inner + 1) | 1, depth
@@ -142,7 +143,7 @@ def _zero_lines(outer: int, inner: int, depth: int, geometry: Geometry) -> np.nd
 def _lines(values: np.ndarray, geometry: Geometry, wanted: range) -> np.ndarray:
     """``values[:, :, wanted]`` laid out for the kernel, the ends continued."""
     outer, inner, depth = values.shape
-    lines = _zero_lines(outer, inner, len(wanted), geometry)
+    lines = _zero_lines((outer, inner, len(wanted)), geometry)
     first, last = np.clip([wanted[0], wanted[-1]], 0, depth - 1)
     start = min(max(first - wanted.start, 0), len(wanted) - 1)
     stop = start + last + 1 - first
