@@ -71,10 +71,11 @@ def backproject(
             added += (total + (position - (rounded - ROUNDER)) * rise,)
         sums = added
         cells += rows * columns * 4
+    inside = seen & (row < size) & (column < size)
     for z in tl.static_range(depth):
-        place = volume + ((top + z).to(tl.int64) * size + row) * size + column
-        inside = seen & (row < size) & (column < size) & (top + z < slices)
-        tl.store(place, tl.load(place, inside) + sums[z], inside)
+        if top + z < slices:
+            place = volume + ((top + z).to(tl.int64) * size + row) * size + column
+            tl.store(place, tl.load(place, inside) + sums[z], inside)
 
 
 @triton.jit(do_not_specialize=[*SIZES, "rows", "slices", "first_k", "level_slice"])
