@@ -47,7 +47,9 @@ def truncation(
 def metal(
     source: Source,
     options: Options,
-    method: Annotated[str, Option(metavar="NAME", help="auto, dual-domain or nmar.")] = "auto",
+    method: Annotated[
+        str, Option(metavar="NAME", help="auto, dual-domain, linearise, nmar or li.")
+    ] = "auto",
     output: Output = None,
     overwrite: Overwrite = False,
 ) -> None:

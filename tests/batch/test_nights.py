@@ -195,7 +195,8 @@ def small_disk(out):
 def test_a_disk_that_fills_midway(small_disk, arguments, long_scan, out):
     batch = start(*arguments)
     child = child_caught_writing(batch.pid, out)
-    (out / "filler").write_bytes(bytes(shutil.disk_usage(out).free))
+    with pytest.raises(OSError, match="No space"):
+        (out / "filler").write_bytes(bytes(shutil.disk_usage(out).total))
     child.resume()
     assert "No space left" in batch.communicate()[1]
     assert (batch.returncode, visible_and_hidden(out)) == (1, {"filler"})
@@ -209,11 +210,11 @@ def test_writes_that_fail_from_the_start(arguments, long_scan, out):
     assert len(done.stderr.splitlines()) == 2  # the scan and the index
 
 
-def test_each_gpu_takes_a_scan(inbox, out):
+def test_each_gpu_takes_a_scan(arguments, inbox):
     for name in "ab":
-        small_stack(inbox / f"{name}.tif")
+        small_stack(inbox / f"{name}.tif", LONG_SLICES)
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "5,7"}
-    batch = start("batch", inbox, "-o", out, "--settle", "0", "--memory", "8GB", env=environment)
+    batch = start(*arguments, "--engine", "auto", "--memory", "8GB", env=environment)
 
     def both_children():
         children = psutil.Process(batch.pid).children()
