@@ -3,7 +3,7 @@
 from ctfix.blocks.workspace import Workspace
 from ctfix.errors import InputError
 from ctfix.prepare.prepared import Prepared
-from ctfix.prepare.projections import calibrate, planned_geometry, prepare_scan
+from ctfix.prepare.projections import planned_geometry, prepare_scan
 from ctfix.prepare.stacks import prepare_stack
 from ctfix.scan import Scan, Stack
 from ctfix.settings import Settings
@@ -37,4 +37,4 @@ def prepare(
         raise InputError(f"{part.path}: is {width} pixels wide, too few for --bin {binning}.")
     if isinstance(part, Stack):
         return prepare_stack(part, settings, work, slices, binning, margin)
-    return prepare_scan(calibrate(part, settings, work), work, slices, binning, margin)
+    return prepare_scan(part, settings, work, slices, binning, margin)

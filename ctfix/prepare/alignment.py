@@ -19,7 +19,8 @@ from ctfix.scan import Frames, Scan
 from ctfix.settings import Settings
 
 DOUBTFUL_MATCH = 0.5
-SINOGRAM_PIXELS = 1 << 25
+SINOGRAM_PIXELS = 1 << 23
+FEW_VIEWS = 180
 MIN_TILT_ROWS, TILT_SIDE, TILT_VIEWS = 32, 320, 120
 _STEP = "Measuring the axis"
 
@@ -115,17 +116,17 @@ def _find_axis(views: _Views, keys: Keys) -> Mirror:
             [round(detector.centre_row(keys) - thickness / 2 + 0.5)], 0, height - thickness
         )
     else:
-        starts = spread(height - thickness + 1, 5 if views.orbit.is_closed else 24)
-    mirror = _find_in_bands(views, keys, [slice(start, start + thickness) for start in starts])
+        starts = spread(height - thickness + 1, 3 if views.orbit.is_closed else 24)
+    bands = [slice(start, start + thickness) for start in starts]
+    mirror = _find_in_bands(views, keys, bands, len(views.lines))
     if mirror.match > DOUBTFUL_MATCH or height == thickness or views.is_axis_given:
         return mirror
-    overall = _find_in_bands(views, keys, split(height, -(-height // 3)))
+    overall = _find_in_bands(views, keys, split(height, -(-height // 3)), FEW_VIEWS)
     return max(mirror, overall, key=lambda each: each.match)
 
 
-def _find_in_bands(views: _Views, keys: Keys, bands: list[slice]) -> Mirror:
-    pixels = views.lines.shape[2] * sum(band.stop - band.start for band in bands)
-    most = int(np.clip(SINOGRAM_PIXELS // pixels, 180, 720))
+def _find_in_bands(views: _Views, keys: Keys, bands: list[slice], most: int) -> Mirror:
+    most = max(FEW_VIEWS, min(most, SINOGRAM_PIXELS // (views.lines.shape[2] * len(bands))))
     orbit = views.orbit.paired(2 * np.abs(detector.fan_angles_rad(keys)).max(), most)
     frames = views.upright(keys, orbit)
     sinograms = np.stack([_band(frames, band, views.work) for band in bands], axis=1)
@@ -153,7 +154,7 @@ def _settle(
     """Fan angles count from the axis, so a second round follows if that was far off."""
     margin = 0.02 if orbit.is_closed else 0.15  # only a full turn suits an offset detector
     for _ in range(2):
-        pairs = opposite_pairs(sinograms, orbit, sense * detector.fan_angles_rad(keys), 180)
+        pairs = opposite_pairs(sinograms, orbit, sense * detector.fan_angles_rad(keys), FEW_VIEWS)
         mirror = find_mirror(pairs, margin, scales)
         if keys.beam == "parallel" or abs(mirror.column - detector.axis_column(keys)) < 2:
             break

@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.prepare.passes import spread
-from ctfix.profile import Values
 from ctfix.scan import Frames, Scan
+from ctfix.settings import Settings
 
 SAMPLE_VIEWS = 16
 SAMPLE_ROWS = 64
@@ -48,32 +47,34 @@ def take_sample(frames: Frames) -> Sample:
     return Sample(np.stack(values), rows, total / len(values), swing, ceiling, is_whole)
 
 
-def kind_of_values(scan: Scan, sample: Sample) -> tuple[Values, tuple[Finding, ...]]:
+def with_values(scan: Scan, settings: Settings, sample: Sample) -> Settings:
     """Air is the brightest thing in counts and transmission, and zero in line integrals."""
     low, high = np.percentile(sample.values, [1, 99.5])
-    if scan.flats:
-        if sample.is_whole or high > MIN_COUNTS or scan.flats[min(scan.flats)][:1].mean() < 100:
-            return "counts", ()
-    elif "white_level" in scan.metadata and sample.is_whole:
-        return "counts", ()
+    could_count = sample.is_whole or high > MIN_COUNTS
+    if scan.flats:  # unless they are left over from a normalisation
+        is_counts = could_count or np.nanmedian(scan.flats[min(scan.flats)][:1]) < 100
+    else:
+        is_counts = sample.is_whole and "white_level" in scan.metadata
     profile = sample.values.mean(axis=(0, 1))
     edge = max(1, len(profile) // 25)
     sides = np.array([np.median(profile[:edge]), np.median(profile[-edge:])])
     span = max(np.ptp(np.percentile(profile, [2, 98])), 1e-3 * abs(high))
     # The sample is thickest near the axis, whether or not there is air beside it.
-    bulge = np.mean(profile[edge:-edge]) - sides.mean()
+    bulge = (np.mean(profile[edge:-edge]) - sides.mean()) / max(span, 1e-30)
+    if is_counts or (could_count and bulge < (0.1 if sample.is_whole else -0.1)):
+        return settings.updated("data", values="counts")
+    if bulge < -0.1 and low > -0.05 and high < MAX_TRANSMISSION:
+        return settings.updated("data", values="transmission")
     is_zero_beside = np.abs(sides).min() <= 0.1 * high
-    if bulge < -0.1 * span or (sample.is_whole and bulge <= 0.1 * span):
-        if high > MIN_COUNTS or sample.is_whole:
-            return "counts", ()
-        if low > -0.05 and high < MAX_TRANSMISSION:
-            return "transmission", ()
-    elif not sample.is_whole and (bulge > 0.25 * span or (is_zero_beside and bulge > 0)):
-        note = (
-            "The values were taken as line integrals because they rise towards the middle, "
-            "though they are not zero at the edges. Set the key values to be sure."
+    if not sample.is_whole and bulge > 0 and is_zero_beside:
+        return settings.updated("data", values="line_integrals")
+    is_only_reading = not could_count and high > MAX_TRANSMISSION and bulge > -0.1
+    if is_only_reading or (not sample.is_whole and bulge > 0.25):
+        return settings.updated("data", values="line_integrals").noted(
+            "info",
+            "The values were taken as line integrals although they are not zero at the edges. "
+            "Set the key values to be sure.",
         )
-        return "line_integrals", () if is_zero_beside else (Finding("info", note),)
     raise InputError(
         f"{scan.path}: cannot tell what its values, from {low:.4g} to {high:.4g}, are.\n"
         "Add --set values=counts, --set values=transmission or --set values=line_integrals."
@@ -82,9 +83,7 @@ def kind_of_values(scan: Scan, sample: Sample) -> tuple[Values, tuple[Finding, .
 
 def air_level(path: Path, counts: np.ndarray) -> float:
     """The brightest plateau."""
-    smooth = ndimage.median_filter(
-        counts.reshape(-1, counts.shape[-1])[:: len(counts[0]) // 8 + 1], (1, 9)
-    )
+    smooth = ndimage.median_filter(counts[:, spread(counts.shape[1], 8)], (1, 1, 9))
     bright = float(np.percentile(smooth, 98))
     if bright <= 0:
         raise InputError(f"{path}: the frames are blank. Were the X-rays on?")

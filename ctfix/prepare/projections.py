@@ -1,8 +1,7 @@
 """From a raw scan to line integrals on the ideal detector, in one pass over the wanted rows."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,30 +9,16 @@ from ctfix.blocks.workspace import Workspace
 from ctfix.data import Projections
 from ctfix.errors import InputError
 from ctfix.geometry import Geometry
-from ctfix.prepare import detector, exposure
-from ctfix.prepare.alignment import align
-from ctfix.prepare.flux import measure_flux
-from ctfix.prepare.normalise import Response, Tally, line_integrals, measure_response
+from ctfix.prepare import detector
+from ctfix.prepare.calibration import calibrate
+from ctfix.prepare.normalise import Tally, line_integrals
 from ctfix.prepare.passes import binned, stored
 from ctfix.prepare.prepared import Prepared, choose_slices
 from ctfix.prepare.rings import remove_stripes
-from ctfix.readers.files import as_ranges
 from ctfix.scan import MAX_SIDE, Frames, Scan
 from ctfix.settings import Settings, angles_rad
 
-MAX_ABSENT_SHARE = 0.05
 MANY_REPAIRED = 0.02
-
-
-@dataclass(frozen=True)
-class Calibrated:
-    """A scan with all that must be known of the whole of it, and only its usable views."""
-
-    scan: Scan
-    angles_rad: np.ndarray
-    response: Response | None
-    settings: Settings
-    measures: dict[str, Any]
 
 
 def planned_geometry(scan: Scan, settings: Settings, binning: int = 1) -> Geometry:
@@ -51,58 +36,10 @@ def with_grid(scan: Scan, settings: Settings) -> Settings:
     return settings.updated("default", **unset)
 
 
-def calibrate(scan: Scan, settings: Settings, work: Workspace) -> Calibrated:
-    """Measure what no key gives. The result does not depend on which slices are wanted."""
-    if len(scan.absent_views) > max(1, MAX_ABSENT_SHARE * len(scan.frames)):
-        raise InputError(
-            f"{scan.path}: {' and '.join(scan.missing)} are missing. "
-            "Copy the whole folder, or wait until the scan has finished."
-        )
-    for missing in scan.missing:
-        settings = settings.noted("warn", f"Missing: {missing}. The other views keep their angles.")
-    angles = angles_rad(scan, settings)
-    present = np.delete(np.arange(len(angles)), scan.absent_views)
-    scan, angles = _only_views(scan, present), angles[present]
-
-    response, measures = None, {}
-    if settings.keys.values != "line_integrals":
-        sample = exposure.take_sample(scan.frames)
-        if settings.keys.values is None:
-            values, findings = exposure.kind_of_values(scan, sample)
-            settings = settings.updated("data", values=values)
-            settings = replace(settings, findings=settings.findings + findings)
-    if settings.keys.values != "line_integrals":
-        response, settings = measure_response(scan, settings, sample)
-        is_nominal = not scan.flats and settings.sources.get("white_level") == "metadata"
-        flux = measure_flux(
-            line_integrals(scan.frames, response), work, 0.15 if is_nominal else 0.03
-        )
-        measures = {
-            "flux": response.level if settings.keys.values == "counts" else None,
-            "drift": flux.drift,
-        }
-        if flux.relative is not None and not flux.is_steady:
-            response = replace(response, flux=flux.relative)
-        if flux.relative is None and settings.sources.get("white_level") == "measured":
-            settings = settings.noted(
-                "warn",
-                "There are no flats and no clear air beside the sample, so the brightest pixels "
-                "were taken as air and values may be too low. Set white_level.",
-            )
-        if flux.blank_views.size:
-            blank = as_ranges(present[flux.blank_views].tolist())
-            settings = settings.noted("warn", f"The beam was off in view {blank}; left out.")
-            lit = np.delete(np.arange(len(angles)), flux.blank_views)
-            scan, angles = _only_views(scan, lit), angles[lit]
-            flat_views = np.interp(response.flat_views, lit, np.arange(len(lit)))
-            response = replace(response, flux=response.flux[lit], flat_views=flat_views)
-    settings, on_axis = align(scan, line_integrals(scan.frames, response), angles, settings, work)
-    return Calibrated(scan, angles, response, settings, measures | on_axis)
-
-
 def prepare_scan(
-    calibrated: Calibrated, work: Workspace, slices: slice | None, binning: int, margin: int
+    scan: Scan, settings: Settings, work: Workspace, slices: slice | None, binning: int, margin: int
 ) -> Prepared:
+    calibrated = calibrate(scan, settings, work)
     scan, settings = calibrated.scan, calibrated.settings
     keys, bins = settings.keys, (min(binning, scan.frames.shape[1]), binning)
     coarse = detector.binned_keys(keys, *bins)
@@ -150,17 +87,6 @@ def prepare_scan(
         measures=measures,
         wanted=slice(wanted.start - taken.start, wanted.stop - taken.start),
         first_slice=wanted.start,
-    )
-
-
-def _only_views(scan: Scan, views: np.ndarray) -> Scan:
-    if len(views) == len(scan.frames):
-        return scan
-    return replace(
-        scan,
-        frames=scan.frames.take(views),
-        warps=None if scan.warps is None else scan.warps[views],
-        flats={float(np.searchsorted(views, view)): flat for view, flat in scan.flats.items()},
     )
 
 

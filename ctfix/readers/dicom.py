@@ -52,6 +52,8 @@ def read(path: Path, files: list[Path], wanted: str | None) -> Stack:
     shape = (len(slices), int(first.Rows), int(first.Columns))
     check_size(path, *shape)
     row_mm, column_mm = map(float, first.PixelSpacing)
+    if not (0 < row_mm < np.inf and 0 < column_mm < np.inf and np.isfinite(gaps).all()):
+        raise InputError(f"{slices[0].path}: its PixelSpacing or its position is not usable.")
     step_mm = float(np.median(gaps) if gaps.size else first.get("SliceThickness") or row_mm)
     # ctfix states in its own series what DICOM has no attribute for.
     derivation = str(first.get("DerivationDescription", ""))
@@ -62,7 +64,11 @@ def read(path: Path, files: list[Path], wanted: str | None) -> Stack:
     findings = []
     if gaps.size and np.ptp(gaps) > 0.02 * step_mm:
         note = f"Slices lie {gaps.min():.4g} to {gaps.max():.4g} mm apart; DICOM output keeps this."
-        findings.append(Finding("info", note))
+        steps = gaps / gaps.min()
+        if np.allclose(steps, np.rint(steps), atol=0.02) and np.mean(steps > 1.5) < 0.4:
+            findings.append(Finding("warn", f"Slices seem to be missing. {note}"))
+        else:
+            findings.append(Finding("info", note))
     frames = Frames(shape, lambda indices, rows: _pixels([slices[i] for i in indices], rows))
     scanner = f"{first.get('Manufacturer') or ''} {first.get('ManufacturerModelName') or ''}"
     return Stack(
@@ -76,11 +82,12 @@ def read(path: Path, files: list[Path], wanted: str | None) -> Stack:
 
 
 def _slices(path: Path) -> list[_Slice]:
-    """None for reports, localisers and screenshots."""
+    """A file's slices; reports, localisers and screenshots have none."""
     with reading(path):
         header = dcmread(path, stop_before_pixels=True)
         kind = header.file_meta.MediaStorageSOPClassUID
-        if "CT Image" not in kind.name or "LOCALIZER" in header.get("ImageType", ()):
+        is_placed = header.get("Modality") == "CT" and _PLANE[0] in header
+        if not (is_placed or "CT Image" in kind.name) or "LOCALIZER" in header.get("ImageType", ()):
             return []
         if "Rows" not in header:
             raise EOFError("it ends before its image")

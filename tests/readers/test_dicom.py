@@ -116,3 +116,8 @@ def test_a_cut_file_is_named(tmp_path, kept):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(InputError, match=r"8\.dcm"):
         loaded(tmp_path)
+
+
+@pytest.mark.parametrize(("heights", "level"), [((0, 2, 4, 8), "warn"), ((0, 2, 4, 9), "info")])
+def test_a_missing_slice_is_told_from_uneven_spacing(tmp_path, heights, level):
+    assert opened(series(tmp_path, heights=heights))[0].findings[0].level == level
