@@ -22,7 +22,7 @@ _ONE_MACHINE = (
 )
 _ONE_SCAN = ("start_deg", "axis_column", "axis_tilt_deg", "white_level")
 _WIDEST_HALF_FAN = 1.0  # tangent
-_EXAMPLES = {"beam": "parallel|fan|cone", "arc_deg": "DEGREES"}
+_EXAMPLES = {"beam": "BEAM", "arc_deg": "DEGREES"}
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,8 @@ def resolve(found: Scan | Stack, choices: Choices) -> Settings:
     if lacking := lacking_keys(settings.keys):
         line = " ".join(f"--set {key}={_EXAMPLES.get(key, 'MM')}" for key in lacking)
         notes = "".join(f"{finding.text}\n" for finding in settings.findings)
+        if "beam" in lacking:
+            notes += "The beam is cone, fan, or parallel, which needs no lengths.\n"
         raise InputError(
             f"{found.path}: its geometry lacks {', '.join(lacking)}.\n{notes}"
             f"Give your scanner's --profile, or add: {line}"

@@ -36,11 +36,13 @@ def in_pieces(
 
     results = []
     for span in work.steps(name, len(frames), batch):
-        pieces = split(span.stop - span.start, piece)
-        results += in_threads(
-            run, [slice(span.start + p.start, span.start + p.stop) for p in pieces]
-        )
+        results += in_threads(run, pieces_of(span, piece))
     return results
+
+
+def pieces_of(span: slice, step: int) -> list[slice]:
+    pieces = split(span.stop - span.start, step)
+    return [slice(span.start + piece.start, span.start + piece.stop) for piece in pieces]
 
 
 def stored(name: str, frames: Frames, rows: slice, work: Workspace, shrunk: int = 1) -> Store:

@@ -1,5 +1,6 @@
 """From a raw scan to line integrals on the ideal detector, in one pass over the wanted rows."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from ctfix.errors import InputError
 from ctfix.geometry import Geometry
 from ctfix.prepare import detector
 from ctfix.prepare.calibration import calibrate
+from ctfix.prepare.conjugates import Orbit
 from ctfix.prepare.normalise import Tally, line_integrals
 from ctfix.prepare.passes import binned, stored
 from ctfix.prepare.prepared import Prepared, choose_slices
@@ -19,6 +21,7 @@ from ctfix.scan import MAX_SIDE, Frames, Scan
 from ctfix.settings import Settings, angles_rad
 
 MANY_REPAIRED = 0.02
+TOLERATED_DEG = 1.0
 
 
 def planned_geometry(scan: Scan, settings: Settings, binning: int = 1) -> Geometry:
@@ -63,20 +66,13 @@ def prepare_scan(
     striped = remove_stripes(store, geometry, work, keys.rings is True) if keys.rings else 0
 
     counts = sum(tally, Counter())
-    if (share := counts["repaired"] / counts["pixels"]) > 0.5:
-        raise InputError(f"{scan.path}: {share:.0%} of its pixels are dead or not numbers.")
-    if counts["repaired"]:
-        settings = settings.noted(
-            "warn" if share > MANY_REPAIRED else "info",
-            f"{counts['repaired']} dead, hot or invalid pixel values ({share:.2%}) were repaired.",
-        )
+    settings = _noting_coverage(_noting_repairs(scan, settings, counts), whole)
     response = calibrated.response
+    shares = {name: count / counts["pixels"] for name, count in counts.items()}
     measures = {
         "repaired_pixels": counts["repaired"],
-        "starvation": counts["starved"] / counts["pixels"] if response else None,
-        "saturation": counts["saturated"] / counts["pixels"]
-        if response and response.ceiling
-        else None,
+        "starvation": shares.get("starved", 0.0) if response else None,
+        "saturation": shares.get("saturated", 0.0) if response and response.ceiling else None,
         "ring_pixels": striped,
         **calibrated.measures,
     }
@@ -87,6 +83,31 @@ def prepare_scan(
         measures=measures,
         wanted=slice(wanted.start - taken.start, wanted.stop - taken.start),
         first_slice=wanted.start,
+    )
+
+
+def _noting_repairs(scan: Scan, settings: Settings, counts: Counter[str]) -> Settings:
+    share = counts["repaired"] / counts["pixels"]
+    if share > 0.5:
+        raise InputError(f"{scan.path}: {share:.0%} of its pixels are dead or not numbers.")
+    note = f"{counts['repaired']} dead, hot or invalid pixel values ({share:.2%}) were repaired."
+    return settings.noted("warn" if share > MANY_REPAIRED else "info", note) if share else settings
+
+
+def _noting_coverage(settings: Settings, geometry: Geometry) -> Settings:
+    """Every line is measured only if the scan covers half a turn plus the fan."""
+    orbit = Orbit.of(geometry.angles_rad)
+    fan = 2 * float(geometry.fan_angle_rad(geometry.axis_column + min(geometry.reach_columns)))
+    covered = (
+        math.degrees(math.pi + orbit.overlap) * len(orbit.views) / max(len(orbit.views) - 1, 1)
+    )
+    needed = 180 + math.degrees(fan)
+    if covered > needed - TOLERATED_DEG:
+        return settings
+    return settings.noted(
+        "warn",
+        f"The scan covers {covered:.1f} degrees and this beam needs {needed:.1f}, so edges in "
+        "some directions are missing and values are shaded.",
     )
 
 

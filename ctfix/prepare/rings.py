@@ -11,13 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ctfix.blocks.threads import in_threads, split, thread_count
+from ctfix.blocks.threads import in_threads, thread_count
 from ctfix.blocks.workspace import Store, Workspace
 from ctfix.geometry import Geometry
-from ctfix.prepare.passes import spread
+from ctfix.prepare.kernels import fill_gaps
+from ctfix.prepare.passes import pieces_of, spread
 
 SECTORS = 12
 MIN_VIEWS, MIN_COLUMNS = 2 * SECTORS, 32
+PIECE_BYTES = 16 << 20
 WIDEST_STRIPE = 4
 COARSE, MIN_COLUMNS_FOR_BANDS = 5, 400
 
@@ -43,24 +45,17 @@ def remove_stripes(store: Store, geometry: Geometry, work: Workspace, always: bo
         stripes = _find(block, sectors, geometry.axis_column, always)
         if not (changed := np.count_nonzero((stripes.offsets != 0) | stripes.is_erratic)):
             return 0
-        block = block - stripes.offsets
-        for row in np.flatnonzero(stripes.is_erratic.any(axis=1)):
-            bad, good = (
-                np.flatnonzero(stripes.is_erratic[row] == state) for state in (True, False)
-            )
-            place = np.interp(bad, good, np.arange(len(good)))
-            before, after = (block[:, row, good[f(place).astype(int)]] for f in (np.floor, np.ceil))
-            block[:, row, bad] = before + (after - before) * (place % 1)
+        block = np.subtract(block, stripes.offsets, order="C")
+        if stripes.is_erratic.any():
+            block[:, stripes.is_erratic] = np.nan
+            fill_gaps(block.reshape(-1, columns), 0)
         store[:, part] = block
         return int(changed)
 
     changed, row_bytes = 0, 4 * views * columns
     for span in work.spans("Removing rings", rows, 3 * row_bytes):
-        count = span.stop - span.start
-        pieces = split(count, min(-(-count // thread_count()), (16 << 20) // row_bytes))
-        changed += sum(
-            in_threads(correct, [slice(span.start + p.start, span.start + p.stop) for p in pieces])
-        )
+        step = min(math.ceil((span.stop - span.start) / thread_count()), PIECE_BYTES // row_bytes)
+        changed += sum(in_threads(correct, pieces_of(span, step)))
     return changed
 
 

@@ -18,6 +18,9 @@ from ctfix.errors import InputError
 from ctfix.readers.files import child, files_in, reading
 from ctfix.scan import Frames, Stack, check_size
 
+# Scanners break small rules of the standard all the time. What matters is raised as an error.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\.(filereader|valuerep)")
+
 _FRAME_GROUPS = (
     *("PixelMeasuresSequence", "PlanePositionSequence", "PlaneOrientationSequence"),
     *("PixelValueTransformationSequence", "FrameVOILUTSequence", "CTXRayDetailsSequence"),
@@ -44,10 +47,8 @@ def dicom_files(path: Path) -> list[Path]:
 
 
 def read(path: Path, files: list[Path], wanted: str | None) -> Stack:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # scanners break small rules of the standard all the time
-        slices = _one_series(path, [each for file in files for each in _slices(file)], wanted)
-        slices, gaps = _in_order(path, slices)
+    slices = _one_series(path, [each for file in files for each in _slices(file)], wanted)
+    slices, gaps = _in_order(path, slices)
     first = slices[0].header
     shape = (len(slices), int(first.Rows), int(first.Columns))
     check_size(path, *shape)
@@ -171,7 +172,9 @@ def _pixels(slices: list[_Slice], rows: slice) -> np.ndarray:
         members = list(group)
         with reading(path):
             if members[0].frame is None:
-                stored = [dcmread(path).pixel_array]
+                if "PixelData" not in (dataset := dcmread(path)):
+                    raise EOFError("it ends within its image")
+                stored = [dataset.pixel_array]
             else:
                 stored = list(iter_pixels(path, indices=[each.frame or 0 for each in members]))
             for each, image in zip(members, stored, strict=True):

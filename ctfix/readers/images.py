@@ -1,5 +1,6 @@
 """Image files as `Frames`: TIFF, PNG, BMP and headerless raw."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,9 @@ import tifffile
 from ctfix.errors import InputError
 from ctfix.readers.files import TIFF, as_ranges, reading
 from ctfix.scan import Frames, check_size
+
+# What tifffile would log about a damaged file is raised as an error here.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 # The shape of a file's images, and a function that reads some rows of one of them.
 _Pages = tuple[tuple[int, int, int], Callable[[int, slice], np.ndarray]]
@@ -135,6 +139,10 @@ def _tiff_pages(path: Path) -> _Pages:
         size = _page_size(path, first)
         # Remembered, since finding page n from the start each time would take quadratic time.
         offsets = [page.offset for page in tiff.pages if not _is_thumbnail(page)]
+        # tifffile only logs a chain of pages that leads past the end of the file.
+        tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+        if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
+            raise EOFError(f"the file ends after page {len(offsets)}")
         expected = (tiff.imagej_metadata or {}).get("images", 0)
         if tiff.is_shaped:
             expected = np.prod((tiff.shaped_metadata or [{}])[0].get("shape", [0])[:-2])

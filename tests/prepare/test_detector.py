@@ -124,3 +124,13 @@ def test_memory_does_not_change_the_result(raw, tmp_path):
 def test_impossible_requests_are_refused(raw, options, keys, message):
     with pytest.raises(InputError, match=message):
         prepared(raw[0], raw[1], options=options, **raw[2], **keys)
+
+
+@pytest.mark.parametrize(
+    ("beam", "arc", "is_flagged"),
+    [("parallel", 180, False), ("parallel", 150, True), ("fan", 180, True), ("fan", 194, False)],
+)
+def test_less_than_half_a_turn_plus_the_fan_is_flagged(beam, arc, is_flagged):
+    rig = Rig(beam, 350 - np.arange(0, arc, 2.0), rows=1)  # its fan is 13.7 degrees
+    findings = prepared(rig, rig.project(), axis_column=rig.axis).findings
+    assert any(f"covers {arc}.0 degrees" in finding.text for finding in findings) == is_flagged

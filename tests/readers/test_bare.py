@@ -80,6 +80,15 @@ def test_multi_page_stacks(tmp_path, how, dtype):
     np.testing.assert_array_equal(volume.data[:], ramp((6, 5, 8), dtype)[2:5])
 
 
+@pytest.mark.parametrize("how", [{}, {"metadata": None}, {"imagej": True}, {"compression": "zlib"}])
+@pytest.mark.parametrize("share", [0.2, 0.6, 0.9])
+def test_a_cut_multi_page_file_is_not_read_as_a_shorter_one(tmp_path, how, share):
+    tifffile.imwrite(path := tmp_path / "v.tif", DATA, **how)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(InputError, match="cannot be read"):
+        loaded(path, tiffs="stack")
+
+
 @pytest.mark.parametrize("suffix", ["png", "bmp"])
 def test_picture_stacks_and_binning(tmp_path, suffix):
     images = ramp((4, 8, 8), np.uint8)

@@ -12,7 +12,8 @@ from ctfix.readers.files import reading
 from ctfix.readers.vendors.fields import only
 from ctfix.scan import Frames, Scan, check_size
 
-_TYPES = {5: "<u2", 10: "<f4"}
+_INTEGERS = 5
+_TYPES = {_INTEGERS: "<u2", 10: "<f4"}
 _CONE = 1
 _FRAMES_PER_FOLDER = 100
 
@@ -96,6 +97,7 @@ def _scan(path: Path, file: olefile.OleFileIO) -> Scan:
         angles_deg=angles,
         flats=flats,
         metadata={"detector": "flat", **metadata},
+        hints={"values": "counts"} if whole("ImageInfo/DataType") == _INTEGERS else {},
         warps=warps,
         stored_axis_column=(columns - 1) / 2 - float(centred[0]) if centred.size else None,
     )
