@@ -9,7 +9,7 @@ from ctfix.recon.rays import Rays, directions, field_limits, reached, row_steps
 from ctfix.recon.tensors import place
 from ctfix.recon.weights import climbs
 
-ACROSS, DOWN, DEPTH = 8, 32, 8  # the voxels of one program
+ACROSS, DOWN, DEPTH = 8, 16, 8  # the voxels of one program
 CELLS = 128  # of one program
 ROWS, COLUMNS = 32, 4  # the rays of one program
 
