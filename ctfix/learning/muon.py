@@ -10,16 +10,18 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+_WEIGHT_DECAY = 0.02
+
 
 class Muon(torch.optim.Optimizer):
     """Updates have the typical size of Adam's, so the two share a learning rate."""
 
-    def __init__(self, kernels: Iterable[nn.Parameter], lr: float, decay: float = 0.02) -> None:
+    def __init__(self, kernels: Iterable[nn.Parameter], lr: float, momentum: float) -> None:
         by_shape = defaultdict(list)
         for kernel in kernels:
             by_shape[kernel.shape].append(kernel)
         groups = [{"params": group} for group in by_shape.values()]
-        super().__init__(groups, {"lr": lr, "momentum": 0.95, "decay": decay})
+        super().__init__(groups, {"lr": lr, "momentum": momentum})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -32,7 +34,7 @@ class Muon(torch.optim.Optimizer):
             state["average"].lerp_(gradient, 1 - group["momentum"])
             update = orthogonalised(gradient.lerp(state["average"], group["momentum"]))
             rate = group["lr"] * 0.2 * max(gradient.shape[1:]) ** 0.5
-            torch._foreach_mul_(kernels, 1 - group["lr"] * group["decay"])
+            torch._foreach_mul_(kernels, 1 - group["lr"] * _WEIGHT_DECAY)
             torch._foreach_add_(
                 kernels, update.unflatten(2, kernels[0].shape[1:]).unbind(), alpha=-rate
             )

@@ -30,6 +30,7 @@ class Recipe(ABC):
     preprocessing: ClassVar[str]
     gpu_batch: ClassVar[int]
     learning_rate: ClassVar[float] = 2e-3
+    momentum: ClassVar[float] = 0.95
     has_fixed_shapes: ClassVar[bool] = True
     model: nn.Module
 
@@ -57,6 +58,6 @@ class Recipe(ABC):
         hidden = {n for n, p in named.items() if p.ndim == 4 and ".head." not in f".{n}"}
         others = [p for n, p in named.items() if n not in hidden]
         return [
-            Muon([p for n, p in named.items() if n in hidden], self.learning_rate),
+            Muon([p for n, p in named.items() if n in hidden], self.learning_rate, self.momentum),
             torch.optim.Adam(others, self.learning_rate / 4, betas=(0.9, 0.99)),
         ]

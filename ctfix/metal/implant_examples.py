@@ -47,15 +47,22 @@ def implant_scans(
     paths = project(maps.flatten(0, 1), geometry).unflatten(0, (-1, 3)) * voxel_mm[..., None]
     beam = _beam(dice, lab)
     photons = dice.scale_between(4e5, 5e7)
-    seen = beam.transmission(paths)
-    counts = detect(seen, photons, 1, dice.generator)
     # Without the metal, water stands in its place, and a ray that missed it keeps its noise.
     water, bone_mm, metal_mm = paths.unbind(1)
-    clear = beam.transmission(torch.stack([water + metal_mm, bone_mm, 0 * water], 1))
-    clear_counts = torch.where(metal_mm > 0, clear * photons, counts)
-    scale = voxel_mm * dice.scale_between(0.87, 1.15)
+    without = torch.stack([water + metal_mm, bone_mm, 0 * water], 1)
+    seen, clear = _through_a_real_detector(
+        beam.transmission(paths), beam.transmission(without), dice
+    )
+    counts = detect(seen, photons, 1, dice.generator)
+    clear_counts = torch.where(seen < 0.999 * clear, clear * photons, counts)
+    measured = [line_integrals(values, photons) for values in (counts, clear_counts)]
+    # Medical scanners linearise for water; a lab's raw rays are only scaled.
+    in_water = [_water_mm(values, beam) for values in measured]
+    slope = in_water[1].sum((1, 2), keepdim=True) / measured[1].sum((1, 2), keepdim=True)
+    linearised, scale = dice.chance(0.75), voxel_mm * dice.scale_between(0.87, 1.15)
     rays, clear_rays = (
-        _water_mm(line_integrals(c, photons), beam) / scale for c in (counts, clear_counts)
+        torch.where(linearised, straight, slope * raw) / scale
+        for straight, raw in zip(in_water, measured, strict=True)
     )
     virtual = rng.random() < 0.4
     chosen = (
@@ -74,6 +81,19 @@ def implant_scans(
     near = functional.max_pool2d(metal, 3, 1, 1) > 0.3
     counted = ~near * (1 - mask) * (0.15 + 0.85 * (density > 0.05))
     return ImplantScans(rays, raw, mask, truth, counted, geometry, dice.tensor(virtual))
+
+
+def _through_a_real_detector(seen: Tensor, clear: Tensor, dice: Dice) -> list[Tensor]:
+    """Give some samples the blur of a focal spot, and some the scatter that escapes correction."""
+    blur = dice.between(0, 0.3) * dice.chance(0.4)
+    scatter = dice.scale_between(0.002, 0.1) * dice.chance(0.35) * clear.amin(2, keepdim=True)
+    return [
+        torch.lerp(
+            values, functional.avg_pool1d(values, 3, 1, 1, count_include_pad=False), 3 * blur
+        )
+        + scatter
+        for values in (seen, clear)
+    ]
 
 
 def _metal_in(density: Tensor, implants: Drawings, dice: Dice) -> Tensor:

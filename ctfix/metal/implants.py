@@ -27,8 +27,9 @@ class Traced:
     @classmethod
     def of(cls, scene: Scene, found: Implants) -> Self:
         work, voxel_mm = scene.work, scene.geometry.voxel_mm
+        inner = torch.from_numpy(scene.clear_of_rim).to(work.model_device)
         mask = map_slices(
-            "Finding metal", lambda raw: segment(raw, found.threshold), work, scene.raw
+            "Finding metal", lambda raw: segment(raw * inner, found.threshold), work, scene.raw
         )
         extent = map_slices(
             "Tracing metal", lambda *v: casters(*v)[0] / voxel_mm, work, scene.raw, mask

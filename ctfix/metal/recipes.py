@@ -98,7 +98,7 @@ class ImplantRecipe(MetalRecipe):
 
     name = "metal-implants"
     preprocessing = "Images divided by the body's usual level; rays in voxels of that."
-    gpu_batch = 16
+    gpu_batch = 32
     has_fixed_shapes = False
     model: ImplantModel
 
@@ -109,7 +109,7 @@ class ImplantRecipe(MetalRecipe):
         self._implants = Drawings([implant], 96, self.device, flawed=False)
 
     def examples(self, rng: np.random.Generator) -> ImplantScans:
-        size, share = (256, 1.0) if rng.random() < 0.65 else (512, 0.375)
+        size, share = (256, 1.0) if rng.random() < 0.65 else (512, 0.25)
         dice = Dice(rng, max(1, round(self.batch * share)), self.device)
         return implant_scans(self._bodies, self._implants, size, dice, self.lab)
 

@@ -82,6 +82,11 @@ class Scene:
             self.subject.data if isinstance(self.subject, Projections) else self.project(self.raw)
         )
 
+    @cached_property
+    def clear_of_rim(self) -> np.ndarray:
+        """Where brightness means metal: truncation lights up the edge of the field."""
+        return self.geometry.voxel_radius_mm() < 0.96 * self.geometry.field_radius_mm
+
     def project(self, volume: Blocks) -> Blocks:
         return project(volume, self.geometry, self.work)
 

@@ -12,7 +12,7 @@ from ctfix.simulate.physics import attenuation_per_mm, typical_kev
 
 _LIGHTEST_METAL = 1.5  # times water: magnesium
 _FAINTEST_METAL_PER_MM = 0.028  # aluminium at 300 keV
-_TWELVE_BIT_CEILING = 4071.0  # 3071 HU above air
+_TWELVE_BIT_TOP = 3900, 4100  # HU above air at which 12-bit scanners clip all metal
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _per_slice(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
     """Each slice's sum, and its highest value that fills 2 x 2 voxels, which noise does not."""
     peaks, masses = [], []
     for index in range(scene.geometry.slices):
-        image = scene.raw[index : index + 1][0]
+        image = scene.raw[index : index + 1][0] * scene.clear_of_rim
         pairs = np.minimum(image[1:], image[:-1])
         peaks.append(np.minimum(pairs[:, 1:], pairs[:, :-1]).max(initial=0))
         masses.append(image.sum())
@@ -90,12 +90,10 @@ def _implants(scene: Scene, request: Request, body: float, peaks: np.ndarray) ->
     kev = typical_kev(request.kvp or 120)
     threshold = 2 * body * float(attenuation_per_mm("bone", kev) / attenuation_per_mm("water", kev))
     densest = int(peaks.argmax())
-    image = scene.raw[densest : densest + 1][0]
-    if (
-        scene.plain.unit == "HU"
-        and 0.99 * _TWELVE_BIT_CEILING < image.max() < 1.01 * _TWELVE_BIT_CEILING
-    ):
-        threshold = 0.98 * _TWELVE_BIT_CEILING  # all metal is clipped there
+    image = scene.raw[densest : densest + 1][0] * scene.clear_of_rim
+    ceiling = float(image.max())
+    if scene.plain.unit == "HU" and _TWELVE_BIT_TOP[0] < ceiling < _TWELVE_BIT_TOP[1]:
+        threshold = 0.98 * ceiling if (image == ceiling).sum() >= 4 else threshold
     if peaks[densest] < threshold:
         return None
     # Dense bone, enamel and contrast agent shade into the threshold; metal stands apart.

@@ -49,11 +49,10 @@ def _in_runs(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Circle:
-    """A stack's field of view, in pixels. If ``masked``, the outside holds a filler."""
+    """A stack's field of view, in pixels."""
 
     centre: tuple[float, float]
     radius: float
-    masked: bool
 
 
 def find_circle(volume: Volume) -> Circle:
@@ -61,7 +60,7 @@ def find_circle(volume: Volume) -> Circle:
     slices, rows, columns = volume.data.shape
     images = [volume.data[index : index + 1][0] for index in spread(slices, 5)]
     shown = np.any([image != image[0, 0] for image in images], axis=0)
-    inscribed = Circle(((rows - 1) / 2, (columns - 1) / 2), min(rows, columns) / 2, masked=False)
+    inscribed = Circle(((rows - 1) / 2, (columns - 1) / 2), min(rows, columns) / 2)
     crossed = np.flatnonzero(shown.any(1))
     first, last = shown[crossed].argmax(1), columns - 1 - shown[crossed, ::-1].argmax(1)
     # Each row's two ends, where the image's own border did not cut it.
@@ -76,7 +75,7 @@ def find_circle(volume: Volume) -> Circle:
     if np.median(miss) > 0.6 or not 0.25 < radius / inscribed.radius < 1.42:
         return inscribed
     room = min(centre_y, centre_x, rows - 1 - centre_y, columns - 1 - centre_x) + 0.5
-    return Circle((centre_y, centre_x), min(radius, room), masked=radius < room + 1)
+    return Circle((centre_y, centre_x), min(radius, room))
 
 
 def touches_rim(volume: Volume, circle: Circle, air: float) -> bool:

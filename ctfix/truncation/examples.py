@@ -73,13 +73,15 @@ def cut_slices(bodies: Bodies, dice: Dice, padded_share: float) -> Pairs:
     given = _padded(measured, cut + margin, dice, padded_share)
     rays = functional.pad(rays, (margin, margin))
     # A slice that merely shows part of a complete scan has no artifact.
-    given = torch.where(dice.chance(0.25 * padded_share), rays, given)
+    given = torch.where(dice.chance(0.4 * padded_share), rays, given)
 
     field = whole.widened(-cut, -cut).seen_radius_mm
     trimmed = rng.uniform(0, 2.5) if rng.random() < 0.85 else field * rng.uniform(0, 0.08)
     size = 2 * int(field - trimmed)
     grid = replace(whole.widened(margin, margin), size=size)
     images = fbp(torch.cat([given, rays]), grid, "ramp" if rng.random() < 0.7 else "hann")
+    if padded_share:
+        images = _as_scanners_store(images, dice)
     middle = ((size - 1) / 2,) * 2
     rings = to_rings(images, middle, ring_radius(size / 2), STACK_ANGLES, STACK_EDGES)
     return Pairs(*rings.chunk(2), _known_extent(_reach(halves, both_sides=True) / field, dice))
@@ -98,6 +100,14 @@ def _imperfect(rays: Tensor, dice: Dice) -> Tensor:
     hardening = dice.scale_between(0.02, 0.6) * dice.chance(0.5)
     offset = dice.between(-0.004, 0.015) * dice.chance(0.3)
     return rays / (1 + hardening * rays / peak).sqrt() + offset * peak
+
+
+def _as_scanners_store(images: Tensor, dice: Dice) -> Tensor:
+    """Give some pairs the offset, shading and clipped air that are no truncation artifact."""
+    size, stored = images.shape[-1], dice.chance(0.25)
+    shading = dice.between(-0.025, 0.025) + dice.between(0, 0.012) * dice.field(size, 5)
+    floor = torch.where(stored & dice.chance(0.7), dice.between(-0.025, 0), -math.inf)
+    return torch.maximum(images.unflatten(0, (2, -1)) + shading * stored, floor).flatten(0, 1)
 
 
 def _reach(halves: Tensor, both_sides: bool = False) -> Tensor:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from ctfix.learning.unet import RingConv, reduced_precision, silenced
 
 LOSS_WEIGHTS = {"adversarial": 1, "artifact": 5, "reconstruction": 5, "cycle": 10, "variation": 100}
-MEAN_LEVEL = 0.25  # of an image whose values span 0 to 1, as the paper's weights assume
+MEAN_LEVEL = 0.1  # of a slice whose 12-bit range spans 0 to 1; the loss weights depend on it
 _WIDTHS = (24, 48, 64, 96, 96)
 
 # The image and the encoder's five feature maps. Sums and differences apply to each.
@@ -21,6 +21,12 @@ def scale_of(rings: Tensor) -> Tensor:
     return rings.abs().mean((-2, -1), keepdim=True).clamp_min(1e-12) / MEAN_LEVEL
 
 
+def _views(rings: Tensor) -> Tensor:
+    """A scaled image, and a view that magnifies how far its air is from zero."""
+    relative = rings / MEAN_LEVEL
+    return torch.stack([2 * torch.asinh(relative / 2) - 1, torch.tanh(6 * relative)], 1)
+
+
 class Encoder(nn.Module):
     """Five convolutions, three of which halve the size."""
 
@@ -28,12 +34,12 @@ class Encoder(nn.Module):
         super().__init__()
         # The last is spread around the ring: the whole rim sets the level in the middle.
         shapes = (3, 1, 1), (4, 2, 1), (4, 2, 1), (4, 2, 1), (5, 1, 6)
-        layers = zip(pairwise((1, *_WIDTHS)), shapes, strict=True)
+        layers = zip(pairwise((2, *_WIDTHS)), shapes, strict=True)
         self.layers = nn.ModuleList(RingConv(*widths, *shape) for widths, shape in layers)
 
     def forward(self, rings: Tensor) -> Latent:
         latent = [rings[:, None]]
-        features = latent[0] / MEAN_LEVEL - 1
+        features = _views(rings)
         with reduced_precision(rings):
             for layer in self.layers:
                 features = functional.leaky_relu(layer(features), 0.2)
@@ -55,7 +61,7 @@ class Decoder(nn.Module):
             for layer, skip in zip(self.layers[::-1], skips[::-1], strict=True):
                 features = functional.interpolate(features, skip.shape[2:], mode="nearest")
                 features = functional.leaky_relu(layer(features), 0.2) + skip
-            return (image + self.head(features).float())[:, 0]
+            return (image + 2 * MEAN_LEVEL * self.head(features).float())[:, 0]
 
 
 class PatchDiscriminator(nn.Module):
@@ -63,11 +69,11 @@ class PatchDiscriminator(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(RingConv(a, b, 4, 2) for a, b in pairwise((1, 32, 64, 96)))
+        self.layers = nn.ModuleList(RingConv(a, b, 4, 2) for a, b in pairwise((2, 32, 64, 96)))
         self.head = RingConv(96, 8, 5)
 
     def forward(self, rings: Tensor) -> Tensor:
-        features = (rings / scale_of(rings))[:, None] / MEAN_LEVEL - 1
+        features = _views(rings / scale_of(rings))
         with reduced_precision(rings):
             for layer in self.layers:
                 features = functional.leaky_relu(layer(features), 0.2)

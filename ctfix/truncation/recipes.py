@@ -111,7 +111,7 @@ class StackRecipe(Recipe):
         )
         return {
             **_image_losses(errors, examples.truth, self._areas, estimate),
-            "presence": 0.1 * doubt,
+            "presence": 0.4 * doubt,
         }
 
     def trial(self, examples: Pairs) -> Trial:
@@ -121,18 +121,18 @@ class StackRecipe(Recipe):
 
 class PidnetRecipe(Recipe):
     """Unpaired: unpadded reconstructions of cut rays, and clean fields of other objects.
-    Generated parts and samples, and real slices if given (70% of examples)."""
+    Generated parts and samples, and real slices if given (80% of examples)."""
 
     name = "pidnet"
     preprocessing = StackRecipe.preprocessing
-    gpu_batch = 8
-    learning_rate = 2e-4
+    gpu_batch = 16
+    learning_rate, momentum = 8e-4, 0.7  # generators and discriminators must react to each other
     model: Pidnet
 
     def __init__(self, device: torch.device, slices: Sequence[np.ndarray] = ()) -> None:
         super().__init__(device, slices)
         self.model = Pidnet()
-        self._bodies = training_bodies(slices, 0.7, device)
+        self._bodies = training_bodies(slices, 0.8, device)
         self._areas = _areas(STACK_EDGES, device)
 
     def examples(self, rng: np.random.Generator) -> Pairs:
@@ -143,9 +143,6 @@ class PidnetRecipe(Recipe):
 
     def trial(self, examples: Pairs) -> Trial:
         return Trial(examples.given, self.model(examples.given), examples.truth, self._areas)
-
-    def optimisers(self) -> list[torch.optim.Optimizer]:
-        return [torch.optim.Adam(self.model.parameters(), self.learning_rate, betas=(0.5, 0.999))]
 
 
 class LabPidnetRecipe(PidnetRecipe):

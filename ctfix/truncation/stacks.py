@@ -20,6 +20,8 @@ from ctfix.truncation.networks import STACK_ANGLES, STACK_EDGES, StackModel, rin
 from ctfix.truncation.pidnet import Pidnet
 from ctfix.truncation.polar import RingSampler, to_rings
 
+_EVIDENT = 0.15  # the artifact around the rim, as a share of the image's mean
+
 
 @dataclass(frozen=True)
 class PolarStack:
@@ -41,15 +43,13 @@ class PolarStack:
         y, x = np.indices((rows, columns)) - np.reshape(self.circle.centre, (2, 1, 1))
         radius = np.hypot(y, x) / ring_radius(self.circle.radius)
         sample = RingSampler(np.arctan2(y, x), radius, STACK_EDGES, work.model_device)
-        near = torch.from_numpy(np.hypot(y, x) < self.circle.radius + 1).to(work.model_device)
+        inside = torch.from_numpy(radius < 1).to(work.model_device)
         result = work.allocate(self.volume.data.shape)
         for batch in batches(slices, rows * columns, work):
             work.progress("Removing truncation", batch.start, slices)
             images = as_tensor(self.volume.data[batch], work)
             artifact = sample(keys.blend(artifacts.__getitem__, batch))
-            if self.circle.masked:
-                far_in = torch.from_numpy(radius < 1).to(near)
-                artifact = artifact * (far_in | (near & (images != images[:, :1, :1])))
+            artifact *= inside | (images != images[:, :1, :1])  # the filler outside stays
             result[batch] = (images - artifact).cpu().numpy()
         work.progress("Removing truncation", slices, slices)
         return replace(self.volume, data=result)
@@ -80,7 +80,12 @@ def by_model(
     keys = Keys.choose(stack.rings, tolerance=0.02)
     artifacts, errors, chances = keys.apply(examine, stack.rings, work)
     strength = artifacts.square().mean((1, 2)).cpu().numpy() + 1e-30
-    if np.average(chances.cpu(), weights=strength) < 0.5:
+    chance = np.average(chances.cpu(), weights=strength)
+    evident = (
+        artifacts.abs().amax(2).mean(1).max() > _EVIDENT * stack.rings.abs().mean((1, 2)).max()
+    )
+    # A medical scanner's own shading is as large as a faint artifact, and is not ours to change.
+    if chance < (0.5 if evident else 0.8) or (stack.volume.unit == "HU" and not evident):
         return None
     measures = {"expected_error_share": float(np.average(errors.cpu(), weights=strength))}
     return stack.without(keys, artifacts, work), measures
