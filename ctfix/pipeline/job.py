@@ -92,13 +92,13 @@ class Job:
             return self.options.input_kind
         return "projections" if self.command == "reconstruct" else "stack"
 
-    def command_line(self) -> str:
-        """The command that makes this result again."""
+    def command_line(self, paths: tuple[str, str] | None = None) -> str:
+        """The command that makes this result again; ``paths`` stand in for input and output."""
         command = "reconstruct" if self.command == "batch" else self.command
         own = ["--method", self.method] if self.method != "auto" else []
         if command == "reconstruct":
             own = [word for name in self.corrections for word in ("--correct", name)]
-        source, output = str(self.source.absolute()), str(self.output.absolute())
+        source, output = paths or (str(self.source.absolute()), str(self.output.absolute()))
         shared = self.options.anchored().arguments()
         return shlex.join(["ctfix", command, source, *own, *shared, "-o", output, "--overwrite"])
 

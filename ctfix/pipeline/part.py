@@ -1,6 +1,5 @@
 """One scan or stack, from its frames to a folder of slices with their report."""
 
-import re
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -75,8 +74,8 @@ def process_part(
             "seconds": watch.seconds,
         }
     )
-    private = _patient_words(prepared)
-    page = report_page(report, volume, surveyed, comparisons, assessment.sinogram, private)
+    shown = _without_paths(report, job, prepared) if prepared.headers else report
+    page = report_page(shown, volume, surveyed, comparisons, assessment.sinogram)
     record.write_report(folder, report, page)
     return report
 
@@ -133,10 +132,8 @@ def _input(job: Job, part: Scan | Stack, prepared: Prepared) -> dict[str, Any]:
     }
 
 
-def _patient_words(prepared: Prepared) -> list[str]:
-    """A DICOM source's folder is often named after the patient."""
-    if not prepared.headers:
-        return []
-    header = prepared.headers[0]
-    names = re.split(r"[\^=\s,_]+", str(header.get("PatientName") or ""))
-    return [word for word in (*names, str(header.get("PatientID") or "")) if len(word) > 1]
+def _without_paths(report: dict[str, Any], job: Job, prepared: Prepared) -> dict[str, Any]:
+    """A DICOM source's folders are often named after the patient, in any spelling."""
+    name = f"Series {prepared.headers[0].get('SeriesNumber') or 'without a number'}"
+    command = job.command_line(paths=("INPUT", "OUT"))
+    return report | {"input": report["input"] | {"name": name}, "command": command}

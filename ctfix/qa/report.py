@@ -1,7 +1,6 @@
 """report.html: the figures of report.json, with pictures."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -24,9 +23,8 @@ def report_page(
     surveyed: Survey,
     comparisons: list[Comparison],
     sinogram: np.ndarray | None,
-    private: Iterable[str] = (),
 ) -> bytes:
-    """The page of one volume. The ``private`` words are blanked wherever a path holds them."""
+    """The page of one volume."""
     slice_mm, row_mm, column_mm = volume.spacing_mm or (1, 1, 1)
     shades = _shades(surveyed, report["measures"]["contrast"])
     middle = read_slice(volume.data, surveyed.middle_slice)
@@ -45,7 +43,6 @@ def report_page(
     return render(
         "report.html",
         report=report,
-        blank=lambda text: _blank(text, private),
         checks=CHECKS,
         shades=shades,
         views=views,
@@ -103,9 +100,3 @@ def _histogram(surveyed: Survey, volume: Volume) -> Chart:
 def _sinogram(sinogram: np.ndarray) -> pictures.Picture:
     low, high = np.percentile(sinogram[:: 1 + len(sinogram) // 100], [0.1, 99.9])
     return pictures.grey(sinogram, low, high)
-
-
-def _blank(text: str, words: Iterable[str]) -> str:
-    for word in sorted(words, key=len, reverse=True):
-        text = re.sub(re.escape(word), "…", text, flags=re.IGNORECASE)
-    return text

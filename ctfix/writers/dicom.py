@@ -59,7 +59,7 @@ class Series:
         if unit == "1/mm" and description.water_per_mm:
             unit, gain, offset = "HU", 1000 / description.water_per_mm, -1000.0
         low, high = (value * gain + offset for value in description.value_range)
-        scale = Scale.covering(low, high, finest_slope=1 if unit == "HU" else 0)
+        scale = Scale.covering(low, high, finest_slope=_finest_slope(unit, description.sources))
         dark, bright = (value * gain + offset for value in description.display_range)
 
         shared = _identity(description)
@@ -98,6 +98,12 @@ class Series:
         right, down = np.array(orientation, float).reshape(2, 3)
         row, column = self.description.skipped
         return corner + row * row_mm * down + column * column_mm * right
+
+
+def _finest_slope(unit: str, sources: Sequence[Dataset]) -> float:
+    """HU are whole numbers, unless the source has finer steps, and so perhaps another unit."""
+    is_whole = all(float(source.get("RescaleSlope") or 1).is_integer() for source in sources)
+    return 1 if unit == "HU" and is_whole else 0
 
 
 def _identity(description: Description) -> Dataset:

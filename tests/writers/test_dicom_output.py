@@ -119,6 +119,20 @@ def test_a_region_of_a_tilted_series_stays_in_place(patient_series, tmp_path):
 
 
 def test_the_page_never_names_the_patient(patient_series, tmp_path):
-    reconstruct(patient_series, tmp_path / "Müller_P-4711")
+    folder = patient_series.rename(tmp_path / "Mueller, Zoe 1961-04-02")  # not as in the headers
+    reconstruct(folder, tmp_path / "Müller_P-4711")
     page = (tmp_path / "Müller_P-4711/report.html").read_text("utf-8").casefold()
-    assert not [word for word in ("müller", "zoë", "p-4711") if word in page]
+    words = ("müller", "mueller", "zoë", "p-4711", "1961-04-02")
+    assert not [word for word in words if word in page]
+
+
+def test_a_source_with_steps_finer_than_one_keeps_them(patient_series, tmp_path):
+    """Preclinical scanners store 1/cm and the like without naming the unit."""
+    for path in patient_series.iterdir():
+        source = pydicom.dcmread(path)
+        source.RescaleSlope, source.RescaleIntercept = "0.0003", "0"
+        del source.RescaleType, source.DerivationDescription
+        source.save_as(path)
+    reconstruct(patient_series, tmp_path / "out")
+    values = read_series(tmp_path / "out/dicom")[1]
+    np.testing.assert_allclose(values, read_tiffs(tmp_path / "out/tiff"), atol=0.00015)
