@@ -8,7 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ctfix.pipeline.publish import REPORT, WORK_SUFFIX, entries_in, output_of, read_report
+from ctfix.pipeline.publish import (
+    REPORT,
+    WORK_SUFFIX,
+    entries_in,
+    entries_written,
+    output_of,
+    read_report,
+)
 from ctfix.readers import linked_files, scan_entries
 from ctfix.readers.files import TIFF
 
@@ -48,8 +55,9 @@ def find_scans(inbox: Path, output: Path) -> Inbox:
                 continue
             seen.add(real)
             files, folders = _listing(folder)
-            if REPORT in files and read_report(folder):
-                continue
+            if REPORT in files:  # someone may have written a result beside the scans
+                ours = entries_written(folder)
+                files, folders = ([n for n in names if n not in ours] for names in (files, folders))
             scans = _scans_among(folder, files, is_shelf=bool(folders), is_inbox=folder == inbox)
         except (OSError, RuntimeError) as error:  # the second is a loop of links
             found.problems[folder] = f"cannot be read: {getattr(error, 'strerror', error)}."

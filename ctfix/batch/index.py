@@ -19,6 +19,7 @@ from ctfix.qa.html import render
 ORDER = ("error", "fail", "warn", "waiting", "pass")
 TRENDS = {"axis_column": "Axis column", "flux": "Flux, counts", "noise": "Noise, of the contrast"}
 SECONDS_PER_DAY = 86400
+RECENT_DAYS = 4  # a long weekend
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,7 @@ class Row:
     noise: float | None = None
     result: str = ""  # its folder, under the output folder
     thumbnail: str = ""
+    is_recent: bool = True
 
 
 def write_index(
@@ -50,6 +52,7 @@ def write_index(
     page = render(
         "index.html",
         rows=rows,
+        recent_days=RECENT_DAYS,
         order=ORDER,
         trends=_trends(rows),
         link=lambda path: quote(os.fsencode(path)),
@@ -61,7 +64,7 @@ def write_index(
 
 
 def _verdict(entry: Entry) -> str:
-    return "waiting" if entry.state == "waiting" else "error"
+    return "waiting" if entry.state in ("waiting", "due") else "error"
 
 
 def _timestamp(row: Row) -> float:
@@ -72,6 +75,7 @@ def _row(folder: Path, report: dict[str, Any]) -> Row:
     geometry, scanner = report["geometry"], report["input"]["scanner"]
     is_scan = report["input"]["kind"] == "projections"
     thumbnail = next((name for name in report["output"]["files"] if name.endswith(".jpg")), None)
+    age_s = time.time() - datetime.fromisoformat(report["finished"]).timestamp()
     return Row(
         verdict=report["verdict"],
         scan=report["batch"]["scan"] if report["batch"] else folder.as_posix(),
@@ -85,6 +89,7 @@ def _row(folder: Path, report: dict[str, Any]) -> Row:
         noise=report["measures"]["noise"],
         result=folder.as_posix(),
         thumbnail=(folder / thumbnail).as_posix() if thumbnail else "",
+        is_recent=age_s < RECENT_DAYS * SECONDS_PER_DAY,
     )
 
 
@@ -105,7 +110,7 @@ def _trends(rows: list[Row]) -> dict[str, list[Chart]]:
 
 def _table(rows: list[Row]) -> bytes:
     text = io.StringIO()
-    columns = [field.name for field in fields(Row) if field.name != "thumbnail"]
+    columns = [field.name for field in fields(Row) if field.name not in ("thumbnail", "is_recent")]
     writer = csv.DictWriter(text, columns, extrasaction="ignore")
     writer.writeheader()
     for row in rows:

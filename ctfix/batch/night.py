@@ -20,7 +20,7 @@ from ctfix.blocks.workspace import Progress
 from ctfix.errors import CtfixError, InputError
 from ctfix.pipeline.job import Job
 from ctfix.pipeline.publish import clear_leftovers, read_report
-from ctfix.pipeline.steps import memory_bytes
+from ctfix.pipeline.steps import check_request, memory_bytes
 from ctfix.profile import read_choices
 
 OWN_FOLDER = ".ctfix"
@@ -44,14 +44,14 @@ class Night:
 
 def preview(batch: Batch) -> list[Entry]:
     """The plan, with nothing written."""
-    _check(batch.template)
+    _check(batch)
     reports = find_results(batch.template.output).reports
     return plan(batch.template, batch.rules, batch.settle_s, reports)
 
 
 def run_batch(batch: Batch, progress: Progress) -> Night | None:
     """Do what is left to do; None if another run is at it."""
-    _check(batch.template)
+    _check(batch)
     own = batch.template.output / OWN_FOLDER
     own.mkdir(parents=True, exist_ok=True)
     try:
@@ -71,22 +71,31 @@ def _run_locked(batch: Batch, progress: Progress) -> Night:
     for entry in entries.values():
         if entry.state == "error":
             _log(output, f"error {entry.scan}: {entry.reason}")
-    entries |= {one.scan: replace(one, state="postponed", reason="not reached.") for one in due}
+    entries |= {one.scan: replace(one, reason="not done yet") for one in due}
     new_reports, ended = {}, []
 
     def finished(entry: Entry) -> None:
         entries[entry.scan] = entry
         if entry.state == "made" and entry.job and (report := read_report(entry.job.output)):
-            reports[entry.job.output] = new_reports[entry.scan] = report
+            new_reports[entry.scan] = report
+            reports.update(find_results(entry.job.output).reports)  # with any that it displaced
             _log(output, f"{report['verdict']} {entry.scan}")
         else:
             _log(output, f"{entry.state} {entry.scan}: {entry.reason}")
         ended.append(entry)
         progress("Scans", len(ended), len(due))
+        if len(ended) < len(due):
+            update_index()
+
+    def update_index() -> None:
+        """The morning shift may look while the last scan is still running."""
+        with suppress(OSError):
+            write_index(output, output / OWN_FOLDER, entries.values(), reports)
 
     try:
         if due:
             progress("Scans", 0, len(due))
+            update_index()
             if batch.scheduler:
                 run_on_cluster(due, batch.bounds, batch.scheduler, finished)
             else:
@@ -100,8 +109,9 @@ def _run_locked(batch: Batch, progress: Progress) -> Night:
     return Night(list(entries.values()), new_reports)
 
 
-def _check(template: Job) -> None:
+def _check(batch: Batch) -> None:
     """Refuse at once what would otherwise fail every scan, or harm a file."""
+    template = batch.template
     inbox, output, options = template.source, template.output, template.options
     if not inbox.is_dir():
         raise InputError(f"{inbox}: no such folder. Is its share mounted?")
@@ -114,6 +124,8 @@ def _check(template: Job) -> None:
             raise InputError(f"{path} was not written by ctfix. Move it, or give another -o.")
     read_choices(options.profile, options.settings)
     memory_bytes(options.memory)
+    if options.weights and not batch.rules:
+        check_request(template.corrections, template.method, options.weights)
 
 
 def _tidy(output: Path) -> dict[Path, dict[str, Any]]:

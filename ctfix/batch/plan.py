@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
@@ -64,31 +65,38 @@ def plan(
         stamp = Stamp(names[path], files.digest, digest(job.corrections, job.options), links[path])
         job = replace(job, source=path, output=folders[stamp.scan], stamp=stamp)
         is_settled = settle_s == 0 or time.time() - files.changed >= settle_s
-        entry = _entry(job, stamp, is_settled, job.output in reports, stamps.get(job.output))
-        dated.append((files.changed, entry))
+        state, reason = _standing(job, stamp, files.changed, reports.get(job.output))
+        if state != "done" and not is_settled:
+            state, reason = "waiting", "still being written"
+        dated.append((files.changed, Entry(stamp.scan, state, reason, job)))
     dated.sort(key=lambda pair: pair[0], reverse=True)
     errors = [Entry(names[path], "error", text) for path, text in problems.items()]
     return [*errors, *(entry for _, entry in dated)]
 
 
-def _entry(job: Job, stamp: Stamp, is_settled: bool, is_taken: bool, old: Stamp | None) -> Entry:
-    if old and (old.scan, old.files, old.settings) == (stamp.scan, stamp.files, stamp.settings):
-        return Entry(stamp.scan, "done", job=job)
-    if not is_settled:
-        return Entry(stamp.scan, "waiting", "still being written", job)
-    if is_taken and not (old and old.scan == stamp.scan):
-        return Entry(stamp.scan, "error", f"{job.output} holds another result. Move it away.")
-    if not old:
-        return Entry(stamp.scan, "due", "new", job)
-    what = "files" if old.files != stamp.files else "settings"
-    return Entry(stamp.scan, "due", f"its {what} changed", job)
+def _standing(
+    job: Job, stamp: Stamp, changed: float, report: dict[str, Any] | None
+) -> tuple[State, str]:
+    """How a scan stands, given the report that lies where its result belongs."""
+    if not report:
+        return "due", "new"
+    old = report["batch"]
+    if old and old["scan"] == stamp.scan:
+        differing = [name for name in ("files", "settings") if old[name] != getattr(stamp, name)]
+        return ("due", f"its {differing[0]} changed") if differing else ("done", "")
+    if not old and Path(report["input"]["path"]).resolve() == job.source.resolve():
+        # Someone made it again by hand, most likely with better settings.
+        is_newer = datetime.fromisoformat(report["finished"]).timestamp() >= int(changed)
+        return ("done", "") if is_newer else ("due", "its files changed")
+    return "error", f"{job.output} holds another result. Move it away."
 
 
 def _links(
     scans: list[Path], names: Mapping[Path, str], stamps: Mapping[Path, Stamp]
 ) -> dict[Path, list[str]]:
     """Each scan's linked files, from its result if it has not changed since: opening is slow."""
-    recorded = {stamp.scan: stamp for stamp in stamps.values()}
+    # An earlier result of the same name lies within the current one, and so sorts after it.
+    recorded = {stamps[at].scan: stamps[at] for at in sorted(stamps, reverse=True)}
     links: dict[Path, list[str]] = {path: [] for path in scans}
     unknown = []
     for path in (path for path in scans if path.suffix.lower() in HDF5):

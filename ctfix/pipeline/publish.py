@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -144,10 +145,28 @@ def _settle(work: Path, output: Path) -> None:
         for name in reversed(entries_written(new)):
             if (new / name).exists():
                 (new / name).rename(output / name)
-        _return_foreign(retired, output)
-        retired.rename(work / "trash")
+        if kept := _name_to_keep(read_report(retired), read_report(output)):
+            retired.rename(next(path for path in _numbered(output / kept) if not path.exists()))
+        else:
+            _return_foreign(retired, output)
+            retired.rename(work / "trash")
     for name in ("new", "scratch", "trash"):
         shutil.rmtree(work / name, ignore_errors=True)
+
+
+def _name_to_keep(old: dict[str, Any] | None, new: dict[str, Any] | None) -> str | None:
+    """A batch keeps a result if other data have taken its scan's name: that scan may be gone."""
+    if not (old and new and new.get("batch")):
+        return None
+    has_same_files = old["batch"] and old["batch"]["files"] == new["batch"]["files"]
+    if has_same_files or old["measures"] == new["measures"]:  # the second: copied again
+        return None
+    return f"earlier_{old['input']['modified'][:10]}"
+
+
+def _numbered(path: Path) -> Iterator[Path]:
+    yield path
+    yield from (path.with_name(f"{path.name}_{number}") for number in count(2))
 
 
 def _files_written(folder: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """Whole runs of ``ctfix batch``, and the accidents that they must survive, really caused."""
 
 import csv
+import json
 import os
 import resource
 import shutil
@@ -17,6 +18,7 @@ from tests.pipeline.scans import (
     contents,
     ctfix,
     read_tiffs,
+    reconstruct,
     report_of,
     small_stack,
     start,
@@ -159,6 +161,31 @@ def test_a_child_killed_for_memory_costs_only_its_scan(arguments, long_scan, inb
     child_caught_writing(batch.pid, out).kill()
     assert "long.tif: was killed" in batch.communicate()[1]
     assert (batch.returncode, visible_and_hidden(out)) == (1, {"older.tif"})
+
+
+def test_the_index_is_current_while_the_last_scan_runs(arguments, long_scan, inbox, out):
+    os.utime(long_scan, (0, 0))
+    small_stack(inbox / "newer.tif")
+    batch = start(*arguments)
+    wait_for(lambda: any(out.glob(".long.tif.ctfix-work/new/tiff")))
+    rows = table_of(out)
+    batch.terminate()
+    batch.communicate()
+    assert {row["scan"]: row["verdict"] for row in rows} == {
+        "long.tif": "waiting",
+        "newer.tif": "pass",
+    }
+
+
+def test_an_old_failure_does_not_bury_last_night(arguments, inbox, out):
+    report = reconstruct(small_stack(inbox / "a.tif"), out / "recent", input_kind="stack")
+    (out / "old").mkdir()
+    old = report | {"verdict": "fail", "finished": "2020-01-01T00:00:00+00:00"}
+    (out / "old/report.json").write_text(json.dumps(old))
+    (inbox / "a.tif").unlink()
+    assert ctfix(*arguments).returncode == 0
+    page = (out / "index.html").read_text("utf-8")
+    assert page.index("recent/report.html") < page.index("Earlier") < page.index("old/report.html")
 
 
 def test_a_scan_over_the_time_limit_is_stopped(arguments, long_scan, out):

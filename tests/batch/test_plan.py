@@ -13,7 +13,8 @@ from ctfix.batch.rules import load_rules
 from ctfix.errors import InputError
 from ctfix.pipeline.job import Job, Options
 from ctfix.pipeline.run import run
-from tests.pipeline.scans import reconstruct, small_stack
+from tests.pipeline.scans import contents, reconstruct, save, small_stack
+from tests.recon import spheres
 
 
 @pytest.fixture
@@ -107,6 +108,46 @@ def test_only_a_change_of_files_or_choices_redoes_a_scan(plan, add_scan, tmp_pat
     profile.write_text("filter: hann\n")
     add_scan("a.h5", kvp=80)
     assert state() == "due"
+
+
+def test_a_reused_name_does_not_cost_the_earlier_samples_result(plan, inbox, out, add_scan):
+    def kept():
+        return sorted(out.glob("a/earlier_*"))
+
+    add_scan("a.h5")
+    carry_out(plan())
+    os.utime(inbox / "a.h5", (0, 0))  # the same sample, copied again
+    carry_out(plan())
+    carry_out(plan(settings=("filter=hann",)))
+    assert not kept()
+
+    first, geometry = contents(out / "a"), spheres.scan("fan")
+    for density in (2, 3):
+        data = density * spheres.exact_projections(geometry)
+        os.utime(save(inbox / "a.h5", geometry, data), (density, density))
+        carry_out(plan())
+    assert len(kept()) == 2
+    assert contents(kept()[0]) == first
+    assert states(plan()) == {"a.h5": "done"}
+
+
+def test_a_result_that_was_made_again_by_hand_stands(plan, out, add_scan):
+    scan = add_scan("a.h5")
+    carry_out(plan())
+    reconstruct(scan, out / "a", overwrite=True, settings=("filter=hann",))
+    assert states(plan()) == {"a.h5": "done"}
+    reconstruct(add_scan(".other.h5"), out / "a", overwrite=True)
+    assert states(plan()) == {"a.h5": "error"}
+
+
+def test_a_result_beside_scans_does_not_hide_them(plan, inbox, add_scan):
+    reconstruct(add_scan("monday/a.h5"), inbox / "monday")
+    assert states(plan()) == {"monday/a.h5": "due"}
+
+
+def test_weights_that_no_scan_could_use_are_refused_at_once(plan, tmp_path):
+    with pytest.raises(InputError, match="--weights"):
+        plan(weights=tmp_path / "model.safetensors")
 
 
 def test_a_growing_folder_waits_until_it_has_settled(plan, inbox):
