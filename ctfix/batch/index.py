@@ -86,7 +86,8 @@ def _row(folder: Path, report: dict[str, Any]) -> Row:
         corrections=" ".join(one["correction"] for one in report["corrections"] if one["applied"]),
         axis_column=geometry["axis_column"] if is_scan else None,
         flux=report["preparation"].get("flux"),
-        noise=report["measures"]["noise"],
+        # A correction may smooth the slices, and the trend is about the scanner.
+        noise=report["measures"].get("noise_before") or report["measures"]["noise"],
         result=folder.as_posix(),
         thumbnail=(folder / thumbnail).as_posix() if thumbnail else "",
         is_recent=age_s < RECENT_DAYS * SECONDS_PER_DAY,

@@ -44,8 +44,10 @@ def process_part(
 
     surveyed, limits = survey(volume.data, work), limits_in(keys)
     projections = original if isinstance(original, Projections) else None
-    assessment = assess(volume, surveyed, projections, prepared.measures, limits, job.corrections)
     comparisons = _compare(original, volume, surveyed, outcomes, work)
+    assessment = assess(
+        volume, surveyed, projections, prepared.measures, limits, job.corrections, comparisons
+    )
     watch.lap("measure")
 
     description = _describe(job, prepared, original, volume, surveyed, outcomes)

@@ -11,7 +11,7 @@ from ctfix.data import Finding, Projections, Volume
 from ctfix.qa import slices
 from ctfix.qa.movement import movement
 from ctfix.qa.survey import Survey, read_slice
-from ctfix.qa.verdict import CHECKS, judge
+from ctfix.qa.verdict import CHECKS, FAIL_FACTOR, judge
 from ctfix.truncation.detect import find_cut
 
 
@@ -38,6 +38,7 @@ def assess(
     from_counts: Mapping[str, Any],
     limits: Mapping[str, float],
     corrections: Collection[str],
+    comparisons: Iterable[Comparison],
 ) -> Assessment:
     """``from_counts`` are the measures that were taken while the raw frames were read."""
     measures = {check.name: from_counts.get(check.name) for check in CHECKS}
@@ -46,7 +47,16 @@ def assess(
         measures[measure.__name__] = _median(map(measure, scenes))
     measures["contrast"] = _median(scene.contrast for scene in scenes)
 
+    befores = (slices.find_scene(pair.before, volume.unit) for pair in comparisons)
+    noise_before = measures["noise_before"] = _median(slices.noise(one) for one in befores if one)
+
     sinogram, findings = None, []
+    if noise_before and noise_before >= FAIL_FACTOR * limits["noise"] > (measures["noise"] or 0):
+        text = (
+            f"Noise was {noise_before:.0%} of the contrast before correction, so fine detail may "
+            "be missing although the slices look smooth. Expose for longer."
+        )
+        findings.append(Finding("warn", text))
     if projections:
         geometry = projections.geometry
         row = sum(geometry.rows_needed(surveyed.middle_slice, surveyed.middle_slice + 1)) // 2

@@ -7,16 +7,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from ctfix.geometry import Geometry
-from ctfix.qa.statistics import robust_sigma
 
 RUN = 5  # views that must agree on each side of a jump, so that one bad frame is none
+EXPLAINED = 0.6  # the share of a view's mismatch that a shift must remove
 
 
 def movement(sinogram: np.ndarray, geometry: Geometry) -> float | None:
     """The largest jump of the sample's shadow, in columns.
 
-    The shadow's centre of mass glides from view to view. A full turn also ends where it began, so
-    there a slow creep shows as a jump from the last view to the first.
+    Each view follows from its neighbours; after a jump it does so only when shifted. A full turn
+    also ends where it began, so there a slow creep shows as a jump from the last view to the first.
     """
     turned = np.abs(geometry.angles_rad - geometry.angles_rad[0])
     turned, views = np.unique(turned, return_index=True)
@@ -27,16 +27,30 @@ def movement(sinogram: np.ndarray, geometry: Geometry) -> float | None:
         turned = np.append(turned[first_turn], turned[: 2 * RUN] + math.tau)
         views = np.append(views[first_turn], views[: 2 * RUN])
 
-    # Without its floor, the shadow stays put when the source dims.
-    shadow = sinogram - np.percentile(sinogram, 10, axis=1, keepdims=True)
-    shadow = np.maximum(shadow, 0)
-    mass = shadow.sum(1, dtype=np.float64)
-    if not mass.min() > 0:
-        return None
-    centre = ((shadow * np.arange(shadow.shape[1])).sum(1) / mass)[views]
+    # Slopes stay as they are when the source dims.
+    sigma = max(2, sinogram.shape[1] / 50)
+    slopes = ndimage.gaussian_filter1d(sinogram[views], sigma, order=1, mode="nearest")
+    steps = np.diff(turned).astype(np.float32)[:, None]
+    rates = np.diff(slopes, axis=0) / steps
+    expected = slopes[:-1] + steps * ndimage.median_filter(rates, (RUN, 1), mode="mirror")
+    # A flat wall that passes edge-on changes the shadow quickly too, but over several views.
+    change = np.square(rates).sum(1)
+    is_sudden = change > 2 * ndimage.rank_filter(change, -3, 2 * RUN - 1, mode="mirror")
+    shifts = np.zeros(len(slopes))
+    for view in np.flatnonzero(is_sudden):
+        shifts[view + 1] = _shift(expected[view], slopes[view + 1])
+    places = np.median(sliding_window_view(np.cumsum(shifts), RUN), axis=1)
+    return float(np.abs(places[RUN:] - places[:-RUN]).max())
 
-    moves, steps = np.diff(centre), np.diff(turned)
-    surprises = moves - ndimage.median_filter(moves / steps, 2 * RUN - 1, mode="nearest") * steps
-    places = np.median(sliding_window_view(np.cumsum(np.append(0, surprises)), RUN), axis=1)
-    jumps = places[RUN:] - places[:-RUN]
-    return max(float(np.abs(jumps).max()) - 4 * robust_sigma(jumps), 0)
+
+def _shift(expected: np.ndarray, found: np.ndarray) -> float:
+    """By how many columns ``found`` is shifted; 0 if it differs in some other way."""
+    reach = max(len(found) // 10, 2)
+    shifted = sliding_window_view(found, len(found) - 2 * reach)
+    errors = np.square(shifted - expected[reach:-reach]).sum(1)
+    best = int(errors[1:-1].argmin()) + 1
+    if not errors[best] < (1 - EXPLAINED) * errors[reach]:
+        return 0
+    before, least, after = errors[best - 1 : best + 2]
+    curvature = max(before - 2 * least + after, abs(before - after) / 2)
+    return float(best - reach + (before - after) / (2 * curvature)) if curvature else best - reach

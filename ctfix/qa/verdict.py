@@ -52,7 +52,7 @@ CHECKS = (
         form="{:.1%}",
         meaning="brightness of the main material's rim over its core",
         advice="The object is brighter at its rim, as from beam hardening. "
-        "Filter the beam, or try --set beam_hardening=0.1.",
+        "Try 'ctfix metal' or, on projections, --set beam_hardening=0.1.",
     ),
     Check(
         name="streaks",

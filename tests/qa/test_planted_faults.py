@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from ctfix.data import Outcome
+from ctfix.pipeline.steps import as_volume
 from tests.pipeline.scans import reconstruct, save
 from tests.recon import spheres
 
@@ -92,6 +94,30 @@ def test_a_clean_scan_passes(geometry, tmp_path):
 )
 def test_real_structure_is_no_fault(parts, tmp_path):
     assert examine(tmp_path, spheres.exact_projections(FAN, parts))["verdict"] == "pass"
+
+
+@pytest.mark.parametrize("half_side_mm", [12, 30], ids=["fits", "truncated"])
+def test_flat_walls_that_pass_edge_on_are_no_movement(half_side_mm, tmp_path):
+    geometry = spheres.scan("parallel", range(360), columns=160, rows=1, column_mm=0.25)
+    angles = geometry.angles_rad[:, None] + 0.3
+    across = (np.arange(160) - 79.5) * 0.25 - 3 * np.cos(angles)
+    # A rectangle's shadow is a trapezium.
+    a, b = half_side_mm * np.abs(np.cos(angles)), half_side_mm / 3 * np.abs(np.sin(angles))
+    chords = np.clip(a + b - np.abs(across), 0, 2 * np.minimum(a, b)) / (3 * a * b)
+    report = examine(tmp_path, 0.03 * half_side_mm**2 * chords[:, None], geometry)
+    assert report["measures"]["movement"] < 0.5
+
+
+def test_a_correction_that_smooths_does_not_hide_a_very_noisy_scan(tmp_path, monkeypatch):
+    def smooth(subject, work, *_):
+        volume = as_volume(subject, work)
+        smoothed = replace(volume, data=ndimage.gaussian_filter(volume.data[:], (0, 2, 2)))
+        return smoothed, [Outcome("metal", "smooth", True)]
+
+    monkeypatch.setattr("ctfix.pipeline.steps.correct", smooth)
+    report = examine(tmp_path, photons=1000, limit_noise=0.05)
+    assert "noise" not in exceeded(report)
+    assert any("before correction" in finding["text"] for finding in report["findings"])
 
 
 def test_a_slow_creep_shows_where_the_turn_closes(tmp_path):
