@@ -8,7 +8,7 @@ from ctfix.correction import Request, Subject, chosen_method
 from ctfix.data import Blocks, Finding, Outcome, Volume
 from ctfix.errors import InputError
 from ctfix.learning.weights import Weights
-from ctfix.metal.parts import Fit, fit_beam, image_of, linearised_rays
+from ctfix.metal.parts import Fit, fit_beam, linearised
 from ctfix.metal.scene import Scene
 from ctfix.metal.survey import Implants, Part, survey
 
@@ -94,14 +94,16 @@ def _correct_part(scene: Scene, found: Part, request: Request, method: str) -> A
         Finding("info", f"The part's beam hardening was corrected. Values are at {energy}.")
     ]
     measures = {"kev": kev, "levels": fit.levels, "hardening": max(fit.model.strengths)}
-    rays = linearised_rays(scene, fit)
+    images = linearised(scene, fit)
     if method == "linearise":
-        return image_of(scene, rays), Outcome("metal", method, True, tuple(findings), measures)
+        return images, Outcome("metal", method, True, tuple(findings), measures)
 
     from ctfix.metal.learned_parts import LARGEST_DEPARTURE, refine
 
     weights = Weights.for_model("metal-parts", request.weights)
-    corrected, measures["ray_departure"] = refine(scene, rays, fit.levels[0], found.slices, weights)
+    corrected, measures["ray_departure"] = refine(
+        scene, images, fit.levels[0], found.slices, weights
+    )
     if measures["ray_departure"] > LARGEST_DEPARTURE:
         text = "The network disagreed with the measured rays, so only the physics was applied."
         return corrected, Outcome(

@@ -46,7 +46,7 @@ def implant_scans(
     voxel_mm = dice.scale_between(0.2, 0.95) * (512 / size) ** 0.7
     paths = project(maps.flatten(0, 1), geometry).unflatten(0, (-1, 3)) * voxel_mm[..., None]
     beam = _beam(dice, lab)
-    photons = dice.scale_between(4e5, 5e7)
+    photons = dice.scale_between(6e4, 5e7)
     # Without the metal, water stands in its place, and a ray that missed it keeps its noise.
     water, bone_mm, metal_mm = paths.unbind(1)
     without = torch.stack([water + metal_mm, bone_mm, 0 * water], 1)

@@ -12,7 +12,15 @@ from ctfix.learning.weights import Weights
 from ctfix.metal.networks import IMPLANT_ROUNDS, ImplantModel
 from ctfix.metal.scene import Scene
 from ctfix.metal.survey import Implants
-from ctfix.metal.trace import bridge, casters, in_trace, normalised_bridge, segment, tissue_classes
+from ctfix.metal.trace import (
+    bridge,
+    casters,
+    in_trace,
+    normalised_bridge,
+    segment,
+    shown,
+    tissue_classes,
+)
 
 
 @dataclass(frozen=True)
@@ -20,7 +28,7 @@ class Traced:
     """A scene with its metal marked in the volume and in the rays."""
 
     scene: Scene
-    body: float
+    found: Implants
     mask: Blocks
     extent_rays: Blocks
 
@@ -34,16 +42,16 @@ class Traced:
         extent = map_slices(
             "Tracing metal", lambda *v: casters(*v)[0] / voxel_mm, work, scene.raw, mask
         )
-        return cls(scene, found.body, mask, scene.project(extent))
+        return cls(scene, found, mask, scene.project(extent))
 
     @property
     def ray_unit(self) -> float:
         """The line integral of one voxel of the body."""
-        return self.body * self.scene.geometry.voxel_mm
+        return self.found.body * self.scene.geometry.voxel_mm
 
     def with_metal(self, body: Blocks) -> Blocks:
         def restore(raw: Tensor, mask: Tensor, image: Tensor) -> Tensor:
-            return torch.where(mask > 0, raw, image)
+            return torch.where(shown(raw, mask, self.found.threshold), raw, image)
 
         return map_slices(
             "Restoring metal", restore, self.scene.work, self.scene.raw, self.mask, body
@@ -67,7 +75,7 @@ def by_interpolation(traced: Traced, normalised: bool) -> Blocks:
     image = repaired(map_rows("Bridging the trace", straight, work, scene.rays, traced.extent_rays))
     if normalised:
         prior = map_slices(
-            "Classifying tissue", lambda x: tissue_classes(x / traced.body), work, image
+            "Classifying tissue", lambda x: tissue_classes(x / traced.found.body), work, image
         )
         sources = scene.rays, traced.extent_rays, scene.project(prior)
         image = repaired(map_rows("Bridging the trace", guided, work, *sources))
@@ -75,7 +83,7 @@ def by_interpolation(traced: Traced, normalised: bool) -> Blocks:
 
 
 def by_model(traced: Traced, weights: Weights) -> Blocks:
-    scene, work, body, unit = traced.scene, traced.scene.work, traced.body, traced.ray_unit
+    scene, work, body, unit = traced.scene, traced.scene.work, traced.found.body, traced.ray_unit
     model = weights.load_into(ImplantModel(), work.model_device)
     virtual = torch.tensor(scene.is_virtual, device=work.model_device)
 

@@ -1,7 +1,5 @@
 """The networks for parts made of metal, run over a whole scene."""
 
-from functools import partial
-
 import numpy as np
 import torch
 from scipy import ndimage
@@ -13,8 +11,6 @@ from ctfix.learning.blockwise import as_tensor, map_rows, map_slices
 from ctfix.learning.weights import Weights
 from ctfix.metal.dual_domain import TRAINING_VOXEL_MM, DualDomain
 from ctfix.metal.networks import PartModel
-from ctfix.metal.parts import image_of
-from ctfix.metal.prefilter import average_over_voxel
 from ctfix.metal.scene import Scene
 from ctfix.metal.virtual import virtual_geometry
 from ctfix.recon.projection import project
@@ -23,7 +19,7 @@ LARGEST_DEPARTURE = 0.03
 
 
 def refine(
-    scene: Scene, rays: Blocks, level: float, slices: list[int], weights: Weights
+    scene: Scene, images: Blocks, level: float, slices: list[int], weights: Weights
 ) -> tuple[Blocks, float]:
     """The part cleared of noise and streaks, and how far that departs from the rays.
 
@@ -31,11 +27,6 @@ def refine(
     part is returned as it is.
     """
     work, geometry = scene.work, scene.geometry
-    if not scene.is_virtual:
-        rays = map_rows(
-            "Matching the voxel", partial(average_over_voxel, geometry=geometry), work, rays
-        )
-    images = image_of(scene, rays)
     model = weights.load_into(PartModel(), work.model_device)
 
     def clear(batch: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from ctfix.data import Blocks
 from ctfix.metal.hardening import Hardening
+from ctfix.metal.prefilter import average_over_voxel
 from ctfix.metal.sample import Sample
 from ctfix.metal.scene import Scene
 from ctfix.metal.segment import second_level, shares
@@ -54,23 +55,23 @@ def fit_beam(scene: Scene, slices: list[int], kvp: float | None) -> Fit:
     return Fit(model, gain)
 
 
-def linearised_rays(scene: Scene, fit: Fit) -> Blocks:
-    """With two materials, the second is traced through the whole volume, more exactly each time."""
-    rays = _linearise(scene, fit, None)
+def linearised(scene: Scene, fit: Fit) -> Blocks:
+    """The volume without hardening. A second material is traced through it, better each time."""
+    images = _image_of(scene, _linearise(scene, fit, None))
     if len(fit.levels) == 1:
-        return rays
+        return images
     work, (main, second) = scene.work, fit.levels
     for _ in range(3):
-        images, fractions = image_of(scene, rays), work.allocate(scene.raw.shape)
+        fractions = work.allocate(scene.raw.shape)
         for span in work.spans(
             "Finding the second metal", images.shape[0], 64 * images.shape[1] ** 2
         ):
             fractions[span] = shares(images[span], main, second)[1]
-        rays = _linearise(scene, fit, scene.project(fractions))
-    return rays
+        images = _image_of(scene, _linearise(scene, fit, scene.project(fractions)))
+    return images
 
 
-def image_of(scene: Scene, rays: Blocks) -> Blocks:
+def _image_of(scene: Scene, rays: Blocks) -> Blocks:
     """The reconstruction of ``rays``. A stack takes only their change, and so stays sharp."""
     if not scene.is_virtual:
         return scene.fbp(rays)
@@ -90,5 +91,6 @@ def _linearise(scene: Scene, fit: Fit, second_paths: Blocks | None) -> Blocks:
     result = scene.work.allocate(scene.rays.shape)
     for span in scene.work.spans("Linearising", rows, 32 * views * columns):
         paths = None if second_paths is None else second_paths[:, span]
-        result[:, span] = fit.linearise(scene.rays[:, span], paths)
+        rays = fit.linearise(scene.rays[:, span], paths)
+        result[:, span] = rays if scene.is_virtual else average_over_voxel(rays, scene.geometry)
     return result

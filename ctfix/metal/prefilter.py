@@ -1,20 +1,24 @@
 """Matching the rays' resolution to the voxels'."""
 
 import math
-
-import torch
-from torch import Tensor
-from torch.nn import functional
+from typing import Any
 
 from ctfix.geometry import Geometry
 
 
-def average_over_voxel(rays: Tensor, geometry: Geometry) -> Tensor:
-    """Average the columns that one voxel spans, so that their noise does not alias into it."""
-    half = geometry.voxel_mm / geometry.pitch_at_axis_mm / 2
-    if half <= 0.501:
+def average_over_voxel(rays: Any, geometry: Geometry) -> Any:
+    """Average the columns that one voxel spans, so that their noise does not alias into it.
+
+    ``rays`` is a NumPy array or a tensor with the columns last.
+    """
+    width = geometry.voxel_mm / geometry.pitch_at_axis_mm
+    if width < 1.002:
         return rays
-    reach = math.ceil(half - 0.5)
-    overlap = (half + 0.5 - torch.arange(-reach, reach + 1.0, device=rays.device).abs()).clamp(0, 1)
-    windows = functional.pad(rays, (reach, reach), "replicate").unfold(2, len(overlap), 1)
-    return (windows * (overlap / overlap.sum())).sum(3)
+    averaged = rays / width
+    for shift in range(1, math.ceil((width + 1) / 2)):
+        share = min((width + 1) / 2 - shift, 1) / width
+        averaged[..., shift:] += share * rays[..., :-shift]
+        averaged[..., :-shift] += share * rays[..., shift:]
+        averaged[..., :shift] += share * rays[..., :1]
+        averaged[..., -shift:] += share * rays[..., -1:]
+    return averaged

@@ -92,9 +92,13 @@ def _implants(scene: Scene, request: Request, body: float, peaks: np.ndarray) ->
     densest = int(peaks.argmax())
     image = scene.raw[densest : densest + 1][0] * scene.clear_of_rim
     ceiling = float(image.max())
-    if scene.plain.unit == "HU" and _TWELVE_BIT_TOP[0] < ceiling < _TWELVE_BIT_TOP[1]:
-        threshold = 0.98 * ceiling if (image == ceiling).sum() >= 4 else threshold
-    if peaks[densest] < threshold:
+    twelve_bit = scene.plain.unit == "HU" and _TWELVE_BIT_TOP[0] < ceiling < _TWELVE_BIT_TOP[1]
+    # A speck that hardly rises out of the noise casts no streak that could be seen.
+    steps = np.abs(np.diff(image))[image[:, 1:] > body / 2]
+    margin = 4 * float(np.median(steps)) if len(steps) else 0.0
+    if twelve_bit and (image == ceiling).sum() >= 4:
+        threshold, margin = 0.98 * ceiling, 0.0
+    if peaks[densest] < threshold + margin:
         return None
     # Dense bone, enamel and contrast agent shade into the threshold; metal stands apart.
     shell = ndimage.binary_dilation(image > threshold, iterations=3)

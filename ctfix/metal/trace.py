@@ -20,6 +20,12 @@ def segment(image: Tensor, threshold: Tensor | float) -> Tensor:
     return ((image > threshold) & (image > 0.2 * near) & (image > 0.1 * dilate(near, 12))).float()
 
 
+def shown(image: Tensor, mask: Tensor, threshold: float) -> Tensor:
+    """Where the uncorrected image stays: the metal, and what is bright on its edge or inside it."""
+    enclosed = 1 - dilate(1 - dilate(mask, 4), 4)
+    return (mask > 0) | ((dilate(mask, 1) + enclosed > 0) & (image > 0.45 * threshold))
+
+
 def casters(image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """The two images whose projections describe the metal: its extent, and its values."""
     extent = dilate(mask, 1)

@@ -115,9 +115,14 @@ class Bodies:
 
     def _generated(self, dice: Dice) -> Tensor:
         body, insert, filler = self._drawings.take(dice).unbind(1)
+        # Resin or fluid leaves no air inside by which to tell the level.
+        voids = (body + insert + filler == 0) & (radius_grid(512, dice.device) < 0.98)
+        medium = voids * dice.between(0.1, 0.9) * dice.chance(0.2)
         unevenness = dice.scale_between(0.003, 0.06) * dice.chance(0.5)
         body = body * (1 + unevenness * dice.field(512, int(2 ** dice.rng.uniform(2, 7.5))))
-        return body + insert * dice.scale_between(1.1, 3.5) + filler * dice.between(0.25, 1.1)
+        return (
+            medium + body + insert * dice.scale_between(1.1, 3.5) + filler * dice.between(0.25, 1.1)
+        )
 
     def _real_slices(self, dice: Dice) -> Tensor:
         chosen = dice.rng.choice(len(self._real), dice.batch, p=self._weights)

@@ -57,6 +57,7 @@ def cut_sinograms(bodies: Bodies, dice: Dice) -> Pairs:
     rings = ring_means(halves, radius * dice.tensor(RAY_EDGES))
     measured = rings[..., :INNER_RINGS]
     noise = dice.normal(*measured.shape[1:]) * dice.scale_between(1e-4, 5e-3)
+    noise += dice.normal(1, INNER_RINGS) * dice.between(0, 1e-3) * dice.chance(0.3)  # rings
     extent = _known_extent(_reach(halves, both_sides=True) / radius, dice)
     return Pairs(measured + noise * measured.mean((1, 2), keepdim=True), rings, extent)
 
