@@ -9,6 +9,7 @@ from ctfix.recon.engines import Engine
 from ctfix.recon.rays import slice_steps
 
 GROUP = 16  # engines work on this many slices or views together, so fewer take as long
+DEEPEST_STACK = 64  # its slabs share no rows, so deeper ones would only take more memory
 
 # Shares of the engine's memory. It holds up to three copies of a chunk of views.
 SLAB_SHARE, CHUNK_SHARE = 0.7, 0.07
@@ -29,7 +30,10 @@ def plan_reconstruction(
     room = engine.room(work)
     slice_bytes, row_bytes = 4 * filtered.size**2, 4 * filtered.views * filtered.columns
     # A deep slab saves a cone more time than keeping its rows out of a scratch file does.
-    depth = _slab_depth(engine, room, slice_bytes + row_bytes * (filtered.beam != "cone"))
+    if filtered.beam == "cone":
+        depth = _slab_depth(engine, room, slice_bytes)
+    else:
+        depth = min(_slab_depth(engine, room, slice_bytes + row_bytes), DEEPEST_STACK)
     needs = [filtered.rows_needed(slab.start, slab.stop) for slab in split(filtered.slices, depth)]
     rows = max(stop - start for start, stop in needs)
     fit = rows * row_bytes + min(depth, filtered.slices) * slice_bytes <= SLAB_SHARE * room

@@ -30,7 +30,9 @@ from ctfix.recon.weights import climbs
 
 TILE_WIDTHS = 64, 32, 16  # wider tiles reuse more of what they load
 BAND_FLOATS = 1 << 20
-TAPS_AT_ONCE = 16
+SOURCE_FLOATS = (
+    2048  # under the taps of one line: the next line finds them in the first-level cache
+)
 CACHE_LINE_FLOATS = 16
 
 
@@ -95,7 +97,7 @@ def _sweep(
     transposed: bool = False,
 ) -> None:
     turn, limit = directions(geometry)[:, views].copy(), int(field_limits(geometry).max())
-    at_once = MOST_TAPS if sums.shape[2] == 1 else TAPS_AT_ONCE
+    at_once = MOST_TAPS if sums.shape[2] == 1 else min(max(SOURCE_FLOATS // sums.shape[2], 16), 32)
     arguments = Rays.of(geometry), turn, limit, resampling, at_once, projecting, transposed
     sweep_tile = partial(sweep, sums, lines, *arguments)
     outer, inner = (geometry.views, geometry.columns) if projecting else (geometry.size,) * 2
