@@ -19,7 +19,7 @@ import h5py
 import numpy as np
 
 TO_AXIS_MM, TO_DETECTOR_MM, PIXEL_MM = 300.0, 600.0, 0.2
-PEER_SLICES = 4  # ASTRA and algotom work slice by slice, so their time for a few is scaled up
+PEER_SLICES = 2  # ASTRA and algotom work slice by slice, so their time for a few is scaled up
 
 
 def write_scan(folder, beam, size, rows, views):
