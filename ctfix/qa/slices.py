@@ -15,10 +15,12 @@ from ctfix.qa.statistics import robust_sigma
 AIR = {"HU": -1000.0, "1/mm": 0.0, "1/pixel": 0.0}
 COARSE_SIZE = 256
 COARSE_SIGMA = 1.5
+DARKEST_PERCENT = 0.5
 EDGE_CROP = 256
 EDGE_SIGMAS = (1.0, 3.0)
 SIGMA_TO_RISE = 2.563  # a Gaussian edge's distance from 10% to 90%
 RING_ANGLES = 360
+RING_SPOKES = 30
 RING_SECTORS = 6
 RING_WINDOW = 9
 
@@ -54,7 +56,7 @@ def find_scene(image: np.ndarray, unit: Unit) -> Scene | None:
         image = np.where(image == image[0, 0], np.float32(air), image)
     coarse = _coarsen(image, step)
     if air is None:
-        air = float(min(np.percentile(coarse[field], 5), coarse[0, 0]))
+        air = _likely_air(coarse, field)
 
     padded = np.pad(image, (0, 2), "reflect")
     down = padded[2::step] - padded[:-2:step]
@@ -76,6 +78,13 @@ def find_scene(image: np.ndarray, unit: Unit) -> Scene | None:
         field=field,
         detail=detail / contrast,
     )
+
+
+def _likely_air(coarse: np.ndarray, field: np.ndarray) -> float:
+    """What surrounds the object or, in a slice cut from within it, what fills its pores."""
+    darkest, dark, bright = np.percentile(coarse[field], [DARKEST_PERCENT, 5, 99])
+    around = min(dark, coarse[0, 0])
+    return float(darkest if around - darkest > bright - around else around)
 
 
 def noise(scene: Scene) -> float:
@@ -132,31 +141,31 @@ def cupping(scene: Scene) -> float | None:
 
 def streaks(scene: Scene) -> float:
     """How far the darkest patches lie below air, beyond noise: no material can cause that."""
-    darkest = float(np.percentile(scene.coarse[scene.field], 0.5))
+    darkest = float(np.percentile(scene.coarse[scene.field], DARKEST_PERCENT))
     return max(-darkest - 3 * scene.coarse_noise, 0)
 
 
 def rings(scene: Scene) -> float | None:
     """The root mean square of the ripple that runs around the axis, fine or broad."""
     polar = unroll(scene.image, scene.field_radius - 2)
-    sectors = np.median(polar.reshape(RING_SECTORS, RING_ANGLES // RING_SECTORS, -1), axis=1)
-    radii = sectors.shape[1] // 4 * 4
-    broad = sectors[:, :radii].reshape(RING_SECTORS, -1, 4).mean(2)
-    ripples = [_ripple(one) for one in (sectors, broad) if one.shape[1] >= 3 * RING_WINDOW]
+    spokes = np.median(polar.reshape(RING_SPOKES, RING_ANGLES // RING_SPOKES, -1), axis=1)
+    broad = spokes[:, : spokes.shape[1] // 4 * 4].reshape(RING_SPOKES, -1, 4).mean(2)
+    ripples = [_ripple(one) for one in (spokes, broad) if one.shape[1] >= 3 * RING_WINDOW]
     return max(ripples, default=None)
 
 
-def _ripple(sectors: np.ndarray) -> float:
+def _ripple(spokes: np.ndarray) -> float:
     """Neighbouring sectors share their rings, even the half rings of half a turn, but no noise."""
-    trend = ndimage.median_filter(sectors, (1, RING_WINDOW), mode="nearest")
-    ripple = sectors - trend
+    # Along each spoke first, where the median follows the edges of pores and struts.
+    trend = ndimage.median_filter(spokes, (1, RING_WINDOW), mode="nearest")
+    ripple = np.median((spokes - trend).reshape(RING_SECTORS, -1, spokes.shape[1]), axis=1)
     power = np.mean(ripple * np.roll(ripple, 1, axis=0), axis=0)
     edge_height = ndimage.morphological_gradient(np.median(trend, axis=0), RING_WINDOW)
     power = np.sort(power[edge_height < 0.3])  # an edge's overshoot is no ring
     trimmed = power[len(power) // 10 : -(len(power) // 10 + 1)]  # nor is one tube's wall
     if len(trimmed) < RING_WINDOW:
         return 0
-    return math.sqrt(max(trimmed.mean() - 2 * trimmed.std() / math.sqrt(len(trimmed)), 0))
+    return math.sqrt(max(trimmed.mean() - 3 * trimmed.std() / math.sqrt(len(trimmed)), 0))
 
 
 def unroll(image: np.ndarray, radius: float) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from scipy.special import erf
 
 from ctfix.blocks.workspace import Workspace
@@ -38,6 +39,21 @@ def test_cupping_is_the_rim_over_the_core():
     image, radius = disc()
     scene = slices.find_scene(image * (0.9 + 0.2 * (radius / 105) ** 2).astype("f4"), "1/mm")
     assert slices.cupping(scene) == pytest.approx(0.2 * 5 / 6, rel=0.15)  # between band middles
+
+
+@pytest.mark.parametrize(("width", "seed"), [(1.5, 42), (2, 6), (2, 47), (5, 0)])
+def test_struts_and_pores_are_no_rings(width, seed):
+    pattern = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(300, 300)), width)
+    bone = disc()[0] * ndimage.gaussian_filter((pattern > 0).astype("f4"), 0.6)
+    assert slices.rings(slices.find_scene(bone, "1/mm")) < 0.03
+
+
+def test_the_pores_of_a_slice_cut_from_within_an_object_are_its_air():
+    image = np.random.default_rng(0).normal(30_000, 1000, (120, 120)).astype("f4")
+    image[50:66, 40:56] -= 20_000
+    scene = slices.find_scene(image, "unknown")
+    assert slices.noise(scene) == pytest.approx(0.05, rel=0.1)
+    assert slices.streaks(scene) < 0.01
 
 
 def test_the_survey_does_not_depend_on_the_block_size():
