@@ -105,7 +105,7 @@ def _trends(rows: list[Row]) -> dict[str, list[Chart]]:
             if len(known) > 1:
                 days = [(_timestamp(row) - now) / SECONDS_PER_DAY for row in known]
                 values = {name: [getattr(row, name) for row in known]}
-                trends[scanner].append(chart(title, "days from now", days, values))
+                trends[scanner].append(chart(title, "days from now", days, values, -1, 0))
     return trends
 
 

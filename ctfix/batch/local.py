@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from ctfix.batch.child import Bounds, run_in_child
 from ctfix.batch.plan import Entry
 from ctfix.blocks.threads import thread_count
-from ctfix.pipeline.steps import memory_bytes
+from ctfix.pipeline.memory import memory_bytes
 
 
 def run_here(

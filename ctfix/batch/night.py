@@ -19,8 +19,9 @@ from ctfix.batch.rules import Rule
 from ctfix.blocks.workspace import Progress
 from ctfix.errors import CtfixError, InputError
 from ctfix.pipeline.job import Job
+from ctfix.pipeline.memory import memory_bytes
 from ctfix.pipeline.publish import clear_leftovers, read_report
-from ctfix.pipeline.steps import check_request, memory_bytes
+from ctfix.pipeline.steps import check_request
 from ctfix.profile import read_choices
 
 OWN_FOLDER = ".ctfix"

@@ -7,8 +7,8 @@ from typing import Any
 
 from ctfix.blocks.threads import thread_count
 from ctfix.pipeline.job import Options
+from ctfix.pipeline.memory import memory_bytes
 from ctfix.pipeline.space import needed_bytes
-from ctfix.pipeline.steps import memory_bytes
 from ctfix.prepare.projections import planned_geometry, with_grid
 from ctfix.profile import Choices
 from ctfix.scan import Scan, Stack

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-import psutil
-from pydantic import ByteSize, TypeAdapter, ValidationError
-
 from ctfix.blocks.workspace import Progress, Workspace
 from ctfix.correction import Request, Subject
 from ctfix.data import Outcome, Volume
 from ctfix.errors import InputError
 from ctfix.pipeline.job import CorrectionName, Options
+from ctfix.pipeline.memory import memory_bytes
 from ctfix.profile import Keys
 from ctfix.recon.choice import choose_engine, choose_model_device
 
@@ -24,16 +22,6 @@ def workspace(options: Options, scratch: Path | None, progress: Progress) -> Wor
         model_device=choose_model_device(options.engine),
         progress=progress,
     )
-
-
-def memory_bytes(size: str | None) -> int:
-    """The cap that ``--memory`` gives, else most of what is free."""
-    if size is None:
-        return int(0.8 * psutil.virtual_memory().available)
-    try:
-        return int(TypeAdapter(ByteSize).validate_python(size))
-    except ValidationError:
-        raise InputError(f"--memory {size}: give a size such as 4GB.") from None
 
 
 def check_request(corrections: Sequence[CorrectionName], method: str, weights: Path | None) -> None:

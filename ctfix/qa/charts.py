@@ -22,10 +22,12 @@ class Chart:
     y_ticks: Ticks
 
 
-def chart(title: str, x_label: str, x: ArrayLike, curves: Mapping[str, ArrayLike]) -> Chart:
-    """One line for each curve over the same ``x``."""
+def chart(
+    title: str, x_label: str, x: ArrayLike, curves: Mapping[str, ArrayLike], *shown_x: float
+) -> Chart:
+    """One line for each curve over the same ``x``, on an axis that also reaches ``shown_x``."""
     step = math.ceil(np.size(x) / MOST_POINTS)
-    across, x_ticks = _axis(np.asarray(x, float)[::step], WIDTH)
+    across, x_ticks = _axis(np.asarray(x, float)[::step], WIDTH, *shown_x)
     heights, y_ticks = _axis(np.array(list(curves.values()), float)[:, ::step], HEIGHT)
     lines = {
         name: " ".join(f"{x:.1f},{HEIGHT - y:.1f}" for x, y in zip(across, up, strict=True))
@@ -34,9 +36,9 @@ def chart(title: str, x_label: str, x: ArrayLike, curves: Mapping[str, ArrayLike
     return Chart(title, x_label, lines, x_ticks, [(HEIGHT - y, text) for y, text in y_ticks])
 
 
-def _axis(values: np.ndarray, length: int) -> tuple[np.ndarray, Ticks]:
+def _axis(values: np.ndarray, length: int, *shown: float) -> tuple[np.ndarray, Ticks]:
     """The values' positions along an axis, and its ticks at round numbers."""
-    low, high = float(values.min()), float(values.max())
+    low, high = min([float(values.min()), *shown]), max([float(values.max()), *shown])
     margin = 0.04 * (high - low) or 0.04 * abs(low) or 1
     low, high = low - margin, high + margin
     decade = 10.0 ** math.floor(math.log10((high - low) / 6))

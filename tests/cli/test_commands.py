@@ -96,6 +96,7 @@ def test_the_before_of_a_correction_is_the_plain_reconstruction(ctfix, tmp_path)
         ("reconstruct in/sino.h5 --region 900:,:", "--region"),
         ("reconstruct in/sino.h5 --window 0:1", "tiff16"),
         ("reconstruct in/sino.h5 --memory lots", "--memory"),
+        ("reconstruct in/sino.h5 --memory 16", "4GB"),
         ("reconstruct in/sino.h5 --weights in/sino.h5", "--weights"),
         ("truncation in/sino.h5 --method magic", "extrapolate"),
         ("reconstruct in/sino.h5 -o in/sino.h5 --overwrite", "input"),

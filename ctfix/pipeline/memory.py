@@ -1,0 +1,34 @@
+"""How much memory a run may take."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+import psutil
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from ctfix.errors import InputError
+
+LEAST_BYTES = 1_000_000  # less is a number of GB without its unit
+
+
+def memory_bytes(size: str | None, root: Path = Path("/")) -> int:
+    """The cap that ``--memory`` gives, else most of what is free."""
+    if size is None:
+        return int(0.8 * min([psutil.virtual_memory().available, *_group_limits(root)]))
+    with suppress(ValidationError):
+        if (count := int(TypeAdapter(ByteSize).validate_python(size))) >= LEAST_BYTES:
+            return count
+    raise InputError(f"--memory {size}: give a size such as 4GB.")
+
+
+def _group_limits(root: Path) -> Iterator[int]:
+    """A container, a SLURM job or a systemd unit is killed at these, whatever the host has free."""
+    groups = root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controller, path = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controller else "memory.max"  # version 1, else 2
+        group = PurePosixPath(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                yield int((root / "sys/fs/cgroup" / controller / folder / name).read_text())
