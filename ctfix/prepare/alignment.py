@@ -1,7 +1,7 @@
 """Measuring the axis and its tilt, and checking the direction of rotation, from a few frames."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -83,7 +83,7 @@ def _with_tilt(settings: Settings, lean: Lean) -> Settings:
         return settings.updated("measured", axis_tilt_deg=round(lean.tilt_deg, 4))
     if edge_shift > 1:
         return settings.noted(
-            "warn",
+            "warn" if abs(lean.tilt_deg) > lean.error_deg else "info",
             f"The axis may lean by {lean.tilt_deg:.2f} degrees, but the data are too unclear to "
             "be sure, so it was taken as upright. Set axis_tilt_deg if you know it.",
         )
@@ -200,8 +200,5 @@ def _find_lean(views: _Views, keys: Keys) -> Lean:
         pairs = Pairs(mean, mean, seen, seen)
     else:
         pairs = opposite_pairs(images, orbit, fan, 6)
-    is_exact = is_averaged or keys.beam != "cone"
-    lean = fit_lean(pairs, small, is_exact)
-    bias_deg = 0 if is_exact else math.degrees(0.25 / max(height, width))
-    column = (lean.axis_column + 0.5) * across - 0.5
-    return Lean(column, lean.tilt_deg, math.hypot(lean.error_deg, bias_deg))
+    lean = fit_lean(pairs, small, is_averaged or keys.beam != "cone")
+    return replace(lean, axis_column=(lean.axis_column + 0.5) * across - 0.5)

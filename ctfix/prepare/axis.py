@@ -63,5 +63,7 @@ def _search(pairs: Pairs, margin: float, scale: float) -> Mirror:
     shift = np.clip((before - after) / (2 * min(before - 2 * peak + after, -1e-12)), -1, 1)
     is_peak = (score == ndimage.maximum_filter1d(score, int(8 * scale)))[lags]
     rivals = score[lags][is_peak & (np.abs(lags - lag) > 4 * scale)]
-    is_distinct = lags[0] < lag < lags[-1] and rivals.max(initial=0) < 0.9 * score[lag]
+    # A regular pattern has rivals, but beside a near-perfect match a small lead is decisive.
+    lead = min(0.1, 0.02 + 1 - peak)
+    is_distinct = lags[0] < lag < lags[-1] and rivals.max(initial=0) < (1 - lead) * score[lag]
     return Mirror(float(lag + shift) / 2, float(np.clip(peak, 0, 1)), scale, bool(is_distinct))

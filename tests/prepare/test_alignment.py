@@ -72,6 +72,12 @@ def test_tilt_is_measured_with_the_axis(beam, angles, tilt):
     assert keys.axis_tilt_deg == pytest.approx(tilt, abs=0.1 if tilt else 0)
 
 
+@pytest.mark.parametrize("ball", [(3, 2, 4, 6, 0.05), (1, 1.5, 0, 8, 0.04), (-2, 4, -6, 4, 0.1)])
+def test_a_smooth_sample_in_a_short_wide_cone_gets_no_false_tilt(ball):
+    rig = Rig("cone", np.arange(0, 210, 2.0), 96, 96, to_axis=55, to_detector=110, shift=3.3)
+    assert prepared(rig, noisy(rig.project([ball]), 0.02)).settings.keys.axis_tilt_deg == 0
+
+
 @pytest.mark.parametrize("sigma", [0, 0.01])
 def test_an_empty_scan_is_flagged_and_falls_back_on_the_stored_axis(sigma):
     rig = Rig()
