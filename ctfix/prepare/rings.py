@@ -22,6 +22,8 @@ MIN_VIEWS, MIN_COLUMNS = 2 * SECTORS, 32
 PIECE_BYTES = 16 << 20
 WIDEST_STRIPE = 4
 COARSE, MIN_COLUMNS_FOR_BANDS = 5, 400
+# Responds to a step between three columns to the left and to the right, but not to a slope.
+_STEP = (0.5, *(0,) * 5, -1.5, *(0,) * 5, 1.5, *(0,) * 5, -0.5)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def remove_stripes(store: Store, geometry: Geometry, work: Workspace, always: bo
 
     def correct(part: slice) -> int:
         block = store[:, part]
-        stripes = _find(block, sectors, geometry.axis_column, always)
+        stripes = _find(block, sectors, geometry, always)
         if not (changed := np.count_nonzero((stripes.offsets != 0) | stripes.is_erratic)):
             return 0
         block = np.subtract(block, stripes.offsets, order="C")
@@ -59,9 +61,12 @@ def remove_stripes(store: Store, geometry: Geometry, work: Workspace, always: bo
     return changed
 
 
-def _find(block: np.ndarray, sectors: list[np.ndarray], axis: float, always: bool) -> _Stripes:
+def _find(
+    block: np.ndarray, sectors: list[np.ndarray], geometry: Geometry, always: bool
+) -> _Stripes:
+    axis = geometry.axis_column
     profiles = np.stack([block[views].mean(axis=0) for views in sectors])
-    offsets, roughness = _offsets(profiles, axis, always)
+    offsets, floor = _offsets(profiles, axis, always)
     columns = np.arange(block.shape[2])
     if len(columns) >= MIN_COLUMNS_FOR_BANDS:
         # Wide stripes, as from a blemished scintillator, are narrow ones on coarser columns.
@@ -69,11 +74,11 @@ def _find(block: np.ndarray, sectors: list[np.ndarray], axis: float, always: boo
         smooth = ndimage.uniform_filter1d(profiles - offsets, COARSE, mode="nearest")
         bands, _ = _offsets(smooth[..., first::COARSE], (axis - first) / COARSE, always)
         offsets += [np.interp(columns, columns[first::COARSE], band) for band in bands]
-    return _Stripes(offsets, _erratic(block, sectors, axis, roughness))
+    return _Stripes(offsets, _erratic(block, sectors, geometry, floor))
 
 
 def _offsets(profiles: np.ndarray, axis: float, always: bool) -> tuple[np.ndarray, np.ndarray]:
-    """From ``[sector, row, column]``: the stripes, and how rough the rest is around each column."""
+    """From ``[sector, row, column]``: the stripes, and the jitter that the sample explains."""
     detail = _detail(profiles)
     steady, error = _steady_part(detail)
     error += 1e-4 * np.abs(profiles).max(axis=(0, 2))[:, None] + 1e-12
@@ -89,14 +94,36 @@ def _offsets(profiles: np.ndarray, axis: float, always: bool) -> tuple[np.ndarra
     echo = np.where(steady > 0, _opposite(steady, axis), _opposite(-steady, axis))
     echo = np.where(np.isnan(echo), np.maximum(3 * edge, company), echo)
     is_real = (strength > limit) & (echo > np.maximum(0.5 * limit, 0.15 * strength))
-    is_free = ~ndimage.maximum_filter1d(is_real, 7)
+    # What lies on the axis, or just beside it, is its own mirror image.
+    is_central = np.abs(np.arange(steady.shape[1]) - axis) <= WIDEST_STRIPE - 1
+    broad = np.abs(ndimage.uniform_filter1d(steady, 3))
+    is_real |= is_central & (broad > 0.5 * limit)
+    is_ring = ndimage.maximum_filter1d(_has_tail(profiles, detail, axis, limit), 7)
+    is_free = ~(ndimage.maximum_filter1d(is_real, 7) | is_ring)
 
-    offsets = _trusted(steady, error) * (is_free & (is_striped | (strength > 4.5 * error + edge)))
+    # A crack that follows the sample's curve stays at one column too, but not in every view.
+    weakest = np.sort(detail * np.sign(steady), axis=0)[1]
+    is_lasting = (weakest > 0.25 * strength) | always
+    is_lone = is_lasting & (strength > 4.5 * error + edge)
+    offsets = _trusted(steady, error) * (is_free & (is_striped | is_lone))
+    offsets = np.where(is_lasting, offsets, np.clip(offsets, -usual, usual))
     if is_striped.any():
         # A median leaves a third of close stripes behind. What it left is small, and not real.
         rest = _trusted(*_steady_part(_above_trend(profiles - steady)))
         offsets += np.clip(rest, -usual, usual) * (is_free & is_striped)
-    return offsets.astype(np.float32), edge + error
+    return offsets.astype(np.float32), np.where(is_ring, np.inf, edge + error)
+
+
+def _has_tail(
+    profiles: np.ndarray, detail: np.ndarray, axis: float, limit: np.ndarray
+) -> np.ndarray:
+    """Rays just inside a real ring or arc still cross it, so its peak trails towards the axis."""
+    step = ndimage.correlate1d(profiles - detail, _STEP, mode="nearest")
+    step *= np.sign(axis - np.arange(profiles.shape[2]))
+    peak, tail, both = (np.mean(x, axis=0) for x in (detail**2, step**2, detail * step))
+    is_strong = peak > np.maximum(limit**2, ndimage.maximum_filter1d(peak, 7) / 2)
+    is_strong &= tail > limit**2 / 2
+    return is_strong & (both > np.maximum(0.3 * peak, 0.85 * np.sqrt(peak * tail)))
 
 
 def _usual_stripe(
@@ -116,18 +143,22 @@ def _usual_stripe(
 
 
 def _erratic(
-    block: np.ndarray, sectors: list[np.ndarray], axis: float, floor: np.ndarray
+    block: np.ndarray, sectors: list[np.ndarray], geometry: Geometry, floor: np.ndarray
 ) -> np.ndarray:
     """Columns that do not follow their neighbours from view to view: stuck, or not linear."""
     bends = _curvature(block[np.stack([views[spread(len(sectors[-1]), 16)] for views in sectors])])
     jitters = np.abs(bends - np.median(bends.mean(axis=1), axis=0)).mean(axis=1)
     beside = np.maximum.reduce([np.roll(jitters, shift, axis=2) for shift in (-4, -3, 3, 4)])
-    jitter = np.median(jitters, axis=0)
-    return (
-        (np.mean(jitters > 3 * beside, axis=0) >= 0.5)
-        & (jitter > 3 * np.fmax(_opposite(jitter, axis), floor))
-        & (jitter > 0.75 * ndimage.maximum_filter1d(jitter, 3))
-    )
+    ranked, apart = np.sort(jitters, axis=0), np.count_nonzero(jitters > 3 * beside, axis=0)
+
+    def is_erratic(count: int, unmirrored: float) -> np.ndarray:
+        jitter = ranked[-count]
+        echo = np.nan_to_num(_opposite(jitter, geometry.axis_column), nan=unmirrored)
+        is_peak = jitter > 0.75 * ndimage.maximum_filter1d(jitter, 3)
+        return (apart >= count) & is_peak & (jitter > 3 * np.maximum(echo, floor))
+
+    # In a full turn all that is real comes by the mirror image too, so a brief fault is plain.
+    return is_erratic(SECTORS // 2, 0) | (geometry.is_full_turn and is_erratic(2, np.inf))
 
 
 def _steady_part(details: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -168,7 +199,7 @@ def _opposite(values: np.ndarray, axis: float) -> np.ndarray:
     """The largest value around each column's mirror image; NaN if that is off the detector."""
     columns = round(2 * axis) - np.arange(values.shape[1])
     is_on = (columns >= 0) & (columns < values.shape[1])
-    return np.where(is_on, ndimage.maximum_filter1d(values, 3)[:, columns * is_on], np.nan)
+    return np.where(is_on, ndimage.maximum_filter1d(values, 5)[:, columns * is_on], np.nan)
 
 
 def _median(profiles: np.ndarray, window: int) -> np.ndarray:

@@ -65,6 +65,37 @@ def test_a_lone_faulty_column_is_mended(fault):
     assert sharp(cleaned(rig, faulty) - data) < 0.3 * sharp(faulty - data)
 
 
+def test_a_column_that_errs_only_in_shadow_is_mended():
+    rig = RIGS[0]
+    data = rig.project(((8, 0, None, 4, 0.4), (0, 0, None, 14, 0.01)))
+    data += np.random.default_rng(0).normal(0, 0.02, data.shape)
+    faulty = data.copy()
+    faulty[..., 125] = -np.log(np.exp(-data[..., 125]) - 0.025)
+    shadow = data[..., 125] > 3
+    assert sharp((cleaned(rig, faulty) - data)[shadow]) < 0.2 * sharp((faulty - data)[shadow])
+
+
+def curved_crack(first_deg, last_deg):
+    places = 8 * np.exp(1j * np.radians(np.arange(first_deg, last_deg, 2.5)))
+    return [(place.real, place.imag, None, 0.2, -0.02) for place in places]
+
+
+@pytest.mark.parametrize("rig", RIGS[:2])
+@pytest.mark.parametrize(
+    "feature",
+    [
+        curved_crack(45, 135),
+        curved_crack(0, 180),
+        curved_crack(180, 360),
+        [(0, 0.4, None, 0.2, 0.2)],  # beside the axis, half a turn shows it on one side only
+    ],
+)
+def test_a_feature_without_a_mirror_image_is_kept(rig, feature):
+    data, trace = rig.project([(0.6, -0.4, None, 12, 0.02), *feature]), rig.project(feature)
+    data += np.random.default_rng(0).normal(0, 0.002, data.shape)
+    assert sharp(cleaned(rig, data) - data) < 0.2 * sharp(trace)
+
+
 def test_wide_bands_fall():
     rig = RIGS[2]
     data = rig.project(BEADS[:1])
