@@ -17,6 +17,7 @@ from ctfix.scan import Scan
 from ctfix.settings import Settings, angles_rad
 
 MAX_ABSENT_SHARE = 0.05
+NOTED_FLUX = 0.03
 
 
 @dataclass(frozen=True)
@@ -84,13 +85,14 @@ def _with_response(known: Calibrated) -> Calibrated:
 
 def _with_flux(known: Calibrated, response: Response, work: Workspace) -> Calibrated:
     settings = known.settings
-    white_source = None if known.scan.flats else settings.sources.get("white_level")
-    # Flats and a white level that the user chose are exact; the others may be some way off.
-    tolerance = 0.15 if white_source in ("metadata", "measured") else 0.03
-    flux = measure_flux(line_integrals(known.scan.frames, response), work, tolerance)
-    if flux.relative is not None and not flux.is_steady:
+    has_white = bool(known.scan.flats) or settings.sources.get("white_level") != "measured"
+    flux = measure_flux(line_integrals(known.scan.frames, response), work, has_white)
+    if flux.relative is not None:
         response = replace(response, flux=flux.relative)
-    if flux.relative is None and white_source == "measured":
+        if abs((brightness := flux.relative.mean()) - 1) > NOTED_FLUX and has_white:
+            note = f"Air beside the sample read {brightness:.0%} of the open beam; scaled to 100%."
+            settings = settings.noted("info", note)
+    elif not has_white:
         settings = settings.noted(
             "warn",
             "There are no flats and no clear air beside the sample, so the brightest pixels "

@@ -90,6 +90,14 @@ def air_level(path: Path, counts: np.ndarray) -> float:
     return float(np.median(smooth[smooth >= 0.97 * bright]))
 
 
+def faintest_signal(signal: np.ndarray, level: float) -> float | None:
+    """What starved rays show beside those that show nothing: one photon, or the noise."""
+    beside = np.maximum(signal[..., :-1], signal[..., 1:])
+    is_empty = np.minimum(signal[..., :-1], signal[..., 1:]) <= 0
+    faint = beside[is_empty & (beside > 0) & (beside < 0.01 * level)]
+    return float(np.percentile(faint, 20)) if faint.size > 10 else None
+
+
 def mean_frame(frames: Frames) -> np.ndarray:
     """Leaving out each pixel's two extremes when there are enough, which removes stray hits."""
     total = np.zeros(frames.shape[1:])

@@ -27,7 +27,8 @@ class Response:
     gains: np.ndarray  # [flat, row, column]; NaN for a dead pixel
     flat_views: np.ndarray  # when each flat was taken
     level: float  # the typical gain
-    least_counts: float
+    count: float  # the least step that means anything, in stored values
+    least_counts: float  # with no more than this many, a ray is starved
     ceiling: float | None
     across_rows: bool  # whether neighbouring rows see much the same
     flux: np.ndarray  # per view, relative to the flat
@@ -61,12 +62,15 @@ def measure_response(scan: Scan, settings: Settings, sample: Sample) -> tuple[Re
     for gain in gains:
         is_dead |= exposure.weak_pixels(gain, across_rows) if flats else gain <= 0
     gains[:, is_dead] = np.nan
+    faintest = exposure.faintest_signal(sample.values - dark[sample.rows], level)
+    are_counts = sample.is_whole or level >= exposure.MIN_COUNTS
     response = Response(
         dark=dark,
         gains=gains,
         flat_views=np.array(sorted(flats) or [0], float),
         level=level,
-        least_counts=0.5 if sample.is_whole else 0.0,
+        count=1.0 if are_counts else max(FINEST_TRANSMISSION * level, faintest or 0),
+        least_counts=0.5 if sample.is_whole or faintest else 0.0,
         ceiling=sample.ceiling,
         across_rows=across_rows,
         flux=np.ones(len(scan.frames), np.float32),
@@ -109,8 +113,7 @@ def _normalise(frame: np.ndarray, response: Response, view: int, rows: slice) ->
     per_count = (1 / response.flux[view]) / gain
     with np.errstate(invalid="ignore"):
         transmission = (frame - response.dark[rows]) * per_count
-    if not response.least_counts and response.level < exposure.MIN_COUNTS:
-        per_count.fill(FINEST_TRANSMISSION)
+    per_count *= response.count
     starved = clean_transmission(
         transmission, per_count, response.least_counts, response.across_rows, frame
     )

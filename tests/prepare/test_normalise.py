@@ -4,7 +4,7 @@ import pytest
 from ctfix.blocks.workspace import Workspace
 from ctfix.errors import InputError
 from ctfix.recon.fbp import reconstruct
-from tests.prepare.scenes import BEADS, Rig, prepared
+from tests.prepare.scenes import BEADS, Rig, grains, prepared
 
 RIG = Rig(rows=12, angles_deg=np.arange(0, 360, 4.0))
 TRUTH = RIG.project()
@@ -101,6 +101,38 @@ def test_flux_drift_is_measured_in_air_and_removed():
 def test_a_sample_at_the_edges_is_not_taken_for_drift(shapes):
     truth = RIG.project(shapes)
     np.testing.assert_allclose(lines(WHITE * np.exp(-truth), flats={0: WHITE})[0], truth, atol=1e-4)
+
+
+@pytest.mark.parametrize("flux", [0.95, 0.55, 1.4, np.linspace(0.9, 0.7, 90)[:, None, None]])
+def test_air_is_zero_although_the_flats_saw_another_flux(flux):
+    rng, truth = np.random.default_rng(0), 4 * TRUTH
+    counts, flats = rng.poisson(WHITE * np.exp(-truth) * flux), rng.poisson(WHITE, (8, 12, 96))
+    found, result = lines(counts, flats={0: flats})
+    assert np.abs((found - truth).mean(axis=(1, 2))).max() < 0.01
+    assert "of the open beam" in result.findings[0].text
+
+
+def test_a_light_truncated_body_is_not_taken_for_air():
+    truth = RIG.project([(0, 0, None, 18, 0.004), (2, 0, None, 3, 0.3)])
+    found, _ = lines(WHITE * np.exp(-truth), values="counts", scan={"hints": {"white_level": 1e4}})
+    np.testing.assert_allclose(found, truth, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_truncated_sample_without_flats_is_not_taken_for_drift(seed):
+    rig, rng = Rig("fan", rows=1, columns=400, pixel_mm=0.12), np.random.default_rng(seed)
+    truth = rig.project([(3, 2, None, 20, 0.03), *grains(seed, 20, 0.1, 100)])
+    found, result = lines(rng.poisson(3e4 * np.exp(-truth)), rig, values="counts")
+    assert np.std((found - truth).mean(axis=(1, 2))) < 0.005
+    assert "white_level" in result.findings[0].text
+
+
+@pytest.mark.parametrize(("white", "values"), [(1, "transmission"), (3000, "counts")])
+def test_starved_rays_in_fractions_stay_within_the_noise(white, values):
+    truth, rng = RIG.project([(3.0, 0, None, 3, 4)]), np.random.default_rng(0)
+    data = white * (np.exp(-truth) + rng.normal(0, 1 / 3000, truth.shape))
+    found, _ = lines(data.astype(np.float32), values=values, white_level=white)
+    assert np.log(3000) < found.max() < np.log(3000) + 2.5
 
 
 def test_a_view_without_beam_is_left_out():
