@@ -30,13 +30,19 @@ def serve() -> None:
                 send(replies, {}, _call(tigre, GpuIds()[0], *receive(requests)))
 
 
-def _call(tigre: Any, gpu: Any, fields: dict[str, Any], array: np.ndarray) -> np.ndarray:
-    projecting, angles = fields.pop("projecting"), np.array(fields.pop("angles"), np.float32)
-    geometry = tigre.geometry()
+def tigre_objects(tigre: Any, fields: dict[str, Any]) -> tuple[Any, np.ndarray]:
+    """TIGRE's geometry and angles from `ctfix.recon.tigre.mapping.tigre_fields`."""
+    geometry, angles = tigre.geometry(), np.array(fields.pop("angles"), np.float32)
     for name, value in fields.items():
         setattr(geometry, name, np.array(value) if isinstance(value, list) else value)
     geometry.sVoxel = geometry.nVoxel * geometry.dVoxel
     geometry.sDetector = geometry.nDetector * geometry.dDetector
+    return geometry, angles
+
+
+def _call(tigre: Any, gpu: Any, fields: dict[str, Any], array: np.ndarray) -> np.ndarray:
+    projecting = fields.pop("projecting")
+    geometry, angles = tigre_objects(tigre, fields)
     if projecting:
         return _repeated(lambda: tigre.Ax(array, geometry, angles, "interpolated", gpuids=gpu))
     return tigre.Atb(array, geometry, angles, "FDK", gpuids=gpu)
