@@ -15,6 +15,7 @@ from ctfix.geometry import Geometry
 from ctfix.recon.choice import gpu_description
 from ctfix.recon.cuda import engine
 from ctfix.recon.fbp import reconstruct
+from ctfix.recon.tigre.child import tigre_objects
 from ctfix.recon.tigre.mapping import tigre_fields
 
 TO_AXIS_MM, TO_DETECTOR_MM, PIXEL_MM = 600.0, 1200.0, 0.2
@@ -71,13 +72,7 @@ def with_astra(scan):
 def with_tigre(scan):
     import tigre
 
-    fields, geometry = tigre_fields(scan.geometry), tigre.geometry()
-    angles = np.array(fields.pop("angles"), np.float32)
-    for name, value in fields.items():
-        setattr(geometry, name, np.array(value) if isinstance(value, list) else value)
-    geometry.sVoxel = geometry.nVoxel * geometry.dVoxel
-    geometry.sDetector = geometry.nDetector * geometry.dDetector
-    return tigre.algorithms.fdk(scan.data, geometry, angles)
+    return tigre.algorithms.fdk(scan.data, *tigre_objects(tigre, tigre_fields(scan.geometry)))
 
 
 def for_astra(scan):
