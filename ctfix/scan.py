@@ -1,7 +1,7 @@
 """What a reader finds at a path: raw projections, or slices that are already reconstructed."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,13 +39,14 @@ class Frames:
     shape: tuple[int, int, int]
     read: Callable[[np.ndarray, slice], np.ndarray]
     grain: int = 1  # this many frames are compressed together, and best read together
+    is_slow: bool = False  # a few rows cost as much as many, as when they are compressed
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def take(self, chosen: np.ndarray) -> "Frames":
         shape = (len(chosen), *self.shape[1:])
-        return Frames(shape, lambda indices, rows: self.read(chosen[indices], rows), self.grain)
+        return replace(self, shape=shape, read=lambda some, rows: self.read(chosen[some], rows))
 
     def __getitem__(self, index: slice | tuple[slice, slice], /) -> np.ndarray:
         frames, rows = index if isinstance(index, tuple) else (index, slice(None))

@@ -12,6 +12,7 @@ from ctfix.prepare import exposure
 from ctfix.prepare.alignment import align
 from ctfix.prepare.flux import measure_flux
 from ctfix.prepare.normalise import Response, line_integrals, measure_response
+from ctfix.prepare.passes import held
 from ctfix.readers.files import as_ranges
 from ctfix.scan import Scan
 from ctfix.settings import Settings, angles_rad
@@ -64,6 +65,7 @@ def calibrate(scan: Scan, settings: Settings, work: Workspace) -> Calibrated:
         settings = settings.noted("warn", f"Missing: {missing}. The other views keep their angles.")
     known = Calibrated(scan, np.arange(len(scan.frames)), angles_rad(scan, settings), settings)
     known = known.without(np.array(scan.absent_views, int))
+    known = replace(known, scan=replace(known.scan, frames=held(known.scan.frames, work)))
     if settings.keys.values != "line_integrals":
         known = _with_response(known)
     if known.response:

@@ -58,6 +58,19 @@ def gathered(
     return np.concatenate(in_pieces(name, frames, rows, work, lambda _, block: block, shrunk))
 
 
+def held(frames: Frames, work: Workspace) -> Frames:
+    """Slow frames are unpacked once if there is ample memory, since several passes read them."""
+    if not frames.is_slow:
+        return frames
+    count, height, width = frames.shape
+    dtype = frames.read(np.arange(1), slice(0, 1)).dtype
+    if (4 + dtype.itemsize) * count * height * width > work.free_bytes // 3:
+        return frames
+    array = np.empty(frames.shape, dtype)
+    in_pieces("Unpacking", frames, slice(0, height), work, array.__setitem__)
+    return Frames(frames.shape, lambda indices, rows: array[indices, rows])
+
+
 def binned(frames: Frames, down: int, across: int) -> Frames:
     """The mean of each ``down`` x ``across`` pixels; what is left over at the edges is dropped."""
     if down == across == 1:

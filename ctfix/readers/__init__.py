@@ -7,7 +7,18 @@ from typing import Literal
 from ctfix.errors import InputError
 from ctfix.profile import Choices
 from ctfix.readers import vendors
-from ctfix.readers.files import HDF5, PICTURES, RAW, TIFF, child, files_in, folded, reading
+from ctfix.readers.files import (
+    HDF5,
+    PICTURES,
+    RAW,
+    TIFF,
+    child,
+    files_in,
+    folded,
+    folders_in,
+    reading,
+)
+from ctfix.readers.references import holds_nothing_else, views_folder
 from ctfix.scan import Scan, Stack
 
 _FILES_THAT_ARE_SCANS = (*HDF5, ".txrm")
@@ -35,7 +46,7 @@ def open_input(
             raise InputError(f"{path}: the file is empty. Copy it again.")
         if parts := vendors.read(path):
             return parts
-        return (_open_standard(path, choices, tiffs, insist),)
+        return (_open_standard(views_folder(path) or path, choices, tiffs, insist),)
 
 
 def _open_standard(
@@ -59,6 +70,11 @@ def _open_standard(
         return bare.read(path, choices, tiffs, insist)
     if path.is_dir() and child(path, "report.json"):
         raise InputError(f"{path}: is a result. Give its tiff or dicom folder as the input.")
+    if inside := folders_in(path):
+        raise InputError(
+            f"{path}: holds no scan itself. Name a folder in it, such as {inside[0].name}, "
+            "or use ctfix batch."
+        )
     raise InputError(
         f"{path}: no scan found. ctfix reads HDF5, NeXus, TIFF, DICOM, raw frames, and folders "
         f"from {', '.join(vendors.NAMES)}."
@@ -81,6 +97,8 @@ def scan_entries(folder: Path, names: Iterable[str]) -> list[Path]:
     if files := [folder / n for n in visible if folded(n).endswith(_FILES_THAT_ARE_SCANS)]:
         return files
     if any(folded(name).endswith((*TIFF, ".raw", ".dcm", "dicomdir")) for name in visible):
+        return [folder]
+    if views_folder(folder) and holds_nothing_else(folder):
         return [folder]
     # DICOM files are often named by a number or a UID, with no suffix.
     unnamed = [name for name in visible if not Path(name).suffix[1:].isalpha()]

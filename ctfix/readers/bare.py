@@ -21,13 +21,13 @@ from ctfix.readers.images import (
     reference_frames,
     series_frames,
 )
+from ctfix.readers.references import find_references, is_reference
 from ctfix.scan import Frames, Scan, Stack, check_size
 
 Holds = Literal["projections", "stack"]
 
 MIN_SERIES = 10
-_FLAT = re.compile(r"(?<![a-z])((flat|white|bright|gain|ref)(_?field)?s?|ob|ff|io)(?![a-z])")
-_DARK = re.compile(r"(?<![a-z])((dark|offset)(_?field)?s?|dc|df|di)(?![a-z])")
+_SINOGRAM = re.compile("(?<![a-z])sino(gram)?s?(?![a-z])")
 _LENGTHS_MM = {"mm": 1.0, "cm": 10.0, "um": 1e-3, "micron": 1e-3, "\\u00B5m": 1e-3, "nm": 1e-6}
 
 
@@ -83,7 +83,7 @@ def _main_series(path: Path, files: list[Path], wanted: str | None) -> dict[int,
     if wanted and path.is_dir():
         fitting = [name for name in names if "#".join(name) == folded(wanted)]
     else:
-        plain = [name for name in names if not (_FLAT.search(name[0]) or _DARK.search(name[0]))]
+        plain = [name for name in names if not is_reference(name[0])]
         # Unless nothing else could be a scan: the sample may be a flat bar of white oak.
         if plain and len(families[plain[0]]) >= min(MIN_SERIES, len(families[names[0]])):
             names = plain
@@ -125,9 +125,9 @@ def _scan(
     first, kind = next(iter(series.values())), "raw" if raw else "TIFF"
     if len(series) == 1:
         pages = file_frames(first, raw)
-        views: dict[str, Any] = {"frames": pages if len(pages) > 1 else _sinogram(pages)}
-    elif folded(first.stem).startswith("sino"):
-        raise InputError(f"{path}: holds one sinogram a file. Give one of them as the input.")
+        views: dict[str, Any] = {"frames": pages if len(pages) > 1 else _from_sinograms(pages)}
+    elif _SINOGRAM.search(folded(first.stem)) or folded(path.name) == "sinograms":
+        views = {"frames": _from_sinograms(stack_frames(path, series, raw))}
     else:
         numbers = _numbers(path, series)
         views = numbered_views(series, numbers, raw=raw)
@@ -140,32 +140,33 @@ def _scan(
         ):
             numbers = range(numbers.start, numbers.start + numbers.step * keys.views, numbers.step)
             views = numbered_views(series, numbers, raw=raw)
-    if path.is_dir():
-        folders = [folder for folder in sorted(path.iterdir()) if folder.is_dir()]
-        others = others + [
-            file for each in folders for file in files_in(each, RAW if raw else TIFF)
-        ]
-
-    sample = folded(first.stem).rstrip("0123456789")
-
-    def references(pattern: re.Pattern[str]) -> Frames | None:
-        names = {file: folded(str(file.relative_to(path).with_suffix(""))) for file in others}
-        chosen = [file for file in others if pattern.search(names[file].removeprefix(sample))]
-        return reference_frames(chosen, raw)
-
-    flats = references(_FLAT)
+    found = find_references(path, first, others)
+    before, after, darks = (reference_frames(files, raw) for files in found.values())
+    flats = {0: before, len(views["frames"]) - 1: after}
+    findings = []
+    if others and not (before or after):
+        note = f"No flats were found. If {others[0].name} is one, put the word flat in its name."
+        findings.append(Finding("info", note))
     return Scan(
         path=path,
         format=f"{kind} projections",
-        flats={0: flats} if flats else {},
-        darks=references(_DARK),
+        flats={view: frames for view, frames in flats.items() if frames},
+        darks=darks,
+        findings=tuple(findings),
         **views,
     )
 
 
-def _sinogram(page: Frames) -> Frames:
-    image = page.read(np.arange(1), slice(None))[0]
-    return Frames((len(image), 1, image.shape[1]), lambda views, rows: image[views, None][:, rows])
+def _from_sinograms(images: Frames) -> Frames:
+    """Each image is one row of the detector, and each of its rows a view."""
+    rows, count, columns = images.shape
+
+    def read(views: np.ndarray, chosen: slice) -> np.ndarray:
+        span = slice(views.min(), views.max() + 1)
+        lines = (images.read(np.array([row]), span)[0] for row in range(rows)[chosen])
+        return np.stack([each[views - span.start] for each in lines], axis=1)
+
+    return Frames((count, rows, columns), read, grain=count, is_slow=True)
 
 
 def _tags(path: Path) -> dict[str, Any]:

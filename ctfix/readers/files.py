@@ -32,6 +32,12 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
+def refuse(path: Path, kind: str) -> InputError:
+    return InputError(
+        f"{path}: this is a {kind} scan. ctfix reconstructs single circular scans only."
+    )
+
+
 def folded(name: str) -> str:
     """Names as Windows and macOS compare them."""
     return unicodedata.normalize("NFC", name).casefold()
@@ -44,6 +50,11 @@ def files_in(folder: Path, suffixes: tuple[str, ...] = ("",)) -> list[Path]:
         for path in (folder.iterdir() if folder.is_dir() else ())
         if folded(path.name).endswith(suffixes) and not path.name.startswith(".") and path.is_file()
     )
+
+
+def folders_in(folder: Path) -> list[Path]:
+    """The visible subfolders; none where the folder cannot be listed."""
+    return sorted(path for path in folder.glob("[!.]*/") if path.is_dir())
 
 
 def child(folder: Path, *names: str) -> Path | None:

@@ -13,16 +13,13 @@ import numpy as np
 from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.profile import Keys
+from ctfix.readers import nexus
 from ctfix.readers.files import reading
 from ctfix.scan import MAX_VIEWS, Frames, Scan, check_size
 
 MAX_DEPTH = 6
 MAX_OBJECTS = 20_000
-# Below this width over distance, a beam is parallel to within a pixel or so.
-PARALLEL_FAN_RAD = 5e-4
 _PROJECTION, _FLAT, _DARK = 0, 1, 2
-_LENGTHS_MM = {"m": 1e3, "cm": 10.0, "mm": 1.0, "um": 1e-3, "nm": 1e-6, "micron": 1e-3}
-_SPELLINGS = {"s$": "", "met(er|re)": "m", "milli": "m", "centi": "c", "micro(?=m)|[µμ]": "u"}
 _ANGLE_NAME = re.compile("theta|angle|rot", re.IGNORECASE)
 
 
@@ -34,13 +31,13 @@ def read(path: Path, keys: Keys) -> Scan:
         angles, findings = _angles(path, file, name, len(frames), keys.angles_dataset)
         if "image_key" in group:
             entry = file[name.strip("/").split("/")[0]]
-            fields = _nexus_views(path, group, frames, angles) | _nexus_geometry(
-                entry, group, frames
-            )
+            fields = _nexus_views(path, group, frames, angles)
+            fields |= nexus.geometry(entry, group, frames.shape)
+            findings += nexus.travel(path, entry, group, frames.shape[1])
         else:
             fields = _exchange(path, file, group, frames) | {"frames": frames, "angles_deg": angles}
         if own := file.get("ctfix/geometry"):
-            fields["metadata"] = {key: _plain(value) for key, value in own.attrs.items()}
+            fields["metadata"] = {key: nexus.plain(value) for key, value in own.attrs.items()}
         return Scan(path=path, findings=findings, **fields)
 
 
@@ -124,7 +121,7 @@ def _frames(path: Path, dataset: h5py.Dataset, one_frame: tuple[int, ...] = ()) 
             f"{path}: {dataset.name} is {dataset.dtype} of shape {dataset.shape}, "
             "but projections are numbers [view, row, column] or [view, column]."
         )
-    by_rows = dataset.ndim == 3 and _plain(dataset.attrs.get("axes")) == "y:theta:x"
+    by_rows = dataset.ndim == 3 and nexus.plain(dataset.attrs.get("axes")) == "y:theta:x"
     shape = dataset.shape if dataset.ndim == 3 else (dataset.shape[0], 1, dataset.shape[1])
     shape = (shape[1], shape[0], shape[2]) if by_rows else shape
     check_size(path, *shape)
@@ -143,7 +140,9 @@ def _frames(path: Path, dataset: h5py.Dataset, one_frame: tuple[int, ...] = ()) 
             return dataset[views][:, None][:, rows]
         return dataset[rows, views].swapaxes(0, 1) if by_rows else dataset[views, rows]
 
-    return Frames(shape, read_part, dataset.chunks[by_rows] if dataset.chunks else 1)
+    grain, rows = dataset.chunks[:2][:: -1 if by_rows else 1] if dataset.chunks else (1, 0)
+    is_slow = dataset.compression == "gzip" and grain * rows > shape[1] / 4
+    return Frames(shape, read_part, grain, is_slow)
 
 
 def _angles(
@@ -156,7 +155,7 @@ def _angles(
     if not count <= dataset.size <= MAX_VIEWS:
         raise InputError(f"{path}: has {count} frames, but {dataset.size} angles in {name}.")
     angles = np.asarray(dataset, np.float64).ravel()[:count]
-    unit = _unit(dataset)
+    unit = nexus.unit_of(dataset)
     finite = angles[np.isfinite(angles)]
     if unit.startswith("rad") or (not unit and finite.size and np.ptp(finite) < 7):
         angles = np.degrees(angles)
@@ -195,7 +194,7 @@ def _exchange(path: Path, file: h5py.File, group: h5py.Group, frames: Frames) ->
         "format": "Data Exchange",
         "flats": {0: flats} if flats else {},
         "darks": darks,
-        "hints": {"pixel_mm": _length_mm(pixel, "um")},
+        "hints": {"pixel_mm": nexus.length_mm(pixel, "um")},
     }
 
 
@@ -217,59 +216,3 @@ def _nexus_views(
         "flats": {float(at): frames.take(flats[taken_at == at]) for at in np.unique(taken_at)},
         "darks": frames.take(darks) if darks.size else None,
     }
-
-
-def _nexus_geometry(entry: h5py.Group, detector: h5py.Group, frames: Frames) -> dict[str, Any]:
-    """Both distances are measured from the sample, the source's usually as a negative number."""
-    row_mm, column_mm, behind = (
-        _length_mm(detector.get(name)) for name in ("y_pixel_size", "x_pixel_size", "distance")
-    )
-    source = detector.parent.get("source") or entry.get("instrument/source") or {}
-    before = _length_mm(source.get("distance"))
-    metadata: dict[str, Any] = {
-        "flip_columns": _first(detector.get("x_flipped")),
-        "flip_rows": _first(detector.get("y_flipped")),
-    }
-    _, rows, columns = frames.shape
-    hints, shrink = {}, 1.0
-    if before and behind:
-        if column_mm and columns * column_mm < PARALLEL_FAN_RAD * (before + behind):
-            metadata["beam"], shrink = "parallel", before / (before + behind)
-        else:
-            metadata |= {"source_to_axis_mm": before, "source_to_detector_mm": before + behind}
-            metadata["beam"] = "cone" if rows > 1 else "fan"
-    elif re.search("synchrotron|neutron", str(_first(source.get("type"))), re.IGNORECASE):
-        hints = {"beam": "parallel"}
-    if column_mm:
-        row_mm, column_mm = (row_mm or column_mm) * shrink, column_mm * shrink
-        metadata["pixel_mm"] = column_mm if row_mm == column_mm else (row_mm, column_mm)
-    stored_axis = _first(detector.get("x_rotation_axis_pixel_position"))
-    return {"metadata": metadata, "hints": hints, "stored_axis_column": stored_axis}
-
-
-def _first(dataset: h5py.Dataset | None) -> Any:
-    """A scalar, or the first of a value for each frame."""
-    if dataset is None or not dataset.size:
-        return None
-    value = _plain(dataset[(0,) * dataset.ndim])
-    return None if isinstance(value, float) and not np.isfinite(value) else value
-
-
-def _length_mm(dataset: h5py.Dataset | None, default_unit: str = "") -> float | None:
-    """None also for a length without a unit, since ctfix never invents a distance."""
-    if dataset is None or not (value := _first(dataset)):
-        return None
-    unit = _unit(dataset) or default_unit
-    for spelling, short in _SPELLINGS.items():
-        unit = re.sub(spelling, short, unit)
-    return abs(float(value)) * _LENGTHS_MM[unit] if unit in _LENGTHS_MM else None
-
-
-def _unit(dataset: h5py.Dataset) -> str:
-    unit = dataset.attrs.get("units", dataset.attrs.get("unit", ""))
-    return str(_plain(np.ravel(unit)[0])).strip().lower()
-
-
-def _plain(value: Any) -> Any:
-    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-    return value.decode(errors="replace") if isinstance(value, bytes) else value

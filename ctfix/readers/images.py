@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,6 @@ from ctfix.scan import Frames, check_size
 
 # What tifffile would log about a damaged file is raised as an error here.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
-
-# The shape of a file's images, and a function that reads some rows of one of them.
-_Pages = tuple[tuple[int, int, int], Callable[[int, slice], np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ class RawLayout:
 def series_frames(paths: Sequence[Path | None], raw: RawLayout | None = None) -> Frames:
     """One frame a file. None stands for a file that is missing, and must never be read."""
     first = next(path for path in paths if path)
-    size = (raw.rows, raw.columns) if raw else _size(first)
+    size, is_slow = ((raw.rows, raw.columns), False) if raw else _layout(first)
     check_size(first, len(paths), *size)
 
     def read_one(index: int, rows: slice) -> np.ndarray:
@@ -71,7 +68,7 @@ def series_frames(paths: Sequence[Path | None], raw: RawLayout | None = None) ->
                 raise InputError(f"{path}: holds several frames. Check rows, columns and raw_type.")
             return raw.read(path, 0, rows)
 
-    return Frames((len(paths), *size), partial(_read_each, read_one))
+    return Frames((len(paths), *size), partial(_read_each, read_one), is_slow=is_slow)
 
 
 def file_frames(path: Path, raw: RawLayout | None = None) -> Frames:
@@ -79,9 +76,9 @@ def file_frames(path: Path, raw: RawLayout | None = None) -> Frames:
     if raw is None and path.suffix.lower() not in TIFF:
         return series_frames([path])
     with reading(path):
-        shape, read_one = _raw_pages(path, raw, raw.frames_in(path)) if raw else _tiff_pages(path)
-    check_size(path, *shape)
-    return Frames(shape, reading(path)(partial(_read_each, read_one)))
+        frames = _raw_pages(path, raw, raw.frames_in(path)) if raw else _tiff_pages(path)
+    check_size(path, *frames.shape)
+    return replace(frames, read=reading(path)(frames.read))
 
 
 def reference_frames(paths: Sequence[Path], raw: RawLayout | None = None) -> Frames | None:
@@ -122,18 +119,20 @@ def _read_each(
     return np.stack([read_one(int(index), rows) for index in indices])
 
 
-def _raw_pages(path: Path, raw: RawLayout, count: int) -> _Pages:
-    return (count, raw.rows, raw.columns), partial(raw.read, path)
+def _raw_pages(path: Path, raw: RawLayout, count: int) -> Frames:
+    return Frames((count, raw.rows, raw.columns), partial(_read_each, partial(raw.read, path)))
 
 
-def _tiff_pages(path: Path) -> _Pages:
+def _tiff_pages(path: Path) -> Frames:
     with tifffile.TiffFile(path) as tiff:
         first = tiff.pages.first
         if len(tiff.pages) == 1 and (series := tiff.series[0]).axes[1:] == "YX":
             # ImageJ's large stacks, and arrays of three or four slices, have a single page.
             count, height, width = series.shape
             if series.dataoffset is None:
-                return (count, height, width), lambda i, rows: tifffile.imread(path)[i, rows]
+                return Frames(
+                    (count, height, width), lambda some, rows: tifffile.imread(path)[some, rows]
+                )
             dtype = series.dtype.newbyteorder(tiff.byteorder)
             return _raw_pages(path, RawLayout(dtype, height, width, series.dataoffset), count)
         size = _page_size(path, first)
@@ -154,24 +153,25 @@ def _tiff_pages(path: Path) -> _Pages:
             tiff.filehandle.seek(offsets[index])
             return _read_page(path, tifffile.TiffPage(tiff, index), size, rows)
 
-    return (len(offsets), *size), read_one
+    return Frames((len(offsets), *size), partial(_read_each, read_one), is_slow=not first.is_final)
 
 
 def _is_thumbnail(page: tifffile.TiffPage | tifffile.TiffFrame) -> bool:
     return bool(page.keyframe and page.keyframe.is_reduced)
 
 
-def _size(path: Path) -> tuple[int, int]:
+def _layout(path: Path) -> tuple[tuple[int, int], bool]:
+    """An image's size, and whether it is compressed."""
     with reading(path):
         if path.suffix.lower() in TIFF:
             with tifffile.TiffFile(path) as tiff:
                 if sum(not _is_thumbnail(page) for page in tiff.pages[:3]) > 1:
                     raise InputError(f"{path}: has several pages. Give that file as the input.")
-                return _page_size(path, tiff.pages.first)
+                return _page_size(path, page := tiff.pages.first), not page.is_final
         from PIL import Image
 
         with Image.open(path) as picture:
-            return picture.height, picture.width
+            return (picture.height, picture.width), True
 
 
 def _page_size(path: Path, page: tifffile.TiffPage) -> tuple[int, int]:

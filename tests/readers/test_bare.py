@@ -38,6 +38,39 @@ def test_a_sample_may_be_named_like_a_flat(tmp_path, name):
     assert (len(scan.frames), scan.flats) == (24, {})
 
 
+@pytest.mark.parametrize("given", ["", "Tomo"])
+def test_flats_and_darks_in_folders_beside_the_projections(tmp_path, given):
+    counts = {"Tomo": 24, "Flat_Before": 3, "flat after": 4, "darks": 2, "white oak": 5}
+    for name, count in counts.items():
+        (tmp_path / name).mkdir()
+        series(tmp_path / name, "img_{}.tif", DATA[:count])
+    scan, _ = opened(tmp_path / given, *PARALLEL)
+    assert {view: len(flats) for view, flats in scan.flats.items()} == {0: 3, 23: 4}
+    assert (len(scan.frames), len(scan.darks)) == (24, 2)
+    assert not opened(tmp_path / "white oak", *PARALLEL)[0].flats
+    assert scan_entries(tmp_path, []) == []  # a batch must go on to find the oak
+    (tmp_path / "white oak").rename(tmp_path / "Recon")
+    assert scan_entries(tmp_path, []) == [tmp_path]
+
+
+@pytest.mark.parametrize("name", ["OpenBeam_{}", "blank{}", "I0_{}", "flatfield_{}", "BG {}"])
+def test_flats_by_their_other_names(tmp_path, name):
+    series(series(tmp_path, "p{}.tif"), f"{name}.tif", DATA[:3])
+    scan, _ = opened(series(tmp_path, "dark_ref_{}.tif", DATA[:2]), *PARALLEL)
+    assert (len(scan.flats[0]), len(scan.darks)) == (3, 2)
+
+
+def test_images_that_may_be_flats_are_not_passed_over_in_silence(tmp_path):
+    scan, _ = opened(series(series(tmp_path, "p{}.tif"), "leer{}.tif", DATA[:2]), *PARALLEL)
+    assert "leer0.tif" in scan.findings[0].text
+
+
+def test_a_folder_of_sinograms(tmp_path):
+    frames = opened(series(tmp_path, "bone_sino_{}.tif", DATA.swapaxes(0, 1)), *PARALLEL)[0].frames
+    views = np.array([7, 3, 20])
+    np.testing.assert_array_equal(frames.read(views, slice(1, 4)), DATA[views, 1:4])
+
+
 def test_a_gap_is_named_and_shifts_no_angle(tmp_path):
     (series(tmp_path, "p{:04}.tif") / "p0007.tif").unlink()
     result = loaded(tmp_path, *PARALLEL, "values=line_integrals")

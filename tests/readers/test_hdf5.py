@@ -1,10 +1,15 @@
+from dataclasses import replace
+
 import h5py
 import hdf5plugin
 import numpy as np
 import pytest
 
+from ctfix.blocks.workspace import Workspace
 from ctfix.errors import InputError
+from ctfix.prepare import prepare
 from ctfix.readers import linked_files
+from tests.prepare.scenes import Rig
 from tests.readers.opening import PARALLEL, opened, ramp
 
 DATA, ANGLES = ramp((12, 3, 8)), np.arange(12) * 15.0
@@ -85,6 +90,61 @@ def test_nxtomo_sorts_its_frames_and_adds_its_distances(tmp_path):
     assert (settings.keys.beam, settings.keys.pixel_mm) == ("parallel", pytest.approx(2e-4 / 301))
     keys = opened(nxtomo(tmp_path / "b.nxs"), profile="synchrotron")[1].keys
     assert (keys.beam, keys.source_to_axis_mm, keys.source_to_detector_mm) == ("cone", 100, 400)
+
+
+@pytest.mark.parametrize(
+    ("system", "turned", "expected"),
+    [
+        ("McStas", "ry", ("counterclockwise", True, False)),
+        ("McStas", "rx", ("counterclockwise", False, True)),
+        (None, "rz", ("clockwise", True, False)),
+        (None, "ry", ("clockwise", False, True)),
+    ],
+)
+def test_nxtomo_states_flips_as_half_turns(tmp_path, system, turned, expected):
+    name = f"entry/instrument/detector/transformations/{turned}"
+    with h5py.File(path := write(nxtomo(tmp_path / "a.nx"), {name: 180}), "a") as file:
+        file["entry"].attrs.update({"NeXus_Coordinate_System": system} if system else {})
+    keys = opened(path)[1].keys
+    assert (keys.rotation, keys.flip_columns, keys.flip_rows) == expected
+
+
+@pytest.mark.parametrize(("source", "pixel_mm"), [(-1e5, 0.02), (-100.0, 0.08)])
+def test_the_pixel_at_the_sample_allows_for_optics(tmp_path, source, pixel_mm):
+    name = "entry/sample/x_pixel_size"
+    path = write(nxtomo(tmp_path / "a.nx", source=source), {name: 20.0}, {name: "µm"})
+    assert opened(path)[1].keys.pixel_mm == pytest.approx(pixel_mm)
+
+
+def test_a_stage_that_moves_during_the_projections_is_named(tmp_path):
+    def moved(name, places):
+        key = "entry/sample/y_translation"
+        return opened(write(nxtomo(tmp_path / name), {key: places}, {key: "mm"}))[0].findings
+
+    assert not moved("flats aside.nx", [9, 9, 9, 0, 0, 0, 0, 0, 0, 0, 9, 9])
+    assert "y_translation" in moved("dithered.nx", np.arange(12) % 2)[0].text
+    with pytest.raises(InputError, match="helical"):
+        moved("helix.nx", np.arange(12))
+
+
+def test_compressed_frames_are_unpacked_once_to_the_same_result(tmp_path):
+    data = np.rint(1e4 * np.exp(-Rig("parallel", np.arange(0, 180, 4.0)).project())).astype("u2")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("data", data=data, compression="gzip")
+    scan, settings = opened(tmp_path / "a.h5", *PARALLEL)
+    results, counts = [], []
+    for work in (Workspace(memory_bytes=1 << 40), Workspace(memory_bytes=1)):
+        views = []
+
+        def read(indices, rows, views=views):
+            views.extend(indices)
+            return scan.frames.read(indices, rows)
+
+        counted = replace(scan, frames=replace(scan.frames, read=read))
+        results.append(prepare(counted, settings, work).subject.data[:])
+        counts.append(len(views))
+    np.testing.assert_array_equal(*results)
+    assert counts[0] <= len(data) + 1
 
 
 def test_a_length_without_a_unit_is_not_guessed(tmp_path):

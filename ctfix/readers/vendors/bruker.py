@@ -8,8 +8,8 @@ import numpy as np
 from ctfix.data import Volume
 from ctfix.errors import InputError
 from ctfix.readers.bare import stack_frames
-from ctfix.readers.files import PICTURES, child
-from ctfix.readers.vendors.fields import Fields, cone_scan, find_frames, only, refuse
+from ctfix.readers.files import PICTURES, child, refuse
+from ctfix.readers.vendors.fields import Fields, cone_scan, find_frames, only, unapplied
 from ctfix.scan import Scan, Stack
 
 MAX_PARTS = 100
@@ -70,6 +70,7 @@ def _scan(log: Fields, *prefixes: str) -> Scan:
     shift = log.get(f"Reconstruction/Sub-scan post alignment [{part}]")
     shift = log.get("Reconstruction/Postalignment") if shift is None else shift
     line = log.get("Acquisition/Optical Axis (line)")  # NRecon counts lines from the bottom
+    drift = child(log.path.parent, *(f"{prefix}_TS.csv" for prefix in prefixes))
     return cone_scan(
         log,
         "Bruker SkyScan",
@@ -78,6 +79,7 @@ def _scan(log: Fields, *prefixes: str) -> Scan:
         (views, rows, columns),
         metadata,
         angles_deg=np.arange(views) * log["Acquisition/Rotation Step (deg)"],
+        findings=unapplied("drift table (_TS.csv)", drift),
         hints={"centre_row": rows - 0.5 - line} if line else {},
         stored_axis_column=None if shift is None else (columns - 1) / 2 + shift,
     )

@@ -112,10 +112,10 @@ def last_part(windows_path: str) -> str:
     return PureWindowsPath(windows_path).name
 
 
-def refuse(path: Path, kind: str) -> InputError:
-    return InputError(
-        f"{path}: this is a {kind} scan. ctfix reconstructs single circular scans only."
-    )
+def unapplied(what: str, is_there: object) -> tuple[Finding, ...]:
+    """For a correction of the vendor's whose sign or unit is not known."""
+    note = f"The scanner's {what} was not applied, so edges may be a little soft."
+    return (Finding("info", note),) if is_there else ()
 
 
 def only(files: Sequence[Path]) -> Path:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ctfix.data import Finding
 from ctfix.errors import InputError
-from ctfix.readers.files import child
+from ctfix.readers.files import child, refuse
 from ctfix.readers.vendors.fields import (
     Fields,
     angle_table,
@@ -15,7 +15,6 @@ from ctfix.readers.vendors.fields import (
     last_part,
     only,
     pitch,
-    refuse,
 )
 from ctfix.scan import Scan
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from ctfix.errors import InputError
-from ctfix.readers.files import child
+from ctfix.readers.files import child, refuse
 from ctfix.readers.images import series_frames
-from ctfix.readers.vendors.fields import Fields, cone_scan, find_frames, parse_number, refuse
+from ctfix.readers.vendors.fields import Fields, cone_scan, find_frames, parse_number, unapplied
 from ctfix.scan import Scan, check_size
 from ctfix.text import read_text
 
@@ -68,6 +68,7 @@ def read(files: list[Path]) -> tuple[Scan]:
         (len(poses), rows, columns),
         metadata,
         angles_deg=np.degrees(np.unwrap(np.arctan2(source[:, 0], source[:, 2]))),
+        findings=unapplied("spot drift", fields.text("conebeam/spot@horizontal").strip("0 ")),
         warps=np.linalg.solve(real, ideal),
         stored_axis_column=(columns - 1) / 2 - aside_mm / pixel_mm,
     )

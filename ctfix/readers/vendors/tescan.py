@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ctfix.readers.files import refuse
 from ctfix.readers.images import reference_frames
-from ctfix.readers.vendors.fields import Fields, cone_scan, find_frames, refuse
+from ctfix.readers.vendors.fields import Fields, cone_scan, find_frames
 from ctfix.scan import Scan
 
 

@@ -4,8 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ctfix.readers.files import child
-from ctfix.readers.vendors.fields import Fields, angle_table, cone_scan, find_frames, only, refuse
+from ctfix.readers.files import child, refuse
+from ctfix.readers.vendors.fields import (
+    Fields,
+    angle_table,
+    cone_scan,
+    find_frames,
+    only,
+    unapplied,
+)
 from ctfix.scan import Scan
 
 _OTHER_MODES = {"Multiscan/Active": "multi-part", "Trajectory/Active": "helical or free-path"}
@@ -33,6 +40,8 @@ def read(files: list[Path]) -> tuple[Scan]:
         angles = angle_table(motors, _ANGLE_COLUMN, views)
     else:
         angles = np.arange(views) * fields["CT/RotationSector"] / views
+    recipe = child(path.parent, f"{path.stem}.pcr")
+    has_drift = recipe and Fields.from_ini(recipe).text("SCO_Values/SCO_0_X")
     scan = cone_scan(
         fields,
         "Waygate",
@@ -41,6 +50,7 @@ def read(files: list[Path]) -> tuple[Scan]:
         shape,
         metadata,
         angles_deg=angles,
+        findings=unapplied("drift table (.pcr)", has_drift),
         stored_axis_column=(columns - 1) / 2 + (fields.get("Geometry/CalibValue") or 0),
     )
     return (scan,)

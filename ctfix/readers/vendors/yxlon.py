@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ctfix.readers.files import RAW, TIFF, child, files_in, numbered
+from ctfix.readers.files import RAW, TIFF, child, files_in, numbered, refuse
 from ctfix.readers.images import RawLayout
-from ctfix.readers.vendors.fields import Fields, cone_scan, pitch, refuse
+from ctfix.readers.vendors.fields import Fields, cone_scan, pitch
 from ctfix.scan import Scan
 
 

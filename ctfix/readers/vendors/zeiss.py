@@ -47,7 +47,7 @@ def _scan(path: Path, file: olefile.OleFileIO) -> Scan:
         def read_part(indices: np.ndarray, part: slice) -> np.ndarray:
             return np.stack([values(names[i], dtype).reshape(rows, columns)[part] for i in indices])
 
-        return Frames((len(names), rows, columns), read_part)
+        return Frames((len(names), rows, columns), read_part, is_slow=True)
 
     views, rows, columns = (
         whole(f"ImageInfo/{name}") for name in ("NoOfImages", "ImageHeight", "ImageWidth")

@@ -1,0 +1,67 @@
+"""Flats and darks among images without metadata, known by the names of files and folders."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ctfix.readers.files import HDF5, PICTURES, RAW, TIFF, files_in, folded, folders_in
+
+MOST_LOOSE_FILES = 9
+_FLAT = "flat|white|bright|gain|ref|reference|open[_ -]?beam|blank|bkg|bg|air|ob|ff|io|i0(?![0-9])"
+_DARK = "dark|offset|dc|df|di"
+_AFTER, _BEFORE = "after|post|end", "before|pre|start"
+_ENDING = f"(?:[_ -]?(?:field|image|frame|current))?s?(?:[_ -]?(?:{_BEFORE}|{_AFTER}))?"
+_IS_FLAT, _IS_DARK, _IS_AFTER = (
+    re.compile(f"(?<![a-z])(?:{words}){_ENDING}(?![a-z])").search
+    for words in (_FLAT, _DARK, f"(?:{_FLAT})?s?(?:{_AFTER})")
+)
+# Folders side by side may be different samples, so their whole names must say what they hold.
+_HOLDS_REFERENCES = re.compile(f"(?:{_FLAT}|{_DARK}){_ENDING}[_ -]?[0-9]*").fullmatch
+_HOLDS_VIEWS = re.compile(
+    "(?:proj(?:ection)?|radio(?:graph)?|tomo|data|raw|sample|scan)s?"
+).fullmatch
+_HOLDS_SLICES = re.compile("rec(?:on(?:struction)?)?s?").fullmatch
+
+
+def is_reference(name: str) -> bool:
+    return bool(_IS_FLAT(name) or _IS_DARK(name))
+
+
+def views_folder(folder: Path) -> Path | None:
+    """``proj`` in a scan that is laid out as ``proj/``, ``flats/`` and ``darks/``."""
+    inside = {folded(each.name): each for each in folders_in(folder)}
+    views = [each for name, each in inside.items() if _HOLDS_VIEWS(name)]
+    is_scan = len(views) == 1 and any(map(_HOLDS_REFERENCES, inside))
+    if not is_scan or files_in(folder, HDF5) or len(files_in(folder)) > MOST_LOOSE_FILES:
+        return None
+    return views[0] if files_in(views[0], PICTURES + RAW) else None
+
+
+def holds_nothing_else(folder: Path) -> bool:
+    """Whether no subfolder could be another scan."""
+    names = (folded(each.name) for each in folders_in(folder))
+    return all(_HOLDS_VIEWS(n) or _HOLDS_REFERENCES(n) or _HOLDS_SLICES(n) for n in names)
+
+
+def find_references(folder: Path, first: Path, others: Sequence[Path]) -> dict[str, list[Path]]:
+    """Flats from ``before`` and ``after`` the scan whose first view is ``first``, and ``darks``.
+
+    They are among the folder's ``others``, in a subfolder, or in a folder beside it.
+    """
+    folder = folder.resolve()
+    nearby = folders_in(folder)
+    if folder.is_dir() and views_folder(folder.parent) == folder:
+        nearby += [
+            each for each in folders_in(folder.parent) if _HOLDS_REFERENCES(folded(each.name))
+        ]
+    sample = folded(first.stem).rstrip("0123456789")
+    names = {file: folded(file.stem).removeprefix(sample) for file in others}
+    for each in nearby:
+        for file in files_in(each, RAW if first.suffix.lower() in RAW else TIFF):
+            names[file] = "/".join(folded(n).removeprefix(sample) for n in (each.name, file.stem))
+    found: dict[str, list[Path]] = {"before": [], "after": [], "darks": []}
+    for file, name in names.items():
+        if is_reference(name):
+            kind = "darks" if _IS_DARK(name) else "after" if _IS_AFTER(name) else "before"
+            found[kind].append(file)
+    return found
