@@ -22,6 +22,8 @@ def main() -> None:
 
     atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes 0.2 s
     signal.signal(signal.SIGTERM, _unwind)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, _unwind)  # the terminal was closed, and not under nohup
     if isinstance(sys.stdout, TextIOWrapper):  # a file's name need not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -21,16 +21,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(reconstruct)
-app.command()(truncation)
-app.command()(metal)
-app.command()(batch)
-app.command()(inspect)
-app.command()(demo)
-app.command()(doctor)
+for command in (reconstruct, truncation, metal, batch, inspect, demo, doctor, simulate, evaluate):
+    # Left to itself, the list of commands would cut each summary off after one line.
+    app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 app.add_typer(profiles, name="profiles")
-app.command()(simulate)
-app.command()(evaluate)
 app.add_typer(train, name="train")
 app.command(hidden=True)(run_job)
 

@@ -123,11 +123,16 @@ def test_a_result_is_not_replaced_by_its_own_correction(ctfix, scan, tmp_path):
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def as_in_a_terminal(set_handler=signal.signal):
+    for number in (signal.SIGINT, signal.SIGHUP):
+        set_handler(number, signal.SIG_DFL)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 def test_an_interrupted_command_leaves_no_result(ctfix, how, tmp_path):
     small_stack(tmp_path / "long.tif", 1000)
     line = "reconstruct long.tif --input stack --format tiff -o out"
-    process = start(*line.split(), preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    process = start(*line.split(), preexec_fn=as_in_a_terminal)
     wait_for(lambda: any(tmp_path.glob(".out*/new/tiff/*")))
     process.send_signal(how)
     assert "Traceback" not in process.communicate()[1]
@@ -149,6 +154,10 @@ def test_every_help_has_an_example(ctfix):
     commands = typer.main.get_command(app).commands
     for name in (name for name, command in commands.items() if not command.hidden):
         assert f"ctfix {name}" in ctfix(f"{name} --help")[1].partition("Example")[2]
+
+
+def test_the_list_of_commands_cuts_no_sentence_short(ctfix):
+    assert "..." not in ctfix("--help")[1].partition("Commands:")[2]
 
 
 def test_help_loads_no_heavy_library():
