@@ -16,8 +16,8 @@ from ctfix.pipeline.publish import (
     output_of,
     read_report,
 )
-from ctfix.readers import linked_files, scan_entries
-from ctfix.readers.files import TIFF
+from ctfix.readers import linked_files, scan_entries, vendors
+from ctfix.readers.files import RAW, TIFF
 
 # More TIFFs than this in one folder are a series; fewer, beside other scans, are one scan each.
 MOST_LOOSE_TIFFS = 8
@@ -46,9 +46,9 @@ def is_clutter(name: str) -> bool:
 
 def find_scans(inbox: Path, output: Path) -> Inbox:
     """Links to folders are followed, each folder is seen once, and no result is an input."""
-    found, waiting, seen = Inbox(), [inbox], set()
+    found, waiting, seen = Inbox(), [(inbox, False)], set()
     while waiting:
-        folder = waiting.pop()
+        folder, is_in_scan = waiting.pop()
         try:
             real = folder.resolve(strict=True)
             if real in seen or real.is_relative_to(output):
@@ -58,6 +58,8 @@ def find_scans(inbox: Path, output: Path) -> Inbox:
             if REPORT in files:  # someone may have written a result beside the scans
                 ours = entries_written(folder)
                 files, folders = ([n for n in names if n not in ours] for names in (files, folders))
+            if is_in_scan:  # bare images there are its flats and darks
+                files = [name for name in files if not name.lower().endswith((*TIFF, *RAW))]
             scans = _scans_among(folder, files, is_shelf=bool(folders), is_inbox=folder == inbox)
         except (OSError, RuntimeError) as error:  # the second is a loop of links
             found.problems[folder] = f"cannot be read: {getattr(error, 'strerror', error)}."
@@ -68,8 +70,10 @@ def find_scans(inbox: Path, output: Path) -> Inbox:
             )
         else:
             found.scans += scans
-        if scans != [folder] or folder == inbox:
-            waiting += (folder / name for name in sorted(folders, reverse=True))
+        is_scan = scans == [folder] and folder != inbox
+        if folders and not (is_scan and _owns_subfolders(folder, files)):
+            below = sorted(folders, reverse=True)
+            waiting += ((folder / name, is_scan or is_in_scan) for name in below)
     return found
 
 
@@ -117,6 +121,11 @@ def _listing(folder: Path) -> tuple[list[str], list[str]]:
             elif entry.is_dir() or entry.is_symlink():
                 folders.append(entry.name)
     return files, folders
+
+
+def _owns_subfolders(folder: Path, files: list[str]) -> bool:
+    """Under a scanner's folder lie its frames and the vendor's own reconstructions."""
+    return vendors.claims(folder, files) or "dicomdir" in map(str.lower, files)
 
 
 def _scans_among(folder: Path, files: list[str], is_shelf: bool, is_inbox: bool) -> list[Path]:

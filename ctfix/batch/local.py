@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from queue import SimpleQueue
 
+import psutil
+
 from ctfix.batch.child import Bounds, run_in_child
 from ctfix.batch.plan import Entry
 from ctfix.blocks.threads import thread_count
@@ -23,7 +25,7 @@ def run_here(
     gpus = visible_gpus() if options.engine != "cpu" else []
     jobs = min(jobs or len(gpus) or 1, len(due))
     threads = max((bounds.threads or thread_count()) // jobs, 1)
-    memory = str(memory_bytes(options.memory) // jobs) if jobs > 1 else options.memory
+    memory = _memory_each(options.memory, jobs)
     seats: SimpleQueue[Bounds] = SimpleQueue()
     for seat in range(jobs):
         seats.put(replace(bounds, threads=threads, gpu=gpus[seat % len(gpus)] if gpus else None))
@@ -46,6 +48,14 @@ def run_here(
         pool.shutdown(wait=False, cancel_futures=True)
         stop.set()
         pool.shutdown()
+
+
+def _memory_each(size: str | None, jobs: int) -> str | None:
+    """The cap is on all processes, this one included."""
+    if size is None and jobs == 1:
+        return None  # each scan sees for itself what is free when it starts
+    cap, own = memory_bytes(size), psutil.Process().memory_info().rss
+    return f"{max(max(cap - own, cap // 2) // jobs // 10**6, 1)}MB"
 
 
 def visible_gpus() -> list[str]:

@@ -13,6 +13,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
+import tifffile
 
 from tests.pipeline.scans import (
     contents,
@@ -163,6 +164,21 @@ def test_a_child_killed_for_memory_costs_only_its_scan(arguments, long_scan, inb
     assert (batch.returncode, visible_and_hidden(out)) == (1, {"older.tif"})
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_a_child_that_runs_out_of_memory_costs_only_its_scan(arguments, inbox, out):
+    small_stack(inbox / "small.tif")
+    tifffile.imwrite(inbox / "huge.tif", shape=(8, 8192, 8192), dtype="u1", photometric=1)
+    os.utime(inbox / "small.tif", (0, 0))
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+
+    lean = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # each thread's buffer would count
+    done = ctfix(*arguments, "--memory", "64GB", "--threads", "1", preexec_fn=limit, env=lean)
+    assert "huge.tif: out of memory" in done.stderr
+    assert (done.returncode, visible_and_hidden(out)) == (1, {"small.tif"})
+
+
 def test_the_index_is_current_while_the_last_scan_runs(arguments, long_scan, inbox, out):
     os.utime(long_scan, (0, 0))
     small_stack(inbox / "newer.tif")
@@ -252,7 +268,8 @@ def test_each_gpu_takes_a_scan(arguments, inbox):
     batch.terminate()
     batch.communicate()
     assert sorted(variables["CUDA_VISIBLE_DEVICES"] for variables, _ in children) == ["5", "7"]
-    assert all('"memory": "4000000000"' in request for _, request in children)
+    caps = [json.loads(request)["options"]["memory"] for _, request in children]
+    assert 7500 < sum(int(cap.removesuffix("MB")) for cap in caps) < 8000
 
 
 @pytest.fixture

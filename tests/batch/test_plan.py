@@ -62,6 +62,14 @@ def test_scans_of_each_kind_are_found_and_nothing_else(plan, inbox, out, add_sca
     }
 
 
+def test_loose_images_do_not_hide_the_scans_below_them(plan, inbox, add_scan):
+    for name in (*(f"photos/{n}.tif" for n in range(9)), "photos/flats/0.tif", "ct/1.dcm"):
+        small_stack(inbox / name)
+    for name in ("photos/more/a.h5", "ct/bone/1.dcm", "nikon/a.xtekct", "nikon/recon/a.xtekct"):
+        add_scan(name)
+    assert plan().keys() == {"photos", "photos/more/a.h5", "ct", "ct/bone", "nikon"}
+
+
 def test_a_suffix_is_kept_where_names_would_collide(plan, add_scan):
     names = ["a.h5", "A.nxs", "b.h5", "index.html.h5"]
     for name in (*names, "b/c.h5"):
