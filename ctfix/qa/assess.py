@@ -61,7 +61,7 @@ def assess(
         geometry = projections.geometry
         row = sum(geometry.rows_needed(surveyed.middle_slice, surveyed.middle_slice + 1)) // 2
         sinogram = projections.data[:, row : row + 1][:, 0]
-        measures["movement"] = movement(sinogram, geometry) if scenes else None
+        measures["movement"] = movement(projections, sinogram) if scenes else None
         if scenes and "truncation" not in corrections:
             findings += _uncorrected_truncation(projections, sinogram)
         if measures["blur"]:  # voxels finer than the detector's pixels are no fault of the scan

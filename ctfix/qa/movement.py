@@ -1,4 +1,4 @@
-"""Whether the sample moved, from one sinogram."""
+"""Whether the sample moved, sideways or along the axis."""
 
 import math
 
@@ -6,30 +6,45 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from ctfix.geometry import Geometry
+from ctfix.correction import spread
+from ctfix.data import Projections
 
 RUN = 5  # views that must agree on each side of a jump, so that one bad frame is none
 EXPLAINED = 0.6  # the share of a view's mismatch that a shift must remove
+UPRIGHT_VIEWS = 96  # that are read whole
+FEWEST_ROWS = 32
 
 
-def movement(sinogram: np.ndarray, geometry: Geometry) -> float | None:
-    """The largest jump of the sample's shadow, in columns.
+def movement(projections: Projections, sinogram: np.ndarray) -> float | None:
+    """The largest jump of the sample's shadow, in pixels.
 
     Each view follows from its neighbours; after a jump it does so only when shifted. A full turn
     also ends where it began, so there a slow creep shows as a jump from the last view to the first.
     """
+    geometry = projections.geometry
     turned = np.abs(geometry.angles_rad - geometry.angles_rad[0])
     turned, views = np.unique(turned, return_index=True)
     if len(views) < 8 * RUN:
         return None
     if geometry.is_full_turn:
         first_turn = turned < math.tau - np.median(np.diff(turned)) / 2
-        turned = np.append(turned[first_turn], turned[: 2 * RUN] + math.tau)
-        views = np.append(views[first_turn], views[: 2 * RUN])
+        turned, views = turned[first_turn], views[first_turn]
+    jump = _largest_jump(sinogram[views], turned, geometry.is_full_turn)
+    if geometry.rows < FEWEST_ROWS:
+        return jump
+    chosen = spread(len(views), UPRIGHT_VIEWS)
+    upright = np.concatenate([projections.data[view : view + 1].mean(2) for view in views[chosen]])
+    return max(jump, _largest_jump(upright, turned[chosen], geometry.is_full_turn))
 
+
+def _largest_jump(shadows: np.ndarray, turned: np.ndarray, is_full_turn: bool) -> float:
+    """``shadows`` are ``[view, pixel]``, in the order of their angles."""
+    if is_full_turn:
+        shadows = np.concatenate([shadows, shadows[: 2 * RUN]])
+        turned = np.append(turned, turned[: 2 * RUN] + math.tau)
     # Slopes stay as they are when the source dims.
-    sigma = max(2, sinogram.shape[1] / 50)
-    slopes = ndimage.gaussian_filter1d(sinogram[views], sigma, order=1, mode="nearest")
+    sigma = max(2, shadows.shape[1] / 50)
+    slopes = ndimage.gaussian_filter1d(shadows, sigma, order=1, mode="nearest")
     steps = np.diff(turned).astype(np.float32)[:, None]
     rates = np.diff(slopes, axis=0) / steps
     expected = slopes[:-1] + steps * ndimage.median_filter(rates, (RUN, 1), mode="mirror")
@@ -44,12 +59,13 @@ def movement(sinogram: np.ndarray, geometry: Geometry) -> float | None:
 
 
 def _shift(expected: np.ndarray, found: np.ndarray) -> float:
-    """By how many columns ``found`` is shifted; 0 if it differs in some other way."""
+    """By how many pixels ``found`` is shifted; 0 if it differs in some other way."""
     reach = max(len(found) // 10, 2)
     shifted = sliding_window_view(found, len(found) - 2 * reach)
     errors = np.square(shifted - expected[reach:-reach]).sum(1)
     best = int(errors[1:-1].argmin()) + 1
-    if not errors[best] < (1 - EXPLAINED) * errors[reach]:
+    # The second bound keeps noise from matching by chance where the shadow has no features.
+    if not errors[best] < (1 - EXPLAINED) * min(errors[reach], np.square(shifted[best]).sum() / 2):
         return 0
     before, least, after = errors[best - 1 : best + 2]
     curvature = max(before - 2 * least + after, abs(before - after) / 2)

@@ -35,7 +35,8 @@ CHECKS = (
         limit=0.3,
         form="{:.1%}",
         meaning="standard deviation, against the object's contrast",
-        advice="The slices are noisy. Expose for longer, or try --bin 2 or --set filter=hann.",
+        advice="The slices are noisy. Expose for longer, take more views, "
+        "or try --bin 2 or --set filter=hann.",
     ),
     Check(
         name="blur",

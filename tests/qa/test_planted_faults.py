@@ -120,6 +120,13 @@ def test_a_correction_that_smooths_does_not_hide_a_very_noisy_scan(tmp_path, mon
     assert any("before correction" in finding["text"] for finding in report["findings"])
 
 
+def test_a_sample_that_sinks_is_noticed(tmp_path):
+    cone = spheres.scan("cone", rows=48)
+    sunk = spheres.exact_projections(cone)
+    sunk[100:] = ndimage.shift(sunk[100:], (0, 3, 0), order=0, mode="nearest")
+    assert examine(tmp_path, sunk, cone)["measures"]["movement"] == pytest.approx(3, abs=0.5)
+
+
 def test_a_slow_creep_shows_where_the_turn_closes(tmp_path):
     creeping = np.stack(
         [shifted(4 * step / 11)[view] for step, view in enumerate(np.split(np.arange(360), 12))]
