@@ -78,10 +78,16 @@ def find_scans(inbox: Path, output: Path) -> Inbox:
 
 
 def find_results(output: Path) -> Results:
-    found = Results()
-    for top, folders, files in os.walk(output):
-        folder = Path(top)
-        own = []
+    """Links to other disks are followed, or the results there would be made again every night."""
+    found, trees = Results(), [output.resolve()]
+    for top, folders, files in os.walk(output, followlinks=True):
+        folder, own = Path(top), []
+        if folder != output and folder.is_symlink():
+            real = folder.resolve()
+            if any(real.is_relative_to(tree) or tree.is_relative_to(real) for tree in trees):
+                folders.clear()
+                continue
+            trees.append(real)
         if REPORT in files and (report := read_report(folder)):
             found.reports[folder], own = report, entries_in(report)
         work = [name for name in folders if name.endswith(WORK_SUFFIX)]

@@ -159,9 +159,8 @@ def _name_to_keep(old: dict[str, Any] | None, new: dict[str, Any] | None) -> str
     if not (old and new and new.get("batch")):
         return None
     has_same_files = old["batch"] and old["batch"]["files"] == new["batch"]["files"]
-    if has_same_files or old["measures"] == new["measures"]:  # the second: copied again
-        return None
-    return f"earlier_{old['input']['modified'][:10]}"
+    is_copy = old["measures"] == new["measures"]
+    return None if has_same_files or is_copy else f"earlier_{old['input']['modified'][:10]}"
 
 
 def _numbered(path: Path) -> Iterator[Path]:

@@ -148,6 +148,14 @@ def test_a_result_that_was_made_again_by_hand_stands(plan, out, add_scan):
     assert states(plan()) == {"a.h5": "error"}
 
 
+def test_results_that_were_moved_and_linked_are_still_done(plan, out, add_scan, tmp_path):
+    add_scan("nikon/a.h5")
+    carry_out(plan())
+    (out / "nikon").symlink_to((out / "nikon").rename(tmp_path / "archive"))
+    (out / "nikon/loop").symlink_to(out)
+    assert states(plan()) == {"nikon/a.h5": "done"}
+
+
 def test_a_result_beside_scans_does_not_hide_them(plan, inbox, add_scan):
     reconstruct(add_scan("monday/a.h5"), inbox / "monday")
     assert states(plan()) == {"monday/a.h5": "due"}
