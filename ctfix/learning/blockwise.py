@@ -1,6 +1,6 @@
 """Running tensor functions over arrays that may not fit in memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -9,31 +9,27 @@ from torch import Tensor
 from ctfix.blocks.threads import split
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Blocks
+from ctfix.learning.resident import allocate, read, write
 
-_GPU_BATCH_PIXELS = 1 << 23
-_WORKING_BYTES = 400  # that a network needs for each pixel of one image
-
-
-def as_tensor(block: np.ndarray, work: Workspace) -> Tensor:
-    """``block`` on the models' device. On the CPU this shares its memory: do not write to it."""
-    return torch.from_numpy(np.require(block, np.float32, "W")).to(work.model_device)
+_WORKING_BYTES = 600  # that a network needs for each pixel of one image
+_ROWS_AT_ONCE = 32  # a scratch file gives up rows in short runs, so read several together
 
 
-def batches(count: int, pixels_each: int, work: Workspace) -> Iterator[slice]:
+def batch_length(pixels_each: int, work: Workspace) -> int:
     """One image at a time keeps a CPU's caches warm; a GPU needs many."""
-    on_cpu = work.model_device == "cpu"
-    return iter(split(count, 1 if on_cpu else max(1, _GPU_BATCH_PIXELS // pixels_each)))
+    if work.model_device == "cpu":
+        return 1
+    card_bytes = torch.cuda.get_device_properties(0).total_memory
+    return max(1, min(card_bytes // 4 // _WORKING_BYTES, 1 << 23) // pixels_each)
 
 
 @torch.no_grad()
 def map_slices(name: str, step: Callable[..., Tensor], work: Workspace, *volumes: Blocks) -> Blocks:
     """Apply ``step`` to the same slices ``[batch, row, column]`` of each volume."""
     slices, rows, columns = volumes[0].shape
-    result = work.allocate(volumes[0].shape)
-    for batch in batches(slices, rows * columns, work):
-        work.progress(name, batch.start, slices)
-        result[batch] = step(*(as_tensor(v[batch], work) for v in volumes)).cpu().numpy()
-    work.progress(name, slices, slices)
+    result = allocate(volumes[0].shape, work)
+    for batch in work.steps(name, slices, batch_length(rows * columns, work)):
+        write(result, batch, step(*(read(volume, batch, work) for volume in volumes)))
     return result
 
 
@@ -41,15 +37,11 @@ def map_slices(name: str, step: Callable[..., Tensor], work: Workspace, *volumes
 def map_rows(name: str, step: Callable[..., Tensor], work: Workspace, *scans: Blocks) -> Blocks:
     """Apply ``step`` to the same sinograms ``[batch, view, column]`` of each scan."""
     views, rows, columns = scans[0].shape
-    result = work.allocate(scans[0].shape)
-    bytes_each = 4 * views * columns * (len(scans) + 1)
-    spare_rows = _WORKING_BYTES // (4 * (len(scans) + 1))
-    step_rows = min(max(1, work.block_length(bytes_each) - spare_rows), 32)
-    for span in work.steps(name, rows, step_rows):
-        blocks = [as_tensor(scan[:, span], work).transpose(0, 1) for scan in scans]
-        done = np.empty((views, span.stop - span.start, columns), np.float32)
-        for batch in batches(done.shape[1], views * columns, work):
-            sinograms = step(*(block[batch].contiguous() for block in blocks))
-            done[:, batch] = sinograms.transpose(0, 1).cpu().numpy()
-        result[:, span] = done
+    result = allocate(scans[0].shape, work)
+    affordable = work.block_length(4 * views * columns * (len(scans) + 2), share=0.25)
+    for span in work.steps(name, rows, min(affordable, _ROWS_AT_ONCE)):
+        blocks = [read(scan, np.s_[:, span], work).transpose(0, 1) for scan in scans]
+        batches = split(len(blocks[0]), batch_length(views * columns, work))
+        done = [step(*(block[batch].contiguous() for block in blocks)) for batch in batches]
+        write(result, np.s_[:, span], torch.cat([part.transpose(0, 1) for part in done], 1))
     return result

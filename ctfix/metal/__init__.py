@@ -48,7 +48,7 @@ def _declined(method: str, text: str) -> Answer:
 def _correct_implants(scene: Scene, found: Implants, request: Request, method: str) -> Answer:
     from ctfix.metal import implants
 
-    traced = implants.Traced.of(scene, found)
+    traced = implants.Traced(scene, found)
     findings = (
         Finding("info", "Metal was found in a lighter body, and its streaks were corrected."),
     )

@@ -1,12 +1,14 @@
 """Metal in a light body: repair its trace in the rays, then show the metal again."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ctfix.data import Blocks
+from ctfix.learning import resident
 from ctfix.learning.blockwise import map_rows, map_slices
 from ctfix.learning.weights import Weights
 from ctfix.metal.networks import IMPLANT_ROUNDS, ImplantModel
@@ -15,6 +17,7 @@ from ctfix.metal.survey import Implants
 from ctfix.metal.trace import (
     bridge,
     casters,
+    dilate,
     in_trace,
     normalised_bridge,
     segment,
@@ -23,93 +26,100 @@ from ctfix.metal.trace import (
 )
 
 
-@dataclass(frozen=True)
 class Traced:
-    """A scene with its metal marked in the volume and in the rays."""
+    """A scene with its metal marked in the volume and in the rays, and passes over both."""
 
-    scene: Scene
-    found: Implants
-    mask: Blocks
-    extent_rays: Blocks
-
-    @classmethod
-    def of(cls, scene: Scene, found: Implants) -> Self:
-        work, voxel_mm = scene.work, scene.geometry.voxel_mm
+    def __init__(self, scene: Scene, found: Implants) -> None:
+        work, geometry = scene.work, scene.geometry
+        self.scene, self.found = scene, found
+        self.ray_unit = found.body * geometry.voxel_mm  # the line integral of one voxel of body
+        self.project = partial(resident.project, geometry=geometry, work=work)
+        self.fbp = partial(resident.fbp, geometry=geometry, filter=scene.filter, work=work)
+        self.raw = resident.near_models(scene.raw, work)
+        self.rays = (
+            self.project(self.raw) if scene.is_virtual else resident.near_models(scene.rays, work)
+        )
         inner = torch.from_numpy(scene.clear_of_rim).to(work.model_device)
-        mask = map_slices(
-            "Finding metal", lambda raw: segment(raw * inner, found.threshold), work, scene.raw
-        )
-        extent = map_slices(
-            "Tracing metal", lambda *v: casters(*v)[0] / voxel_mm, work, scene.raw, mask
-        )
-        return cls(scene, found, mask, scene.project(extent))
+        self.mask = self.slices(lambda raw: segment(raw * inner, found.threshold), self.raw)
+        extent = self.slices(lambda *v: casters(*v)[0] / geometry.voxel_mm, self.raw, self.mask)
+        self.extent_rays = self.project(extent)
 
-    @property
-    def ray_unit(self) -> float:
-        """The line integral of one voxel of the body."""
-        return self.found.body * self.scene.geometry.voxel_mm
+    def slices(self, step: Callable[..., Tensor], *volumes: Blocks) -> Blocks:
+        return map_slices("Correcting slices", step, self.scene.work, *volumes)
+
+    def rows(self, step: Callable[..., Tensor], *scans: Blocks) -> Blocks:
+        return map_rows("Repairing the metal's trace", step, self.scene.work, *scans)
+
+    def repaired(self, change: Callable[..., Tensor], *scans: Blocks) -> Blocks:
+        """The volume once ``change(rays, extent, *scans)`` is added to its rays."""
+        difference = self.fbp(self.rows(change, self.rays, self.extent_rays, *scans))
+        return self.slices(torch.add, self.raw, difference)
 
     def with_metal(self, body: Blocks) -> Blocks:
         def restore(raw: Tensor, mask: Tensor, image: Tensor) -> Tensor:
             return torch.where(shown(raw, mask, self.found.threshold), raw, image)
 
-        return map_slices(
-            "Restoring metal", restore, self.scene.work, self.scene.raw, self.mask, body
-        )
+        return resident.on_host(self.slices(restore, self.raw, self.mask, body))
 
 
 def by_interpolation(traced: Traced, normalised: bool) -> Blocks:
     """Linear interpolation across the trace or, if ``normalised``, NMAR."""
-    scene, work, unit = traced.scene, traced.scene.work, traced.ray_unit
-
-    def straight(rays: Tensor, extent: Tensor) -> Tensor:
-        return bridge(rays, in_trace(extent)) - rays
+    body, unit = traced.found.body, traced.ray_unit
 
     def guided(rays: Tensor, extent: Tensor, prior: Tensor) -> Tensor:
-        prior = prior / scene.geometry.voxel_mm
-        return normalised_bridge(rays / unit, prior, in_trace(extent)) * unit - rays
+        return normalised_bridge(rays / unit, prior / unit, in_trace(extent)) * unit - rays
 
-    def repaired(change: Blocks) -> Blocks:
-        return map_slices("Correcting slices", torch.add, work, scene.raw, scene.fbp(change))
-
-    image = repaired(map_rows("Bridging the trace", straight, work, scene.rays, traced.extent_rays))
+    image = traced.repaired(lambda rays, extent: bridge(rays, in_trace(extent)) - rays)
     if normalised:
-        prior = map_slices(
-            "Classifying tissue", lambda x: tissue_classes(x / traced.found.body), work, image
-        )
-        sources = scene.rays, traced.extent_rays, scene.project(prior)
-        image = repaired(map_rows("Bridging the trace", guided, work, *sources))
+        prior = traced.slices(lambda linear: tissue_classes(linear / body) * body, image)
+        image = traced.repaired(guided, traced.project(prior))
     return traced.with_metal(image)
 
 
 def by_model(traced: Traced, weights: Weights) -> Blocks:
-    scene, work, body, unit = traced.scene, traced.scene.work, traced.found.body, traced.ray_unit
-    model = weights.load_into(ImplantModel(), work.model_device)
-    virtual = torch.tensor(scene.is_virtual, device=work.model_device)
+    body, unit, device = traced.found.body, traced.ray_unit, traced.scene.work.model_device
+    model = weights.load_into(ImplantModel(), device)
+    virtual = torch.tensor(traced.scene.is_virtual, device=device)
 
-    def repair(rays: Tensor, extent: Tensor, metal: Tensor, prior: Tensor | None = None) -> Tensor:
+    def change(rays: Tensor, extent: Tensor, metal: Tensor, prior: Tensor | None = None) -> Tensor:
         if not in_trace(extent).any():
             return torch.zeros_like(rays)
         prior = None if prior is None else prior / unit
         return model.ray_change(rays / unit, extent, metal / unit, prior, virtual) * unit
 
-    def refine(raw: Tensor, mask: Tensor, change: Tensor, prior: Tensor | None = None) -> Tensor:
-        repaired, has_metal = raw + change, mask.amax((1, 2), keepdim=True) > 0
+    def refine(repaired: Tensor, raw: Tensor, mask: Tensor, prior: Tensor | None = None) -> Tensor:
+        has_metal = mask.amax((1, 2), keepdim=True) > 0
         if not has_metal.any():
             return repaired
         prior = None if prior is None else prior / body
         refined = model.refine(repaired / body, raw / body, mask, prior, virtual) * body
         return torch.where(has_metal & (repaired != 0), refined, repaired)
 
-    metal = map_slices("Tracing metal", lambda *v: casters(*v)[1], work, scene.raw, traced.mask)
-    rays = [scene.rays, traced.extent_rays, scene.project(metal)]
-    del metal
+    metal = traced.project(traced.slices(lambda *v: casters(*v)[1], traced.raw, traced.mask))
     prior: list[Blocks] = []
     for _ in range(IMPLANT_ROUNDS):
-        change = scene.fbp(
-            map_rows("Repairing the trace", repair, work, *rays, *map(scene.project, prior))
+        repaired = traced.repaired(change, metal, *map(traced.project, prior))
+        prior = [traced.slices(refine, repaired, traced.raw, traced.mask, *prior)]
+    return traced.with_metal(_true_to_the_rays(traced, prior[0], repaired))
+
+
+def _true_to_the_rays(traced: Traced, refined: Blocks, repaired: Blocks) -> Blocks:
+    """Undo whatever detail the image network changed in rays that never met the metal."""
+
+    def changed(after: Tensor, before: Tensor, mask: Tensor) -> Tensor:
+        return (after - before) * (1 - dilate(mask, 2))
+
+    def outside_trace(rays: Tensor, extent: Tensor) -> Tensor:
+        near = functional.max_pool1d(in_trace(extent).float(), 3, 1, 1)
+        return rays * (1 - functional.avg_pool1d(near, 3, 1, 1))
+
+    def undone(image: Tensor, unfounded: Tensor) -> Tensor:
+        # The broad part comes from streaks being cut off at the edge of the field.
+        broad = functional.avg_pool2d(
+            functional.avg_pool2d(unfounded, (1, 15), 1, (0, 7)), (15, 1), 1, (7, 0)
         )
-        prior = [
-            map_slices("Refining slices", refine, work, scene.raw, traced.mask, change, *prior)
-        ]
-    return traced.with_metal(prior[0])
+        return image - (unfounded - broad) * (unfounded != 0)
+
+    rays = traced.project(traced.slices(changed, refined, repaired, traced.mask))
+    unfounded = traced.fbp(traced.rows(outside_trace, rays, traced.extent_rays))
+    return traced.slices(undone, refined, unfounded)

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Blocks
-from ctfix.learning.blockwise import as_tensor, map_rows, map_slices
+from ctfix.learning.blockwise import map_rows, map_slices
+from ctfix.learning.resident import as_tensor, on_host
 from ctfix.learning.weights import Weights
 from ctfix.metal.dual_domain import TRAINING_VOXEL_MM, DualDomain
 from ctfix.metal.networks import PartModel
@@ -40,7 +41,7 @@ def refine(
         return images, departure
     if len(slices) == geometry.slices:
         return after, departure
-    return map_slices("Clearing streaks", clear, work, images), departure
+    return on_host(map_slices("Clearing streaks", clear, work, images)), departure
 
 
 def _departure(before: np.ndarray, after: np.ndarray) -> float:
@@ -54,7 +55,9 @@ def dual_domain(scene: Scene, weights: Weights) -> Blocks:
     work = scene.work
     model = weights.load_into(DualDomain(), work.model_device)
     scale = scene.geometry.voxel_mm / TRAINING_VOXEL_MM
-    images = scene.fbp(map_rows("Correcting rays", model.rays, work, scene.rays))
-    return map_slices(
-        "Correcting slices", lambda x: model.image(x * scale) / scale * (x != 0), work, images
-    )
+
+    def clear(batch: Tensor) -> Tensor:
+        return model.image(batch * scale) / scale * (batch != 0)
+
+    images = scene.fbp(on_host(map_rows("Correcting rays", model.rays, work, scene.rays)))
+    return on_host(map_slices("Correcting slices", clear, work, images))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from ctfix.blocks.threads import in_threads
 from ctfix.data import Blocks
 from ctfix.metal.hardening import Hardening
 from ctfix.metal.prefilter import average_over_voxel
@@ -14,6 +15,7 @@ from ctfix.metal.segment import second_level, shares
 from ctfix.metal.survey import main_level
 
 _FIT_ROUNDS = 5
+_THICKEST_RAY = 14  # no detector measures less than a millionth of its beam
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,9 @@ class Fit:
 def fit_beam(scene: Scene, slices: list[int], kvp: float | None) -> Fit:
     """Alternate between segmenting a few slices and fitting the beam to their rays."""
     sample = Sample.of(scene, slices)
-    # A stack's unit is arbitrary; any plausible thickness lets the model take the right shape.
-    gain = 3 / float(np.percentile(sample.rays, 99.9)) if scene.is_virtual else 1.0
+    # Where the unit is arbitrary, any plausible thickness lets the model take the right shape.
+    peak = float(np.percentile(sample.rays, 99.9))
+    gain = 3 / peak if scene.is_virtual or peak > _THICKEST_RAY else 1.0
     rays = sample.rays * np.float32(gain)
     images = sample.fbp(rays)
     main = main_level(ndimage.uniform_filter(images, (1, 3, 3)))
@@ -60,15 +63,20 @@ def linearised(scene: Scene, fit: Fit) -> Blocks:
     images = _image_of(scene, _linearise(scene, fit, None))
     if len(fit.levels) == 1:
         return images
-    work, (main, second) = scene.work, fit.levels
     for _ in range(3):
-        fractions = work.allocate(scene.raw.shape)
-        for span in work.spans(
-            "Finding the second metal", images.shape[0], 64 * images.shape[1] ** 2
-        ):
-            fractions[span] = shares(images[span], main, second)[1]
-        images = _image_of(scene, _linearise(scene, fit, scene.project(fractions)))
+        paths = scene.project(_second_material(scene, fit, images))
+        images = _image_of(scene, _linearise(scene, fit, paths))
     return images
+
+
+def _second_material(scene: Scene, fit: Fit, images: Blocks) -> Blocks:
+    fractions = scene.work.allocate(images.shape)
+
+    def segment(index: int) -> None:
+        fractions[index : index + 1] = shares(images[index : index + 1], *fit.levels)[1]
+
+    in_threads(segment, range(images.shape[0]))
+    return fractions
 
 
 def _image_of(scene: Scene, rays: Blocks) -> Blocks:
@@ -89,8 +97,13 @@ def _image_of(scene: Scene, rays: Blocks) -> Blocks:
 def _linearise(scene: Scene, fit: Fit, second_paths: Blocks | None) -> Blocks:
     views, rows, columns = scene.rays.shape
     result = scene.work.allocate(scene.rays.shape)
-    for span in scene.work.spans("Linearising", rows, 32 * views * columns):
+
+    def linearise(span: slice) -> None:
         paths = None if second_paths is None else second_paths[:, span]
         rays = fit.linearise(scene.rays[:, span], paths)
         result[:, span] = rays if scene.is_virtual else average_over_voxel(rays, scene.geometry)
+
+    for block in scene.work.spans("Linearising", rows, 32 * views * columns):
+        starts = range(block.start, block.stop, 4)
+        in_threads(linearise, [slice(start, min(start + 4, block.stop)) for start in starts])
     return result

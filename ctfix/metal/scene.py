@@ -7,9 +7,10 @@ from typing import Self
 
 import numpy as np
 
+from ctfix.blocks.threads import in_threads
 from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Subject, air_value
-from ctfix.data import Blocks, Projections, Volume
+from ctfix.data import Blocks, FilterName, Projections, Volume
 from ctfix.geometry import Geometry
 from ctfix.metal.virtual import virtual_geometry
 from ctfix.recon.fbp import reconstruct
@@ -32,6 +33,8 @@ class Recentred:
     def __getitem__(self, index: slice | tuple[slice, slice], /) -> np.ndarray:
         slices, rows = index if isinstance(index, tuple) else (index, slice(None))
         block = self.source[slices]
+        if block.shape[1:] == self.size and not self.shift and self.floor == -math.inf:
+            return block[:, rows]
         result = np.zeros((len(block), *self.size), np.float32)
         common = np.minimum(block.shape[1:], self.size)
         inner = _middle(block, common)
@@ -76,6 +79,10 @@ class Scene:
     def is_virtual(self) -> bool:
         return isinstance(self.subject, Volume)
 
+    @property
+    def filter(self) -> FilterName:
+        return self.subject.filter if isinstance(self.subject, Projections) else "ramp"
+
     @cached_property
     def rays(self) -> Blocks:
         return (
@@ -91,8 +98,7 @@ class Scene:
         return project(volume, self.geometry, self.work)
 
     def fbp(self, rays: Blocks) -> Blocks:
-        chosen = self.subject.filter if isinstance(self.subject, Projections) else "ramp"
-        return reconstruct(Projections(rays, self.geometry, chosen), self.work).data
+        return reconstruct(Projections(rays, self.geometry, self.filter), self.work).data
 
     def unchanged(self) -> Volume:
         return self.plain if self.is_virtual else self.finish(self.raw)
@@ -110,12 +116,16 @@ class Scene:
             Recentred(v, (source.shape[1], source.shape[2])) for v in (corrected, self.raw)
         )
         result = self.work.allocate(source.shape)
-        for span in self.work.spans("Finishing", source.shape[0], 24 * self.geometry.size**2):
-            images = source[span]
+        outside = _middle(self._outside_field, np.array(source.shape[1:]))
+
+        def add_change(index: int) -> None:
+            one = slice(index, index + 1)
+            image = source[one]
             # The filler outside a scanner's own field of view is not part of the image.
-            filler = images == images[:, :1, :1]
-            filler &= _middle(self._outside_field, np.array(source.shape[1:]))
-            result[span] = images + (after[span] - before[span]) * ~filler
+            filler = outside & (image == image[0, 0, 0])
+            result[one] = np.where(filler, image, image + (after[one] - before[one]))
+
+        in_threads(add_change, range(source.shape[0]))
         return replace(self.plain, data=result)
 
     @cached_property

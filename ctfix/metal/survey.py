@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from ctfix.blocks.threads import in_threads
 from ctfix.correction import Request, spread
 from ctfix.metal.sample import Sample
 from ctfix.metal.scene import Scene
@@ -76,14 +77,15 @@ def _water(scene: Scene, request: Request) -> float | None:
 
 
 def _per_slice(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
-    """Each slice's sum, and its highest value that fills 2 x 2 voxels, which noise does not."""
-    peaks, masses = [], []
-    for index in range(scene.geometry.slices):
+    """Each slice's highest value that fills 2 x 2 voxels, which noise does not, and its sum."""
+
+    def measure(index: int) -> tuple[float, float]:
         image = scene.raw[index : index + 1][0] * scene.clear_of_rim
         pairs = np.minimum(image[1:], image[:-1])
-        peaks.append(np.minimum(pairs[:, 1:], pairs[:, :-1]).max(initial=0))
-        masses.append(image.sum())
-    return np.array(peaks), np.array(masses)
+        return np.minimum(pairs[:, 1:], pairs[:, :-1]).max(initial=0), image.sum()
+
+    peaks, masses = np.array(in_threads(measure, range(scene.geometry.slices))).T
+    return peaks, masses
 
 
 def _implants(scene: Scene, request: Request, body: float, peaks: np.ndarray) -> Implants | None:

@@ -1,5 +1,7 @@
 """Running a model on few slices and blending between them, which also rules out steps."""
 
+import heapq
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
@@ -10,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ctfix.blocks.workspace import Workspace
-from ctfix.learning.blockwise import batches
+from ctfix.learning.blockwise import batch_length
 
 
 @dataclass(frozen=True)
@@ -20,19 +22,28 @@ class Keys:
     indices: np.ndarray
 
     @classmethod
-    def choose(cls, rings: Tensor, tolerance: float) -> Self:
-        """Douglas-Peucker on blurred copies; ``tolerance`` is a share of the strongest slice."""
+    def choose(cls, rings: Tensor, tolerance: float, budget: float = math.inf) -> Self:
+        """Douglas-Peucker on blurred copies; ``tolerance`` is a share of the strongest slice.
+
+        It loosens as the count passes ``budget``, so that noise cannot make every slice a key.
+        """
         outline = functional.avg_pool2d(rings, 8).flatten(1).cpu().numpy()
         allowed = tolerance * np.linalg.norm(outline, axis=1).max()
-        chosen, gaps = {0, len(outline) - 1}, [(0, len(outline) - 1)]
-        while gaps:
-            start, stop = gaps.pop()
-            blend = np.linspace(outline[start], outline[stop], stop - start + 1)
-            miss = np.linalg.norm(outline[start : stop + 1] - blend, axis=1)
-            if stop - start > 1 and miss.max() > allowed:
-                worst = start + 1 + int(miss[1:-1].argmax())
-                chosen.add(worst)
-                gaps += [(start, worst), (worst, stop)]
+        chosen = {0, len(outline) - 1}
+        gaps: list[tuple[float, int, int, int]] = []
+
+        def examine(start: int, stop: int) -> None:
+            if stop - start > 1:
+                blend = np.linspace(outline[start], outline[stop], stop - start + 1)
+                miss = np.linalg.norm(outline[start : stop + 1] - blend, axis=1)[1:-1]
+                heapq.heappush(gaps, (-miss.max(), start, start + 1 + int(miss.argmax()), stop))
+
+        examine(0, len(outline) - 1)
+        while gaps and -gaps[0][0] > allowed * (1 + (len(chosen) / budget) ** 4):
+            _, start, worst, stop = heapq.heappop(gaps)
+            chosen.add(worst)
+            examine(start, worst)
+            examine(worst, stop)
         return cls(np.array(sorted(chosen)))
 
     @torch.no_grad()
@@ -40,11 +51,10 @@ class Keys:
         self, model: Callable[[Tensor], tuple[Tensor, ...]], rings: Tensor, work: Workspace
     ) -> list[Tensor]:
         """Each of the model's outputs, for all key slices."""
-        name, outputs = "Estimating truncation", []
-        for batch in batches(len(self.indices), rings[0].numel(), work):
-            work.progress(name, batch.start, len(self.indices))
-            outputs.append(model(rings[self.indices[batch]].to(work.model_device)))
-        work.progress(name, len(self.indices), len(self.indices))
+        batches = work.steps(
+            "Estimating truncation", len(self.indices), batch_length(4 * rings[0].numel(), work)
+        )
+        outputs = [model(rings[self.indices[batch]].to(work.model_device)) for batch in batches]
         return [torch.cat(parts) for parts in zip(*outputs, strict=True)]
 
     def blend(self, at_keys: Callable[[slice], Tensor], wanted: slice) -> Tensor:

@@ -13,7 +13,8 @@ from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Request
 from ctfix.data import Blocks, Projections
 from ctfix.geometry import Geometry
-from ctfix.learning.blockwise import as_tensor
+from ctfix.learning.blockwise import batch_length
+from ctfix.learning.resident import as_array, as_tensor
 from ctfix.learning.weights import Weights
 from ctfix.truncation.cylinder import cylinder_tails, smooth_views
 from ctfix.truncation.detect import NOTICEABLE_EDGE, Cut
@@ -44,23 +45,18 @@ class Continued:
     def __getitem__(self, index: slice | tuple[slice, slice], /) -> np.ndarray:
         views, rows = index if isinstance(index, tuple) else (index, slice(None))
         first, stop, _ = rows.indices(self.shape[1])
-        wide = np.empty((self.shape[0], stop - first, self.shape[2]), np.float32)
+        measured = as_tensor(self.measured[:, first:stop], self.work)
+        wide = measured.new_empty(self.shape[0], stop - first, self.shape[2])
         start, end = self.lengths[0], self.shape[2] - self.lengths[1]
-        wide[..., start:end] = self.measured[:, first:stop]
-        edge = min(32, end - start)
-        for span in split(stop - first, 8):
-            block, these = (
-                torch.from_numpy(wide[:, span]),
-                slice(first + span.start, first + span.stop),
-            )
-            sinograms = block.transpose(0, 1)
+        wide[..., start:end] = measured
+        for span in split(stop - first, 8 * batch_length(wide[:, 0].numel(), self.work)):
+            these = slice(first + span.start, first + span.stop)
+            given, sinograms = measured[:, span].transpose(0, 1), wide[:, span].transpose(0, 1)
             if start:
-                mirrored = sinograms[..., start : start + edge].flip(2).to(self.work.model_device)
-                sinograms[..., :start] = self.tails[0](these, mirrored).flip(2)
+                sinograms[..., :start] = self.tails[0](these, given[..., :32].flip(2)).flip(2)
             if self.lengths[1]:
-                last = sinograms[..., end - edge : end].to(self.work.model_device)
-                sinograms[..., end:] = self.tails[1](these, last)
-        return wide[views]
+                sinograms[..., end:] = self.tails[1](these, given[..., -32:])
+        return as_array(wide)[views]
 
 
 def by_cylinder(projections: Projections, work: Workspace, request: Request) -> Projections:
@@ -100,7 +96,7 @@ def by_model(
         tails = estimate.rounds[-1] * (2 * needed - 0.5).clamp(0, 1)
         return torch.cat([rings, tails], 2), estimate.log_error.exp()
 
-    keys = Keys.choose(measured, tolerance=0.01)
+    keys = Keys.choose(measured, tolerance=0.01, budget=16 + geometry.rows / 64)
     sinograms, errors = keys.apply(complete, measured, work)
     shadow = (sinograms.amax((0, 1)) > 0.01 * cut.peak).cpu().numpy()
     reach = RAY_EDGES[min(np.flatnonzero(shadow).max(initial=INNER_RINGS) + 3, len(shadow))]

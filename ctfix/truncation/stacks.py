@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from ctfix.blocks.workspace import Workspace
-from ctfix.data import Volume
-from ctfix.learning.blockwise import as_tensor, batches
+from ctfix.data import Blocks, Volume
+from ctfix.learning.blockwise import batch_length
+from ctfix.learning.resident import allocate, near_models, on_host, read, write
 from ctfix.learning.weights import Weights
 from ctfix.truncation.detect import Circle
 from ctfix.truncation.keys import Keys
@@ -26,17 +27,20 @@ _EVIDENT = 0.15  # the artifact around the rim, as a share of the image's mean
 @dataclass(frozen=True)
 class PolarStack:
     volume: Volume
+    images: Blocks  # the volume's data, where the models are
     circle: Circle
     rings: Tensor  # [slice, angle, ring], with air at 0
 
     @classmethod
     def of(cls, volume: Volume, circle: Circle, air: float, work: Workspace) -> Self:
         slices, rows, columns = volume.data.shape
-        radius, rings = ring_radius(circle.radius), []
-        for span in work.spans("Measuring truncation", slices, 8 * rows * columns + (2 << 20)):
-            images = as_tensor(volume.data[span], work)
-            rings.append(to_rings(images, circle.centre, radius, STACK_ANGLES, STACK_EDGES).cpu())
-        return cls(volume, circle, torch.cat(rings) - air)
+        images, radius = near_models(volume.data, work), ring_radius(circle.radius)
+        step = min(work.block_length(8 * rows * columns + (2 << 20)), 64)
+        rings = [
+            to_rings(read(images, span, work), circle.centre, radius, STACK_ANGLES, STACK_EDGES)
+            for span in work.steps("Measuring truncation", slices, step)
+        ]
+        return cls(volume, images, circle, torch.cat(rings) - air)
 
     def without(self, keys: Keys, artifacts: Tensor, work: Workspace) -> Volume:
         slices, rows, columns = self.volume.data.shape
@@ -44,15 +48,13 @@ class PolarStack:
         radius = np.hypot(y, x) / ring_radius(self.circle.radius)
         sample = RingSampler(np.arctan2(y, x), radius, STACK_EDGES, work.model_device)
         inside = torch.from_numpy(radius < 1).to(work.model_device)
-        result = work.allocate(self.volume.data.shape)
-        for batch in batches(slices, rows * columns, work):
-            work.progress("Removing truncation", batch.start, slices)
-            images = as_tensor(self.volume.data[batch], work)
+        result = allocate(self.images.shape, work)
+        for batch in work.steps("Removing truncation", slices, batch_length(rows * columns, work)):
+            images = read(self.images, batch, work)
             artifact = sample(keys.blend(artifacts.__getitem__, batch))
             artifact *= inside | (images != images[:, :1, :1])  # the filler outside stays
-            result[batch] = (images - artifact).cpu().numpy()
-        work.progress("Removing truncation", slices, slices)
-        return replace(self.volume, data=result)
+            write(result, batch, images - artifact)
+        return replace(self.volume, data=on_host(result))
 
 
 def by_pidnet(stack: PolarStack, work: Workspace, weights: Weights) -> Volume:
