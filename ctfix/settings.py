@@ -200,6 +200,11 @@ def _check_possible(scan: Scan, settings: Settings) -> None:
     keys, (views, _, columns) = settings.keys, scan.frames.shape
     if views < 2 or columns < 4:
         raise InputError(f"{scan.path}: {views} views of {columns} columns are too few for a scan.")
+    if keys.voxel_mm and not keys.pixel_mm:
+        raise InputError(
+            f"{scan.path}: voxel_mm is set, but the scan has no scale to apply it to.\n"
+            "Give the detector's pitch with --set pixel_mm=MM; the voxel then follows."
+        )
     sizes = zip(_SHAPE, scan.frames.shape, strict=True)
     wrong = [(key, f"the data have {size}") for key, size in sizes if getattr(keys, key) != size]
     if problem := next(iter(wrong), impossibility(keys)):

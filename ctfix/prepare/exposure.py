@@ -15,6 +15,7 @@ SAMPLE_VIEWS = 16
 SAMPLE_ROWS = 64
 # No transmission is above the first; counts in air are above the second.
 MAX_TRANSMISSION, MIN_COUNTS = 1.6, 20.0
+CEILINGS = (4095, 16383, 65535)
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,8 @@ def take_sample(frames: Frames) -> Sample:
         total += frame
         lowest, highest = np.minimum(lowest, frame), np.maximum(highest, frame)
     is_whole, top = stored.dtype.kind != "f", float(np.max(highest))
-    ceiling = float(np.iinfo(stored.dtype).max) if is_whole else None
-    if top in (4095, 16383, 65535):
+    ceiling = float(np.iinfo(stored.dtype).max) if is_whole and stored.itemsize < 4 else None
+    if top in CEILINGS:
         ceiling = top
     swing = np.asarray(highest - lowest)
     return Sample(np.stack(values), rows, total / len(values), swing, ceiling, is_whole)
@@ -51,16 +52,18 @@ def with_values(scan: Scan, settings: Settings, sample: Sample) -> Settings:
     """Air is the brightest thing in counts and transmission, and zero in line integrals."""
     low, high = np.percentile(sample.values, [1, 99.5])
     could_count = sample.is_whole or high > MIN_COUNTS
-    if scan.flats:  # unless they are left over from a normalisation
-        is_counts = could_count or np.nanmedian(scan.flats[min(scan.flats)][:1]) < 100
-    else:
-        is_counts = sample.is_whole and "white_level" in scan.metadata
     profile = sample.values.mean(axis=(0, 1))
     edge = max(1, len(profile) // 25)
     sides = np.array([np.median(profile[:edge]), np.median(profile[-edge:])])
     span = max(np.ptp(np.percentile(profile, [2, 98])), 1e-3 * abs(high))
     # The sample is thickest near the axis, whether or not there is air beside it.
     bulge = (np.mean(profile[edge:-edge]) - sides.mean()) / max(span, 1e-30)
+    if scan.flats:  # unless they are left over from a normalisation, or mere placeholders
+        is_counts = could_count or (
+            np.nanmedian(scan.flats[min(scan.flats)][:1]) < 100 and bulge < 0.25
+        )
+    else:
+        is_counts = sample.is_whole and "white_level" in scan.metadata
     if is_counts or (could_count and bulge < (0.1 if sample.is_whole else -0.1)):
         return settings.updated("data", values="counts")
     if bulge < -0.1 and low > -0.05 and high < MAX_TRANSMISSION:
@@ -98,18 +101,31 @@ def faintest_signal(signal: np.ndarray, level: float) -> float | None:
     return float(np.percentile(faint, 20)) if faint.size > 10 else None
 
 
-def mean_frame(frames: Frames) -> np.ndarray:
-    """Leaving out each pixel's two extremes when there are enough, which removes stray hits."""
-    total = np.zeros(frames.shape[1:])
+def mean_frame(frames: Frames, least_share: float = 0) -> np.ndarray:
+    """Leaving out each pixel's two extremes when there are enough, which removes stray hits.
+
+    Frames with less than ``least_share`` of the brighter ones' light are left out altogether.
+    """
+    total, levels = np.zeros(frames.shape[1:]), []
     lowest, highest = np.float32(np.inf), np.float32(-np.inf)
     with np.errstate(invalid="ignore"):
         for index in range(len(frames)):
             frame = frames[index : index + 1][0]
             total += frame
             lowest, highest = np.minimum(lowest, frame), np.maximum(highest, frame)
+            levels.append(np.abs(np.nan_to_num(frame[::4], posinf=0, neginf=0)).mean())
+        is_lit = np.array(levels) >= least_share * np.percentile(levels, 75)
+        if not is_lit.all():
+            return mean_frame(frames.take(np.flatnonzero(is_lit)))
         if len(frames) < 5:
             return (total / len(frames)).astype(np.float32)
         return ((total - lowest - highest) / (len(frames) - 2)).astype(np.float32)
+
+
+def saturated_share(flat: np.ndarray) -> float:
+    """None of a flat that is all one value: that is a placeholder, or a white level."""
+    share = float(np.mean(flat == flat.max())) if flat.max() in CEILINGS else 0.0
+    return share if share < 1 else 0.0
 
 
 def stuck_pixels(sample: Sample, across_rows: bool) -> np.ndarray:
@@ -121,7 +137,7 @@ def stuck_pixels(sample: Sample, across_rows: bool) -> np.ndarray:
 
 def weak_pixels(gain: np.ndarray, across_rows: bool) -> np.ndarray:
     """Those that answer the open beam with next to nothing."""
-    return gain <= np.maximum(0.05 * _around(gain, across_rows), 0)
+    return gain <= 0.05 * _around(gain, across_rows)
 
 
 def _around(image: np.ndarray, across_rows: bool) -> np.ndarray:

@@ -37,7 +37,7 @@ def measure_flux(lines: Frames, work: Workspace, has_white: bool) -> Flux:
     pieces = in_pieces("Measuring flux", lines, band, work, summarise)
     margins, clearest = (np.concatenate(each) for each in zip(*pieces, strict=True))
     # A truncated plate seen edge-on is dark too, but is reached gradually.
-    usual = np.median(clearest)
+    usual = np.median(clearest[clearest < clearest.min() - np.log(BLANK_SHARE)])
     is_blank = clearest > usual - np.log(BLANK_SHARE)
     if np.any(~is_blank & (clearest > usual + 1)):
         is_blank[:] = False

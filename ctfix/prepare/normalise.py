@@ -14,6 +14,12 @@ from ctfix.settings import Settings
 
 # Where values are not counts, "no signal" is taken to be this share of the open beam.
 FINEST_TRANSMISSION = 1e-6
+# A flat this much dimmer than the others had no beam, or the sample was still in it.
+DIM_FLAT = 0.85
+MANY_SATURATED = 0.01
+UNLIT = 0.003  # of the open beam: behind slits there is only noise to divide by
+# Counting detectors mark their gaps with the largest 32-bit number.
+GAP_VALUE = 2**32 - 1
 
 # Each piece that is read appends how many of its pixels were repaired, starved and saturated.
 Tally = list[Counter[str]]
@@ -26,7 +32,7 @@ class Response:
     dark: np.ndarray
     gains: np.ndarray  # [flat, row, column]; NaN for a dead pixel
     flat_views: np.ndarray  # when each flat was taken
-    level: float  # the typical gain
+    level: float  # the typical gain where the beam is
     count: float  # the least step that means anything, in stored values
     least_counts: float  # with no more than this many, a ray is starved
     ceiling: float | None
@@ -48,20 +54,25 @@ def measure_response(scan: Scan, settings: Settings, sample: Sample) -> tuple[Re
     dark = exposure.mean_frame(darks) if darks else np.zeros(size, np.float32)
     across_rows = size[0] > 2 and keys.beam != "fan"
     if flats:
-        gains = np.stack([exposure.mean_frame(flats[view]) - dark for view in sorted(flats)])
-        gains = np.nan_to_num(gains, copy=False, posinf=0, neginf=0)
+        gains = np.stack([exposure.mean_frame(flats[view], DIM_FLAT) for view in sorted(flats)])
+        if (share := max(map(exposure.saturated_share, gains))) > MANY_SATURATED:
+            note = f"{share:.0%} of the flat's pixels are saturated, so values are too low."
+            settings = settings.noted("warn", f"{note} Shorten the exposure.")
+        gains = np.nan_to_num(gains - dark, copy=False, posinf=0, neginf=0)
     else:
         if is_counts and keys.white_level is None:
             white = exposure.air_level(scan.path, sample.values)
             settings = settings.updated("measured", white_level=white)
         gains = (settings.keys.white_level if is_counts else 1) - np.nan_to_num(dark)[None]
-    level = float(np.median(gains[:, sample.rows]))
+    level = float(np.percentile(gains[:, sample.rows], 80))
     if not level > 0:
         raise InputError(f"{scan.path}: its flats are no brighter than its darks. Take new ones.")
     is_dead = exposure.stuck_pixels(sample, across_rows)
     for gain in gains:
-        is_dead |= exposure.weak_pixels(gain, across_rows) if flats else gain <= 0
-    gains[:, is_dead] = np.nan
+        is_dead |= gain <= UNLIT * level
+        if flats:
+            is_dead |= exposure.weak_pixels(gain, across_rows)
+    gains[:, is_dead | (sample.mean > 0.99 * GAP_VALUE)] = np.nan
     faintest = exposure.faintest_signal(sample.values - dark[sample.rows], level)
     are_counts = sample.is_whole or level >= exposure.MIN_COUNTS
     response = Response(

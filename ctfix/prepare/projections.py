@@ -88,9 +88,9 @@ def prepare_scan(
 
 def _noting_repairs(scan: Scan, settings: Settings, counts: Counter[str]) -> Settings:
     share = counts["repaired"] / counts["pixels"]
-    if share > 0.5:
-        raise InputError(f"{scan.path}: {share:.0%} of its pixels are dead or not numbers.")
-    note = f"{counts['repaired']} dead, hot or invalid pixel values ({share:.2%}) were repaired."
+    if share > 0.8:
+        raise InputError(f"{scan.path}: {share:.0%} of its pixels are dead, unlit or not numbers.")
+    note = f"{counts['repaired']} dead, unlit, hot or invalid pixel values ({share:.2%}) were repaired."
     return settings.noted("warn" if share > MANY_REPAIRED else "info", note) if share else settings
 
 

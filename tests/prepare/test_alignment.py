@@ -56,6 +56,19 @@ def test_the_axis_is_found_in_hard_scans(rig, shapes):
     assert result.settings.keys.axis_column == pytest.approx(rig.axis, abs=0.25)
 
 
+@pytest.mark.parametrize("leak", [0, 200])
+@pytest.mark.parametrize("angles", [HALF, TURN])
+def test_rows_behind_the_slits_do_not_pull_the_axis(angles, leak):
+    rig, rng = Rig("parallel", angles, rows=24, shift=2.6), np.random.default_rng(0)
+    white = np.where(np.arange(24)[:, None] < 14, leak, 2e4) * np.ones((5, 24, 96))
+    counts, flats, darks = (
+        np.rint(rng.poisson(light) + rng.normal(100, 2, light.shape)).astype(np.uint16)
+        for light in (white[0] * np.exp(-rig.project()), white, 0 * white)
+    )
+    keys = prepared(rig, counts, flats={0: flats}, darks=darks).settings.keys
+    assert (keys.axis_column, keys.axis_tilt_deg) == (pytest.approx(rig.axis, abs=0.2), 0)
+
+
 def test_stripes_do_not_pull_the_axis():
     rig = Rig("fan", rows=1, shift=3.4)
     data = rig.project()

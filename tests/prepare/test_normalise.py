@@ -135,6 +135,36 @@ def test_starved_rays_in_fractions_stay_within_the_noise(white, values):
     assert np.log(3000) < found.max() < np.log(3000) + 2.5
 
 
+def test_a_scan_that_stopped_early_is_named_as_such():
+    counts = np.rint(WHITE * np.exp(-TRUTH)).astype(np.uint16)
+    counts[30:] = 0
+    found, result = lines(counts, flats={0: WHITE})
+    assert (len(found), "view 30 to 89" in result.findings[0].text) == (30, True)
+
+
+@pytest.mark.parametrize("spoilt", [0, np.exp(-TRUTH[0])])
+def test_flats_without_beam_or_with_the_sample_are_left_out(spoilt):
+    flats = np.repeat(WHITE, 8, axis=0)
+    flats[:3] *= spoilt
+    np.testing.assert_allclose(lines(WHITE * np.exp(-TRUTH), flats={0: flats})[0], TRUTH, atol=1e-5)
+
+
+def test_saturated_flats_are_named():
+    white = np.broadcast_to(18000 - 0.9 * (np.arange(96.0) - 48) ** 2, WHITE.shape)
+    result = lines(white * np.exp(-TRUTH), flats={0: np.minimum(white, 16383)})[1]
+    assert "saturated" in result.findings[0].text
+
+
+def test_line_integrals_beside_placeholder_flats():
+    np.testing.assert_array_equal(lines(TRUTH, flats={0: WHITE / 1e4}, values=None)[0], TRUTH)
+
+
+def test_gaps_between_a_counting_detectors_modules_are_bridged():
+    counts, flat = (each.astype(np.uint32) for each in (WHITE * np.exp(-TRUTH), WHITE))
+    counts[..., 40:44] = flat[..., 40:44] = 2**32 - 1
+    assert np.abs(lines(counts, flats={0: flat})[0] - TRUTH)[..., 40:44].mean() < 0.02
+
+
 def test_a_view_without_beam_is_left_out():
     counts = np.rint(WHITE * np.exp(-TRUTH)).astype(np.uint16)
     counts[17] = 0

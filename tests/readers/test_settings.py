@@ -84,3 +84,8 @@ def test_angles_follow_the_arc_the_start_and_the_direction():
 def test_impossible_geometry_is_refused_by_key(assignment):
     with pytest.raises(InputError, match=f"{assignment.split('=')[0]} is .*from --set"):
         resolve(scan(metadata=FAN), read_choices(None, [assignment]))
+
+
+def test_a_voxel_size_does_not_pass_for_a_scale():
+    with pytest.raises(InputError, match="--set pixel_mm"):
+        resolve(scan(), read_choices(None, ["beam=parallel", "voxel_mm=0.5"]))
