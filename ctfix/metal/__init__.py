@@ -3,6 +3,9 @@
 Detection needs no torch, so a scan without metal costs little more than its reconstruction.
 """
 
+from dataclasses import replace
+from typing import Any
+
 from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Request, Subject, chosen_method
 from ctfix.data import Blocks, Finding, Outcome, Volume
@@ -83,32 +86,31 @@ def _correct_part(scene: Scene, found: Part, request: Request, method: str) -> A
         return dual_domain(scene, weights), outcome
 
     fit = fit_beam(scene, found.slices, request.kvp)
-    if fit.model.misfit > _LARGEST_MISFIT:
+    if fit.misfit > _LARGEST_MISFIT:
         text = "No metal was corrected: the sample is not made of one or two dense materials."
         return _declined(method, text)
     if not _shows_metal(fit, found):
         return _declined(method, "No metal artifacts were found, so none were corrected.")
     kev = round(fit.model.reference_kev) if request.kvp and not scene.is_virtual else None
     energy = f"about {kev} keV" if kev else "the beam's effective energy behind a typical path"
-    findings = [
-        Finding("info", f"The part's beam hardening was corrected. Values are at {energy}.")
-    ]
-    measures = {"kev": kev, "levels": fit.levels, "hardening": max(fit.model.strengths)}
+    note = Finding("info", f"The part's beam hardening was corrected. Values are at {energy}.")
+    measures: dict[str, Any] = {
+        "kev": kev,
+        "levels": fit.levels,
+        "hardening": max(fit.model.strengths),
+    }
     images = linearised(scene, fit)
+    physical = Outcome("metal", "linearise", True, (note,), measures)
     if method == "linearise":
-        return images, Outcome("metal", method, True, tuple(findings), measures)
+        return images, physical
 
-    from ctfix.metal.learned_parts import LARGEST_DEPARTURE, refine
+    from ctfix.metal.learned_parts import refine
 
     weights = Weights.for_model("metal-parts", request.weights)
     corrected, measures["ray_departure"] = refine(
         scene, images, fit.levels[0], found.slices, weights
     )
-    if measures["ray_departure"] > LARGEST_DEPARTURE:
+    if corrected is None:
         text = "The network disagreed with the measured rays, so only the physics was applied."
-        return corrected, Outcome(
-            "metal", "linearise", True, (*findings, Finding("warn", text)), measures
-        )
-    return corrected, Outcome(
-        "metal", weights.model, True, tuple(findings), measures, weights.fingerprint()
-    )
+        return images, replace(physical, findings=(note, Finding("warn", text)))
+    return corrected, replace(physical, method=weights.model, weights=weights.fingerprint())

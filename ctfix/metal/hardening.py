@@ -1,8 +1,7 @@
 """A polychromatic model fitted to the scan itself, and the linearisation that undoes it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -26,12 +25,12 @@ class Hardening:
     offset: float
     typical_path: float  # through the main material
     longest_paths: np.ndarray
-    misfit: float = 0.0  # the typical smooth residual, as a share of the highest ray
+    misfit: float = 0.0  # the median residual
 
     @classmethod
     def fit(
         cls, rays: np.ndarray, paths: np.ndarray, levels: list[float], kvp: float | None
-    ) -> Self:
+    ) -> "Hardening":
         """Fit to ``rays[n]``, given ``paths[material, n]`` and the materials' rough values."""
         crossed = np.flatnonzero(paths.sum(0) > 0)
         chosen = np.concatenate(
@@ -46,7 +45,7 @@ class Hardening:
         peak = np.percentile(rays, 99.5)
         typical = float(np.average(paths[0], weights=paths[0] + 1e-12))
 
-        def model(free: np.ndarray) -> Self:
+        def model(free: np.ndarray) -> "Hardening":
             log_filter, scatter, offset, *materials = free
             shares = unfiltered * np.exp(-copper * np.exp(log_filter))
             level, photoelectric = np.reshape(materials, (-1, 2)).T[:, :, None]
@@ -77,8 +76,8 @@ class Hardening:
             max_nfev=40,
         )
         fitted = model(best.x)
-        misfit = np.median(np.abs(fitted.rays(paths) - rays)) / peak
-        return cls(**{**vars(fitted), "misfit": float(misfit)})
+        misfit = np.median(np.abs(fitted.rays(paths) - rays))
+        return replace(fitted, misfit=float(misfit))
 
     def rays(self, paths: np.ndarray) -> np.ndarray:
         """The line integrals measured behind ``paths[material, ...]``."""
@@ -99,7 +98,7 @@ class Hardening:
     def strengths(self) -> list[float]:
         """Per material, how much less its longest path attenuates per length than a short one."""
         return [
-            1 - self._chord(path, index) / self._chord(path / 20, index)
+            float(1 - self._chord(path, index) / self._chord(path / 20, index))
             for index, path in enumerate(np.maximum(self.longest_paths, 1e-9))
         ]
 

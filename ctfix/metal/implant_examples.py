@@ -65,8 +65,8 @@ def implant_scans(
         for straight, raw in zip(in_water, measured, strict=True)
     )
     virtual = rng.random() < 0.4
-    chosen = (
-        "ramp" if rng.random() < (0.5 if virtual else 0.8) else rng.choice(["shepp-logan", "hann"])
+    chosen = rng.choice(
+        ["ramp", "shepp-logan", "hann"], p=[0.5, 0.25, 0.25] if virtual else [0.8, 0.1, 0.1]
     )
     raw, truth = fbp(torch.cat([rays, clear_rays]), geometry, chosen).chunk(2)
     threshold = dice.between(4, 6.5)

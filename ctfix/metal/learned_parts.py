@@ -16,16 +16,16 @@ from ctfix.metal.scene import Scene
 from ctfix.metal.virtual import virtual_geometry
 from ctfix.recon.projection import project
 
-LARGEST_DEPARTURE = 0.03
+# A stack's rays were not measured, and lack what its reconstruction threw outside the field.
+_LARGEST_DEPARTURE, _LARGEST_VIRTUAL_DEPARTURE = 0.03, 0.07
 
 
 def refine(
     scene: Scene, images: Blocks, level: float, slices: list[int], weights: Weights
-) -> tuple[Blocks, float]:
+) -> tuple[Blocks | None, float]:
     """The part cleared of noise and streaks, and how far that departs from the rays.
 
-    Past `LARGEST_DEPARTURE` the network has met something it does not know, and the linearised
-    part is returned as it is.
+    If it departs too far, the network has met something it does not know, and gives None.
     """
     work, geometry = scene.work, scene.geometry
     model = weights.load_into(PartModel(), work.model_device)
@@ -37,8 +37,8 @@ def refine(
     with torch.no_grad():
         after = np.concatenate([clear(as_tensor(image[None], work)).cpu() for image in before])
     departure = _departure(before, after)
-    if departure > LARGEST_DEPARTURE:
-        return images, departure
+    if departure > (_LARGEST_VIRTUAL_DEPARTURE if scene.is_virtual else _LARGEST_DEPARTURE):
+        return None, departure
     if len(slices) == geometry.slices:
         return after, departure
     return on_host(map_slices("Clearing streaks", clear, work, images)), departure

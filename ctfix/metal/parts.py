@@ -1,5 +1,6 @@
 """The physical correction of a part made of metal: fit the beam, then linearise every ray."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,7 @@ class Fit:
 
     model: Hardening
     gain: float
+    misfit: float  # the typical residual beyond noise, as a share of the highest ray
 
     @property
     def levels(self) -> list[float]:
@@ -46,7 +48,7 @@ def fit_beam(scene: Scene, slices: list[int], kvp: float | None) -> Fit:
     main = main_level(ndimage.uniform_filter(images, (1, 3, 3)))
     for round_number in range(_FIT_ROUNDS):
         # Until the cupping is gone, a bright rim or haze would pass for a second material.
-        second = second_level(images, main, denser_than=2.3 if round_number < 2 else 1.4)
+        second = second_level(images, main, denser_than=2.3 if round_number < 2 else 1.3)
         if second is not None and second < main and round_number == 0:
             second = None
         levels = [main] if second is None else [main, second]
@@ -54,8 +56,10 @@ def fit_beam(scene: Scene, slices: list[int], kvp: float | None) -> Fit:
         paths = np.stack([sample.project(fraction) for fraction in fractions])
         model = Hardening.fit(rays.ravel(), paths.reshape(len(paths), -1), levels, kvp)
         images = sample.fbp(model.linearise(rays, None if second is None else paths[1]))
-        main = model.levels[0]
-    return Fit(model, gain)
+        core = fractions[0] >= 1
+        main = float(np.median(images[core])) if core.any() else model.levels[0]
+    noise = np.median(np.abs(np.diff(rays, 2, axis=0))[paths.sum(0)[1:-1] > 0]) / math.sqrt(6)
+    return Fit(model, gain, misfit=float(model.misfit - noise) / (peak * gain))
 
 
 def linearised(scene: Scene, fit: Fit) -> Blocks:

@@ -1,5 +1,6 @@
 """How the three metal models are trained."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,6 +28,7 @@ class MetalRecipe(Recipe):
         self.lab = lab or Lab()
         self.prepare()
 
+    @abstractmethod
     def prepare(self) -> None:
         """Build the model and the sources of objects."""
 

@@ -79,7 +79,7 @@ class Drawings:
     def take(self, dice: Dice) -> Tensor:
         """`fractions` of one drawing per sample."""
         for _ in range(max(2, dice.batch - len(self._pool))):
-            family = self._families[dice.rng.integers(len(self._families))]
+            family = self._families[int(dice.rng.integers(len(self._families)))]
             drawing = draw(family, self._pixels, dice.rng, self._flawed)
             self._pool.append(torch.from_numpy(drawing).to(dice.device, non_blocking=True))
         del self._pool[: -max(self._capacity, dice.batch)]

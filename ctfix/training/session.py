@@ -12,13 +12,21 @@ from ctfix.learning.loop import Plan
 from ctfix.learning.recipe import Recipe
 from ctfix.learning.weights import Weights
 from ctfix.metal.part_examples import Lab
-from ctfix.metal.recipes import DualDomainRecipe, ImplantRecipe, PartRecipe
+from ctfix.metal.recipes import DualDomainRecipe, ImplantRecipe, MetalRecipe, PartRecipe
 from ctfix.simulate.physics import check_beam
 from ctfix.training.material import polar_slices, whole_slices
 from ctfix.truncation.recipes import LabPidnetRecipe, PidnetRecipe, RayRecipe, StackRecipe
 
-_TRUNCATION = {"rays": RayRecipe, "stack": StackRecipe, "pidnet": PidnetRecipe}
-_METAL = {"parts": PartRecipe, "implants": ImplantRecipe, "dual-domain": DualDomainRecipe}
+_TRUNCATION: dict[str, type[Recipe]] = {
+    "rays": RayRecipe,
+    "stack": StackRecipe,
+    "pidnet": PidnetRecipe,
+}
+_METAL: dict[str, type[MetalRecipe]] = {
+    "parts": PartRecipe,
+    "implants": ImplantRecipe,
+    "dual-domain": DualDomainRecipe,
+}
 _FINE_TUNING_RATE = 0.1  # small batches at the full rate would undo what the weights know
 
 

@@ -77,6 +77,6 @@ def _applied(method: str, measures: dict[str, float], weights: Weights | None = 
         text += " Local contrast is reliable, but this method cannot tell how far the level is off."
     else:
         text += f" Local contrast is reliable; expect the level to be off by about {error:.1%}."
-    level = "warn" if error is None or error > _WORRYING_ERROR else "info"
+    finding = Finding("warn" if error is None or error > _WORRYING_ERROR else "info", text)
     used = weights.fingerprint() if weights else {}
-    return Outcome("truncation", method, True, (Finding(level, text),), measures, used)  # type: ignore[arg-type]
+    return Outcome("truncation", method, True, (finding,), measures, used)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -30,8 +31,7 @@ from ctfix.truncation.polar import halve_angles, ring_means, to_rings
 _FAMILIES = (*PARTS, *SAMPLES, *SAMPLES[:2], perforated, perforated)
 
 
-@dataclass(frozen=True)
-class Pairs:
+class Pairs(NamedTuple):
     """Polar arrays: what a model is given and the truth, with the sample's extent if known."""
 
     given: Tensor
@@ -85,7 +85,8 @@ def cut_slices(bodies: Bodies, dice: Dice, padded_share: float) -> Pairs:
         images = _as_scanners_store(images, dice)
     middle = ((size - 1) / 2,) * 2
     rings = to_rings(images, middle, ring_radius(size / 2), STACK_ANGLES, STACK_EDGES)
-    return Pairs(*rings.chunk(2), _known_extent(_reach(halves, both_sides=True) / field, dice))
+    given, truth = rings.chunk(2)
+    return Pairs(given, truth, _known_extent(_reach(halves, both_sides=True) / field, dice))
 
 
 def _off_centre(bodies: Bodies, size: int, dice: Dice) -> Tensor:

@@ -70,8 +70,8 @@ class RayRecipe(Recipe):
 
     def trial(self, examples: Pairs) -> Trial:
         tails = self.model(examples.given, examples.extent).rounds[-1]
-        before, after = (torch.cat([examples.given, t], 2) for t in (0 * tails, tails))
-        return Trial(*map(self._field, (before, after, examples.truth)), self._areas)
+        before, after = (self._field(torch.cat([examples.given, t], 2)) for t in (0 * tails, tails))
+        return Trial(before, after, self._field(examples.truth), self._areas)
 
     def _field(self, sinogram: Tensor) -> Tensor:
         return self.model.fbp(sinogram)[..., :INNER_RINGS]
@@ -93,12 +93,11 @@ class StackRecipe(Recipe):
         self._areas = _areas(STACK_EDGES, device)
 
     def examples(self, rng: np.random.Generator) -> Pairs:
-        groups = [
-            cut_slices(self._bodies, Dice(rng, self.batch // 2, self.device), 0.5) for _ in "ab"
-        ]
-        return Pairs(
-            *(torch.cat(parts) for parts in zip(*(vars(g).values() for g in groups), strict=True))
+        # Two geometries a step, since a batch shares one.
+        one, other = (
+            cut_slices(self._bodies, Dice(rng, self.batch // 2, self.device), 0.5) for _ in range(2)
         )
+        return Pairs(*map(torch.cat, zip(one, other, strict=True)))
 
     def losses(self, examples: Pairs) -> dict[str, Tensor]:
         estimate = self.model(examples.given, examples.extent)

@@ -152,7 +152,7 @@ def test_the_default_beats_nmar_which_beats_no_correction_and_a_stack_stays_in_h
 
 
 def test_block_size_does_not_change_the_result():
-    pinned, _ = body_with_pins(replace(SCANS["cone"], rows=5, centre_row=2).with_grid())
+    pinned, _ = body_with_pins(replace(SCANS["cone"], rows=3, centre_row=1).with_grid())
     part = scan_of(pinned.geometry, {"aluminium": [BALL, *hollow(BUSHES)], "iron": BUSHES}, 240)
     for scan, kvp in ((pinned, None), (part, 240)):
         whole, small = (
