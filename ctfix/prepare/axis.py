@@ -1,6 +1,6 @@
 """The column of the rotation axis: the mirror line that makes opposite rays agree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft, ndimage
@@ -27,7 +27,13 @@ def find_mirror(pairs: Pairs, margin: float, scales: tuple[float, ...]) -> Mirro
         found.append(_search(pairs, margin, scale))
         if found[-1].match > GOOD_MATCH:
             break
-    return max(found, key=lambda mirror: mirror.match - 0.01 * mirror.scale)
+    best = max(found, key=lambda mirror: mirror.match - 0.01 * mirror.scale)
+    if best.match > GOOD_MATCH or pairs.front.shape[-1] < 40 * best.scale:
+        return best
+    # Where a sample has no edges, noise makes the peak. A coarser look then finds another.
+    rough = _search(pairs, margin, 3 * best.scale)
+    is_disputed = rough.match > GOOD_MATCH and abs(rough.column - best.column) > best.scale / 2
+    return replace(best, is_distinct=best.is_distinct and not is_disputed)
 
 
 def _search(pairs: Pairs, margin: float, scale: float) -> Mirror:
@@ -66,4 +72,17 @@ def _search(pairs: Pairs, margin: float, scale: float) -> Mirror:
     # A regular pattern has rivals, but beside a near-perfect match a small lead is decisive.
     lead = min(0.1, 0.02 + 1 - peak)
     is_distinct = lags[0] < lag < lags[-1] and rivals.max(initial=0) < (1 - lead) * score[lag]
+    # A centred tube's wall nearly mirrors itself, and an offset detector sees only one wall.
+    if abs(lag / width - 1) > 0.3 and _level_mismatch(pairs, lag) > 0.3:
+        peak = 0
     return Mirror(float(lag + shift) / 2, float(np.clip(peak, 0, 1)), scale, bool(is_distinct))
+
+
+def _level_mismatch(pairs: Pairs, lag: int) -> float:
+    """How far the values themselves differ, as a share of their spread."""
+    width = pairs.front.shape[-1]
+    columns = np.arange(max(lag - width + 1, 0), min(lag + 1, width))
+    is_seen = pairs.front_seen[..., columns] & pairs.back_seen[..., lag - columns]
+    gaps = (pairs.front[..., columns] - pairs.back[..., lag - columns]) * is_seen
+    gap = gaps.sum(axis=0).mean(axis=0) / np.maximum(is_seen.sum(axis=(0, 1)), 1)
+    return float(np.std(gap) / (pairs.front.std() + 1e-30))

@@ -90,7 +90,7 @@ def _noting_repairs(scan: Scan, settings: Settings, counts: Counter[str]) -> Set
     share = counts["repaired"] / counts["pixels"]
     if share > 0.8:
         raise InputError(f"{scan.path}: {share:.0%} of its pixels are dead, unlit or not numbers.")
-    note = f"{counts['repaired']} dead, unlit, hot or invalid pixel values ({share:.2%}) were repaired."
+    note = f"{counts['repaired']} dead, unlit, hot or invalid values ({share:.2%}) were repaired."
     return settings.noted("warn" if share > MANY_REPAIRED else "info", note) if share else settings
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ctfix.errors import InputError
-from tests.prepare.scenes import BEADS, Rig, grains, prepared
+from tests.prepare.scenes import BEADS, Rig, grains, prepared, tube
 
 TURN, SHORT, HALF = np.arange(0, 360, 2.0), np.arange(0, 200, 1.0), np.arange(0, 180, 1.0)
 
@@ -67,6 +67,20 @@ def test_rows_behind_the_slits_do_not_pull_the_axis(angles, leak):
     )
     keys = prepared(rig, counts, flats={0: flats}, darks=darks).settings.keys
     assert (keys.axis_column, keys.axis_tilt_deg) == (pytest.approx(rig.axis, abs=0.2), 0)
+
+
+def test_a_centred_tubes_wall_is_not_taken_for_the_axis():
+    rig = Rig("fan", rows=1, columns=160, pixel_mm=0.3, shift=48)
+    result = prepared(rig, noisy(rig.project(tube(14, 1))), scan={"stored_axis_column": rig.axis})
+    assert result.settings.keys.axis_column == pytest.approx(rig.axis, abs=1)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_featureless_sample_gives_the_axis_or_a_warning(seed):
+    rig = Rig("parallel", HALF, rows=1, columns=600, pixel_mm=0.08, shift=7.3)
+    data = rig.project([(3, 2, None, 20, 0.03)])
+    result = prepared(rig, data + np.random.default_rng(seed).normal(0, 0.04, data.shape))
+    assert warnings(result) or result.settings.keys.axis_column == pytest.approx(rig.axis, abs=2)
 
 
 def test_stripes_do_not_pull_the_axis():
