@@ -1,0 +1,49 @@
+"""Every correction gives on a GPU what it gives on the CPU."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+from ctfix import metal, truncation
+from ctfix.blocks.workspace import Workspace
+from ctfix.correction import Request
+from ctfix.data import Volume
+from ctfix.learning import resident
+from ctfix.pipeline.steps import as_volume
+from tests.metal import test_correction as metals
+from tests.recon.conftest import require
+from tests.truncation import test_correction as cuts
+
+SCANS = {
+    "cut": lambda: cuts.scan_of(cuts.SCANS["cone"]),
+    "part": lambda: metals.scan_of(metals.SCANS["fan"], {"iron": [metals.BALL, metals.PORE]}, 240),
+    "pins": lambda: next(metals.body_with_pins(metals.SCANS["cone"])),
+}
+CASES = [
+    *[("cut", method, False) for method in ("auto", "extrapolate")],
+    *[("cut", method, True) for method in ("auto", "pidnet")],
+    *[("part", method, False) for method in ("auto", "dual-domain")],
+    *[("pins", method, False) for method in ("auto", "nmar")],
+    *[(name, "auto", True) for name in ("part", "pins")],
+]
+
+
+@cache
+def corrected(name, method, as_stack, device, attempt=None):
+    scan, work = SCANS[name](), Workspace(engine=device, model_device=device)
+    subject = Volume(cuts.plain(scan)) if as_stack else scan
+    correction = truncation if name == "cut" else metal
+    result, outcome = correction.correct(subject, work, Request(method=method))
+    assert outcome.applied
+    return as_volume(result, work).data[:]
+
+
+@pytest.mark.parametrize("card_share", [1 / 24, 0], ids=["on the card", "streamed"])
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_the_gpu_agrees_with_the_cpu(case, card_share, monkeypatch):
+    require("cuda", torch.cuda.is_available())
+    monkeypatch.setattr(resident, "_SHARE_OF_CARD", card_share)
+    expected, result = corrected(*case, "cpu"), corrected(*case, "cuda", card_share)
+    assert np.sqrt(np.mean((result - expected) ** 2)) < 0.002 * np.percentile(expected, 95)
