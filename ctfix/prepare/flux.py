@@ -10,7 +10,7 @@ from ctfix.scan import Frames
 
 BAND_ROWS = 16
 SPELLS = 20
-LEVEL = 0.004  # rise over depth from strip to strip, as in a rod three times the field's width
+LEVEL = 0.002  # rise over depth from strip to strip, as in a rod four times the field's width
 MAX_DIMMING = 0.75  # as a line integral: flats of twice the exposure, or a little more
 BLANK_SHARE = 0.05  # of the usual brightness, below which the beam was off
 
@@ -80,22 +80,20 @@ def _air(
     if np.std(_spells(slope[is_clear])) > LEVEL * np.std(level) + chance + 1e-4:
         return None
     depth, rise = np.percentile(level, 2), np.median(slope)
-    if not has_white:
-        is_air = depth < 0.15 and -0.01 - noise < rise < min(0.01, 0.02 * thickest) + noise
-    elif depth < 0.03:
-        is_air = abs(rise) < 0.01 + noise
+    if depth < (0.03 if has_white else 0.15):
+        is_air = -0.01 - noise < rise < min(0.01, 0.02 * thickest) + noise / 2
     else:
-        is_air = depth < MAX_DIMMING and _is_level(side[is_clear].mean(axis=0), strip)
+        is_air = has_white and depth < MAX_DIMMING and _is_level(side[is_clear].mean(axis=0), strip)
     return (is_clear, noise) if is_air else None
 
 
 def _is_level(margin: np.ndarray, strip: int) -> bool:
-    """Judged over all that lies clear of the sample: uneven gains tilt a narrow strip by chance."""
+    """Beyond doubt, over all that lies clear of the sample; noise must not pass for it."""
     depth, scatter = margin[: 2 * strip].mean(), np.median(np.abs(np.diff(margin)))
     is_near = np.abs(margin - depth) < 0.1 * depth + 4 * scatter
     run = margin[: max(2 * strip, np.argmin([*is_near, False]) - strip)]
-    rise = np.polyfit(np.arange(len(run)), run, 1)[0]
-    return bool(abs(rise) < LEVEL * depth / strip + 8 * scatter / len(run) ** 1.5)
+    rise, doubt = np.polyfit(np.linspace(0, 1, len(run)), run, 1)[0], 9 * scatter / len(run) ** 0.5
+    return bool(abs(rise) + doubt < LEVEL * depth * len(run) / strip + 0.002)
 
 
 def _spells(per_view: np.ndarray) -> np.ndarray:

@@ -105,11 +105,21 @@ def test_a_sample_at_the_edges_is_not_taken_for_drift(shapes):
 
 @pytest.mark.parametrize("flux", [0.95, 0.55, 1.4, np.linspace(0.9, 0.7, 90)[:, None, None]])
 def test_air_is_zero_although_the_flats_saw_another_flux(flux):
-    rng, truth = np.random.default_rng(0), 4 * TRUTH
-    counts, flats = rng.poisson(WHITE * np.exp(-truth) * flux), rng.poisson(WHITE, (8, 12, 96))
-    found, result = lines(counts, flats={0: flats})
+    rig, rng = Rig(rows=12, columns=192, angles_deg=RIG.angles_deg), np.random.default_rng(0)
+    truth = 4 * rig.project()
+    counts, flats = rng.poisson(1e4 * np.exp(-truth) * flux), rng.poisson(1e4, (20, 12, 192))
+    found, result = lines(counts, rig, flats={0: flats})
     assert np.abs((found - truth).mean(axis=(1, 2))).max() < 0.01
     assert "of the open beam" in result.findings[0].text
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_noise_does_not_make_a_wide_body_with_metal_pass_for_air(seed):
+    rig, rng = Rig("fan", rows=1, columns=128), np.random.default_rng(seed)
+    truth = rig.project([(0, 0, None, 38, 0.005), (4, 0, None, 2, 0.8)])
+    flats = rng.poisson(3000, (10, 1, 128))
+    found, _ = lines(rng.poisson(3000 * np.exp(-truth)), rig, flats={0: flats})
+    assert abs(np.mean(found - truth)) < 0.01
 
 
 def test_a_light_truncated_body_is_not_taken_for_air():
