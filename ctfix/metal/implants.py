@@ -113,13 +113,21 @@ def _true_to_the_rays(traced: Traced, refined: Blocks, repaired: Blocks) -> Bloc
         near = functional.max_pool1d(in_trace(extent).float(), 3, 1, 1)
         return rays * (1 - functional.avg_pool1d(near, 3, 1, 1))
 
-    def undone(image: Tensor, unfounded: Tensor) -> Tensor:
+    def undone(image: Tensor, unfounded: Tensor, raw: Tensor, before: Tensor) -> Tensor:
         # The broad part comes from streaks being cut off at the edge of the field.
-        broad = functional.avg_pool2d(
-            functional.avg_pool2d(unfounded, (1, 15), 1, (0, 7)), (15, 1), 1, (7, 0)
-        )
-        return image - (unfounded - broad) * (unfounded != 0)
+        detail = (unfounded - _local_mean(unfounded, 7)) * (unfounded != 0)
+        if traced.scene.is_virtual:
+            # Its views are not the scan's, so fine streaks spill out of the trace.
+            streaks = raw - before
+            allowance = _local_mean((streaks - _local_mean(streaks, 2)).abs(), 7)
+            detail = detail - detail.clamp(-allowance, allowance)
+        return image - detail
 
     rays = traced.project(traced.slices(changed, refined, repaired, traced.mask))
     unfounded = traced.fbp(traced.rows(outside_trace, rays, traced.extent_rays))
-    return traced.slices(undone, refined, unfounded)
+    return traced.slices(undone, refined, unfounded, traced.raw, repaired)
+
+
+def _local_mean(image: Tensor, reach: int) -> Tensor:
+    across = functional.avg_pool2d(image, (1, 2 * reach + 1), 1, (0, reach))
+    return functional.avg_pool2d(across, (2 * reach + 1, 1), 1, (reach, 0))
