@@ -71,12 +71,17 @@ def cut(whole: Projections, share: float) -> Projections:
     return replace(whole, data=whole.data[:][..., first : last + 1], geometry=narrow)
 
 
-def scores(whole, share, weights):
-    narrow = cut(whole, share)
+def uncut(whole, narrow):
+    """What ``narrow`` should show."""
     grid = {
         name: getattr(narrow.geometry, name) for name in ("size", "voxel_mm", "field_radius_mm")
     }
-    truth = as_volume(replace(whole, geometry=replace(whole.geometry, **grid)), WORK)
+    return as_volume(replace(whole, geometry=replace(whole.geometry, **grid)), WORK)
+
+
+def scores(whole, share, weights):
+    narrow = cut(whole, share)
+    truth = uncut(whole, narrow)
     results, expected = {"uncorrected": as_volume(narrow, WORK)}, {}
     for name, source, method in (
         ("extrapolation", None, "extrapolate"),
