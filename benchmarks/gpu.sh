@@ -3,6 +3,6 @@
 # With TIGRE installed: CTFIX_REQUIRE_ENGINES=cuda,tigre benchmarks/gpu.sh
 set -eu
 cd "$(dirname "$0")/.."
-CTFIX_REQUIRE_ENGINES="${CTFIX_REQUIRE_ENGINES:-cuda}" python -m pytest -q tests/recon
+CTFIX_REQUIRE_ENGINES="${CTFIX_REQUIRE_ENGINES:-cuda}" python -m pytest -q tests/recon tests/test_corrections_on_gpu.py
 python benchmarks/speed_gpu.py
 python benchmarks/speed_corrections.py --engine cuda
