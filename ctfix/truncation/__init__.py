@@ -15,6 +15,7 @@ METHODS = ("auto", "pidnet", "extrapolate")
 _METHOD_OF_MODEL = {"truncation-rays": "auto", "truncation-stack": "auto", "pidnet": "pidnet"}
 _SMALLEST_FIELD = 24  # pixels across; less holds no rim to tell from the middle
 _WORRYING_ERROR = 0.03
+_WORST_OVER_EXPECTED = 7  # on the measured scans of benchmarks/truncation_quality.py
 
 
 def correct(subject: Subject, work: Workspace, request: Request) -> tuple[Subject, Outcome]:
@@ -76,7 +77,8 @@ def _applied(method: str, measures: dict[str, float], weights: Weights | None = 
     if error is None:
         text += " Local contrast is reliable, but this method cannot tell how far the level is off."
     else:
-        text += f" Local contrast is reliable; expect the level to be off by about {error:.1%}."
+        text += f" Local contrast is reliable; expect the level to be off by about {error:.1%}"
+        text += f", and at worst by {_WORST_OVER_EXPECTED * error:.0%}."
     finding = Finding("warn" if error is None or error > _WORRYING_ERROR else "info", text)
     used = weights.fingerprint() if weights else {}
     return Outcome("truncation", method, True, (finding,), measures, used)

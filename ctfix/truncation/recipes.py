@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ctfix.errors import InputError
 from ctfix.learning.recipe import Recipe, Trial
 from ctfix.learning.scores import log_error, mean_square
 from ctfix.simulate.objects import Dice
@@ -150,6 +151,12 @@ class LabPidnetRecipe(PidnetRecipe):
     def __init__(self, device: torch.device, truncated: Tensor, clean: Tensor) -> None:
         super().__init__(device)
         self._sets = truncated.to(device), clean.to(device)
+        self._clean_profile = self._sets[1].mean((0, 1))
+        self._excess = torch.zeros_like(self._clean_profile)
+        # Detail is much the same with and without the artifact.
+        details = [rings[..., :24].diff(dim=1).abs().mean() for rings in self._sets]
+        if not details[1] / 20 < details[0] < details[1] * 20:
+            raise InputError("--truncated and --clean differ in unit or kind. Give stacks alike.")
 
     def examples(self, rng: np.random.Generator) -> Pairs:
         def some(rings: Tensor) -> Tensor:
@@ -158,6 +165,17 @@ class LabPidnetRecipe(PidnetRecipe):
             return turned.flip(1) if rng.random() < 0.5 else turned
 
         return Pairs(some(self._sets[0]), some(self._sets[1]), torch.zeros(()))
+
+    def losses(self, examples: Pairs) -> dict[str, Tensor]:
+        """One scanner's stacks share a unit, so on average they must reach the same level.
+
+        The discriminators cannot see that, and without it the level swings from step to step.
+        """
+        excess = self.model(examples.given).mean((0, 1)) - self._clean_profile
+        excess = excess / self._clean_profile.abs().mean()
+        self._excess = self._excess.lerp(excess.detach(), 0.15)
+        level = 2 * (torch.tanh(10 * self._excess) * excess).mean()
+        return {**super().losses(examples), "level": level}
 
     def trial(self, examples: Pairs) -> Trial:
         return Trial(examples.given, self.model(examples.given), None, self._areas)
