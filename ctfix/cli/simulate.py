@@ -56,6 +56,10 @@ def simulate(
         raise BadParameter(f"give one of {', '.join(FAMILIES)}.", param_hint="--object")
     if output.exists() and not (overwrite and is_simulated(output)):
         raise InputError(f"{output}: exists. --overwrite replaces only an earlier simulation.")
+    if source and (material or insert):
+        raise BadParameter("slices are read as water and bone.", param_hint="--material, --insert")
+    if source and source.resolve() == output.resolve():
+        raise InputError(f"{output}: is the input, which ctfix never changes. Give another name.")
     if not output.parent.is_dir():
         raise InputError(f"{output.parent}: no such folder. Create it first.")
     keys = read_choices(profile or "industrial", settings or ()).keys
@@ -71,6 +75,6 @@ def simulate(
     )
     with showing_progress() as progress:
         work = steps.workspace(Options(engine=engine.value, memory=memory), None, progress)
-        simulation.simulate(output, specimen, geometry, exposure, truncate, work)
+        simulation.simulate(output, specimen, keys, exposure, truncate, work)
     views, rows, columns = geometry.projection_shape
     print(f"Wrote {output}: {geometry.beam} beam, {views} views of {rows} x {columns}.")

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
+import h5py
 import numpy as np
 import torch
 
@@ -32,18 +33,20 @@ def described_geometry(keys: Keys) -> Geometry:
         raise InputError(f"{problem[0]} is {getattr(keys, problem[0])}, but {problem[1]}.")
     assert keys.views and keys.arc_deg
     angles_deg = keys.start_deg + np.arange(keys.views) * keys.arc_deg / keys.views
-    return ideal_geometry(keys.model_copy(update={"rows": keys.rows or 1}), np.radians(angles_deg))
+    angles_rad = np.radians(angles_deg if keys.rotation == "clockwise" else -angles_deg)
+    return ideal_geometry(keys.model_copy(update={"rows": keys.rows or 1}), angles_rad)
 
 
 def simulate(
     output: Path,
     specimen: Specimen,
-    geometry: Geometry,
+    keys: Keys,
     exposure: Exposure,
     cut_share: float,
     work: Workspace,
 ) -> None:
     """Write the scan whole or not at all."""
+    geometry = described_geometry(keys)
     grid = specimen_grid(geometry, cut_share)
     if grid.field_radius_mm >= geometry.source_to_axis_mm or not 0 < grid.size <= _LARGEST_GRID:
         raise InputError("The object would reach the source, or is too large. Lower --truncate.")
@@ -57,9 +60,26 @@ def simulate(
         write_scan(
             partial, specimen, geometry, exposure, replace(work, scratch=output.parent), cut_share
         )
+        _as_installed(partial, keys)
         partial.replace(output)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _as_installed(path: Path, keys: Keys) -> None:
+    """Store angles and frames as the scanner does, since its profile will say so when reading."""
+    with h5py.File(path, "r+") as file:
+        stored, exchange = file["ctfix/geometry"].attrs, file["exchange"]
+        stored.update(keys.model_dump(include={"rotation", "flip_rows", "flip_columns"}))
+        if keys.rotation != "clockwise":
+            exchange["theta"][...] = -exchange["theta"][()]
+        flips = (keys.flip_rows, "centre_row"), (keys.flip_columns, "axis_column")
+        for axis, (flipped, centre) in enumerate(flips):
+            if flipped:
+                stored[centre] = exchange["data"].shape[axis + 1] - 1 - stored[centre]
+                for frames in (exchange[name] for name in ("data", "data_white", "data_dark")):
+                    for index, frame in enumerate(frames):
+                        frames[index] = np.flip(frame, axis)
 
 
 def specimen_of(stacks: list[np.ndarray]) -> Specimen:

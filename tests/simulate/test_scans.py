@@ -11,12 +11,15 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 import ctfix
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Volume
-from ctfix.pipeline.evaluation import compare
+from ctfix.pipeline.evaluation import compare, evaluate
+from ctfix.pipeline.simulation import simulate
+from ctfix.profile import read_choices
 from ctfix.simulate.objects import FAMILIES, draw, radius_grid
 from ctfix.simulate.physics import attenuation_per_mm
 from ctfix.simulate.scan import TRUTH, Exposure, write_scan
 from ctfix.simulate.specimen import Specimen
 from tests.pipeline.scans import ctfix as command
+from tests.pipeline.scans import reconstruct
 from tests.recon import spheres
 
 SMALL = ("--set", "columns=96", "--set", "views=120", "--set", "size=48")
@@ -86,3 +89,14 @@ def test_scores_agree_with_scikit_image():
     )
     assert scores["ssim"] == pytest.approx(structural_similarity(truth, image, **peak))
     assert compare(Volume(3 * truth[None]), Volume(truth[None]), match_level=True)["psnr_db"] > 100
+
+
+def test_a_mirrored_scanner_that_turns_the_other_way_reads_its_own_simulation(tmp_path):
+    installation = ("rotation=counterclockwise", "flip_columns=true", "flip_rows=true")
+    scanner = ("columns=64", "rows=7", "views=90", "pixel_mm=0.8", "axis_column=34", "centre_row=2")
+    keys = read_choices("microct", (*installation, *scanner, "start_deg=30")).keys
+    exposure = Exposure(kvp=90, copper_mm=0, photons=1e8, bins=1)
+    simulate(tmp_path / "a.h5", Specimen.generated("animal", 0), keys, exposure, 0, Workspace())
+    for name, settings in (("told", installation), ("untold", ())):
+        reconstruct(tmp_path / "a.h5", tmp_path / name, settings=settings)
+        assert evaluate(tmp_path / name, tmp_path / "a.h5", False)["psnr_db"] > 30
