@@ -15,7 +15,7 @@ from ctfix.errors import InputError
 from ctfix.truncation.detect import find_circle
 from ctfix.truncation.stacks import PolarStack
 
-_SIZE = 512
+_SIZE, _SMALLEST = 512, 8
 _SLICES_PER_STACK = 200
 
 
@@ -44,13 +44,18 @@ def polar_slices(paths: Sequence[Path], profile: str | None) -> torch.Tensor:
 def _volumes(paths: Sequence[Path], profile: str | None) -> Iterator[Volume]:
     """A folder stands for its NumPy archives, else for its subfolders, else for itself."""
     for path in paths:
-        inside = sorted(path.iterdir()) if path.is_dir() else []
+        inside = sorted(path.glob("[!.]*"))
         archives = [entry for entry in inside if entry.suffix.lower() == ".npz"]
         folders = [entry for entry in inside if entry.is_dir()]
         for source in archives or (folders if folders and folders == inside else [path]):
             volume = _archive(source) if source.suffix.lower() == ".npz" else _read(source, profile)
+            shape = volume.data.shape
+            if len(shape) != 3 or not shape[0] or min(shape[1:]) < _SMALLEST:
+                raise InputError(f"{source}: is {shape}. Give slices at least {_SMALLEST} wide.")
             kept = spread(volume.data.shape[0], _SLICES_PER_STACK)
             images = np.concatenate([volume.data[index : index + 1] for index in kept])
+            if not np.isfinite(images).all() or (images.std() == 0 and volume.unit != "HU"):
+                raise InputError(f"{source}: its slices are blank or not numbers. Give others.")
             yield Volume(images, volume.spacing_mm, volume.unit)
 
 

@@ -62,6 +62,8 @@ def truncation_recipe(
 
 
 def metal_recipe(model: str, metals: Sequence[str], wishes: Wishes) -> Recipe:
+    if wishes.whole and model != "implants":
+        raise InputError("Only --model implants learns from --whole. Parts are all generated.")
     lab = replace(_lab(wishes.profile) if wishes.profile else Lab(), metals=tuple(metals) or None)
     check_beam(lab.kvp, metals)
     return _METAL[model](_device(), whole_slices(wishes.whole, wishes.profile), lab)
@@ -89,8 +91,8 @@ def plan(recipe: Recipe, wishes: Wishes) -> Plan:
         seed=wishes.seed,
         data=f"{real} {wishes.credit}",
     )
-    for path in (output, made.preview):
-        if path.exists() and not wishes.overwrite and not made.checkpoint.exists():
+    for path in [output] if made.checkpoint.exists() else [output, made.preview]:
+        if path.exists() and not wishes.overwrite:
             raise InputError(f"{path}: exists. Give another --output, or add --overwrite.")
     return made
 

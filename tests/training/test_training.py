@@ -3,11 +3,13 @@ import pytest
 import tifffile
 import torch
 
+from ctfix.errors import InputError
 from ctfix.learning.weights import Weights
 from ctfix.metal.part_examples import Lab
 from ctfix.metal.recipes import DualDomainRecipe, ImplantRecipe, PartRecipe
 from ctfix.simulate.objects import radius_grid
 from ctfix.training.material import whole_slices
+from ctfix.training.session import Wishes, metal_recipe, plan
 from ctfix.truncation.recipes import PidnetRecipe, RayRecipe, StackRecipe
 from tests.pipeline.scans import ctfix, report_of, small_stack
 from tests.recon import spheres
@@ -68,3 +70,39 @@ def test_slices_are_read_relative_to_water_and_pickles_are_refused(tmp_path):
     np.savez(tmp_path / "b.npz", hu=np.array([{}], object))
     with pytest.raises(Exception, match=r"b\.npz: expected an archive"):
         whole_slices([tmp_path], None)
+
+
+def wishes(**given):
+    unset = dict.fromkeys(Wishes.__dataclass_fields__)
+    return Wishes(**unset | {"whole": (), "minutes": 1} | given)
+
+
+def test_data_that_could_teach_nothing_is_refused(tmp_path):
+    np.savez(tmp_path / "a.npz", hu=np.full((8, 8), np.nan))
+    tifffile.imwrite(tmp_path / "b.tif", np.zeros((40, 40), np.uint16))
+    for name in ("a.npz", "b.tif"):
+        with pytest.raises(InputError, match="blank or not numbers"):
+            whole_slices([tmp_path / name], None)
+    for shape in ((0, 8, 8), (1, 50), (9,)):
+        np.savez(tmp_path / "c.npz", hu=np.ones(shape))
+        with pytest.raises(InputError, match="at least 8 wide"):
+            whole_slices([tmp_path / "c.npz"], None)
+    with pytest.raises(InputError, match="Only --model implants"):
+        metal_recipe("parts", (), wishes(whole=[tmp_path]))
+
+
+def test_hidden_files_do_not_hide_a_folders_stacks(tmp_path):
+    for name in "ab":
+        small_stack(tmp_path / name / "stack.tif")
+    (tmp_path / ".DS_Store").touch()
+    assert len(whole_slices([tmp_path], None)) == 2
+
+
+def test_a_checkpoint_is_no_leave_to_replace_weights(tmp_path):
+    output, recipe = tmp_path / "lab.safetensors", RayRecipe(CPU)
+    for suffix in (".checkpoint", ".png"):
+        output.with_suffix(suffix).touch()
+    assert plan(recipe, wishes(output=output)).output == output
+    output.touch()
+    with pytest.raises(InputError, match="exists"):
+        plan(recipe, wishes(output=output))
