@@ -4,13 +4,13 @@
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ctfix.blocks.workspace import Workspace
-from ctfix.data import Outcome, Projections, Volume
+from ctfix.data import Finding, Outcome, Projections, Volume
 from ctfix.errors import InputError
 from ctfix.learning.weights import Weights
 
@@ -46,9 +46,15 @@ def air_value(volume: Volume) -> float:
     middle = volume.data.shape[0] // 2
     image = volume.data[middle : middle + 1][0]
     corners = image[[0, 0, -1, -1], [0, -1, 0, -1]]
-    if (corners == corners[0]).all() and corners[0] > -900:
+    is_masked = (corners == corners[0]).all()
+    if is_masked and corners[0] > -900:
         return max(float(corners[0]), 0.0)
     low, high = np.percentile(image, [10, 90])
+    if low < -3100 and (image % 1 == 0).all():  # signed integers, shifted or padded
+        shown = image[image != corners[0]] if is_masked else image
+        if not shown.size or not -1100 < np.percentile(shown, 10) < -800:
+            return float(corners[0] if is_masked else low)
+        return -1000.0
     if -3100 < low < -800 and high < 4000:  # Hounsfield units without a label
         return -1000.0
     # Grey values without negative noise have been shifted to fit their integers.
@@ -72,3 +78,17 @@ def chosen_method(
             f"Give a file from `ctfix train {correction}`."
         )
     return method_of_model[model] if request.method == "auto" else request.method
+
+
+def noting_unused_weights(outcome: Outcome, request: Request) -> Outcome:
+    """With a warning if the input was corrected, but not by the model that the user gave."""
+    if not (outcome.applied and request.weights):
+        return outcome
+    weights = Weights.open(request.weights)
+    if outcome.weights == weights.fingerprint():
+        return outcome
+    text = (
+        f"{weights.path.name} was not used: it holds the model {weights.model}, "
+        f"and this input was corrected by {outcome.method}."
+    )
+    return replace(outcome, findings=(*outcome.findings, Finding("warn", text)))

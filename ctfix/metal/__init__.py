@@ -4,7 +4,7 @@ Detection needs no torch, so a scan without metal costs little more than its rec
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Request, Subject, chosen_method
@@ -12,8 +12,9 @@ from ctfix.data import Blocks, Finding, Outcome, Volume
 from ctfix.errors import InputError
 from ctfix.learning.weights import Weights
 from ctfix.metal.parts import Fit, fit_beam, linearised
-from ctfix.metal.scene import Scene
+from ctfix.metal.scene import Scene, is_close_up
 from ctfix.metal.survey import Implants, Part, survey
+from ctfix.truncation.detect import find_cut
 
 METHODS = ("auto", "dual-domain", "linearise", "nmar", "li")
 _FOR_IMPLANTS = ("nmar", "li")
@@ -25,27 +26,47 @@ _LARGEST_MISFIT = 0.025
 Answer = tuple[Blocks | None, Outcome]
 
 
-def correct(subject: Subject, work: Workspace, request: Request) -> tuple[Volume, Outcome]:
+def correct(subject: Subject, work: Workspace, request: Request) -> tuple[Subject, Outcome]:
     method = chosen_method("metal", request, METHODS, _METHOD_OF_MODEL)
     if method == "dual-domain" and isinstance(subject, Volume):
         raise InputError("--method dual-domain needs projections. For a stack, use --method auto.")
+    if is_close_up(subject):
+        text = (
+            "Metal was not looked for: the grid is a fine close-up, and all of the field is "
+            "needed. Raise size or voxel_mm."
+        )
+        return subject, _declined(method, text, "warn")[1]
     scene = Scene.of(subject, work)
     found = survey(scene, request)
     if found is None:
-        corrected, outcome = _declined(method, "No metal was found, so none was corrected.")
+        text = "No metal was found, so none was corrected."
+        if not request.kvp and scene.plain.unit != "HU":
+            text += " Without kvp, light metal can pass for bone."
+        corrected, outcome = _declined(method, text)
     elif method != "auto" and isinstance(found, Implants) != (method in _FOR_IMPLANTS):
         kind = "metal in a light body" if isinstance(found, Implants) else "no light body"
         text = f"The scan shows {kind}, which --method {method} would damage. Use --method auto."
-        corrected, outcome = None, Outcome("metal", method, False, (Finding("warn", text),))
+        corrected, outcome = _declined(method, text, "warn")
     elif isinstance(found, Implants):
         corrected, outcome = _correct_implants(scene, found, request, method)
     else:
         corrected, outcome = _correct_part(scene, found, request, method)
+    if outcome.applied and _overflows(subject):
+        text = "The scan is truncated, which misleads this correction. Add --correct truncation."
+        outcome = replace(outcome, findings=(*outcome.findings, Finding("warn", text)))
     return scene.unchanged() if corrected is None else scene.finish(corrected), outcome
 
 
-def _declined(method: str, text: str) -> Answer:
-    return None, Outcome("metal", method, False, (Finding("info", text),))
+def _declined(method: str, text: str, level: Literal["info", "warn"] = "info") -> Answer:
+    return None, Outcome("metal", method, False, (Finding(level, text),))
+
+
+def _overflows(subject: Subject) -> bool:
+    """Whether a scan is cut in most views. A stack cannot show that beyond doubt."""
+    if isinstance(subject, Volume) or any(subject.geometry.added_columns):
+        return False
+    cut = find_cut(subject)
+    return cut is not None and cut.views_share > 0.5
 
 
 def _correct_implants(scene: Scene, found: Implants, request: Request, method: str) -> Answer:
@@ -91,6 +112,12 @@ def _correct_part(scene: Scene, found: Part, request: Request, method: str) -> A
         return _declined(method, text)
     if not _shows_metal(fit, found):
         return _declined(method, "No metal artifacts were found, so none were corrected.")
+    if not found.known_dense and _overflows(scene.subject):
+        text = (
+            "No metal was corrected: the sample overflows the field of view, which looks like "
+            "beam hardening. Use --correct truncation --correct metal, and give kvp."
+        )
+        return _declined(method, text, "warn")
     kev = round(fit.model.reference_kev) if request.kvp and not scene.is_virtual else None
     energy = f"about {kev} keV" if kev else "the beam's effective energy behind a typical path"
     note = Finding("info", f"The part's beam hardening was corrected. Values are at {energy}.")

@@ -1,7 +1,7 @@
 """The physical correction of a part made of metal: fit the beam, then linearise every ray."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
@@ -16,6 +16,7 @@ from ctfix.metal.segment import second_level, shares
 from ctfix.metal.survey import main_level
 
 _FIT_ROUNDS = 5
+_FAINTEST_HOLDER = 0.08  # as a line integral; a flat field drifts by less
 _THICKEST_RAY = 14  # no detector measures less than a millionth of its beam
 
 
@@ -38,18 +39,28 @@ class Fit:
 
 
 def fit_beam(scene: Scene, slices: list[int], kvp: float | None) -> Fit:
-    """Alternate between segmenting a few slices and fitting the beam to their rays."""
+    """The beam that explains a few slices' rays."""
     sample = Sample.of(scene, slices)
     # Where the unit is arbitrary, any plausible thickness lets the model take the right shape.
     peak = float(np.percentile(sample.rays, 99.9))
     gain = 3 / peak if scene.is_virtual or peak > _THICKEST_RAY else 1.0
-    rays = sample.rays * np.float32(gain)
-    images = sample.fbp(rays)
+    sample = replace(sample, rays=sample.rays * np.float32(gain))
+    model, misfit = _fitted(sample, kvp, held=False)
+    # Linearised as metal, a plastic holder would fade away.
+    if len(model.levels) == 1 and not scene.is_virtual and _has_holder(sample, model.levels[0]):
+        model, misfit = _fitted(sample, kvp, held=True)
+    return Fit(model, gain, misfit / (peak * gain))
+
+
+def _fitted(sample: Sample, kvp: float | None, held: bool) -> tuple[Hardening, float]:
+    """Alternate between segmenting and fitting; also give the residual beyond noise."""
+    rays, images = sample.rays, sample.fbp(sample.rays)
     main = main_level(ndimage.uniform_filter(images, (1, 3, 3)))
     for round_number in range(_FIT_ROUNDS):
         # Until the cupping is gone, a bright rim or haze would pass for a second material.
-        second = second_level(images, main, denser_than=2.3 if round_number < 2 else 1.3)
-        if second is not None and second < main and round_number == 0:
+        denser_than = 2.3 if round_number < 2 else 1.3
+        second = second_level(images, main, denser_than, faintest=0.015 if held else 0.08)
+        if second is not None and second < main and round_number == 0 and not held:
             second = None
         levels = [main] if second is None else [main, second]
         fractions = shares(images, main, second)
@@ -59,7 +70,15 @@ def fit_beam(scene: Scene, slices: list[int], kvp: float | None) -> Fit:
         core = fractions[0] >= 1
         main = float(np.median(images[core])) if core.any() else model.levels[0]
     noise = np.median(np.abs(np.diff(rays, 2, axis=0))[paths.sum(0)[1:-1] > 0]) / math.sqrt(6)
-    return Fit(model, gain, misfit=float(model.misfit - noise) / (peak * gain))
+    return model, float(model.misfit - noise)
+
+
+def _has_holder(sample: Sample, main: float) -> bool:
+    """Whether rays that miss the metal meet something. They do not meet mere haze."""
+    metal = ndimage.uniform_filter(sample.fbp(sample.rays), (1, 3, 3)) > main / 4
+    missing = ndimage.maximum_filter1d(sample.project(metal), 5, axis=2) <= 0
+    clear = ndimage.uniform_filter(sample.rays, (5, 1, 5))[missing]
+    return len(clear) > 0 and np.ptp(np.percentile(clear, [2, 80])) > _FAINTEST_HOLDER
 
 
 def linearised(scene: Scene, fit: Fit) -> Blocks:

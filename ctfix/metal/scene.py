@@ -47,6 +47,14 @@ def _middle(block: np.ndarray, size: np.ndarray) -> np.ndarray:
     return block[:, top : top + size[0], left : left + size[1]]
 
 
+def is_close_up(subject: Subject) -> bool:
+    """Whether the grid is so small and fine that one over the whole field would dwarf the job."""
+    if isinstance(subject, Volume):
+        return False
+    grid = subject.geometry
+    return grid.field_radius_mm > max(grid.size, 1.01 * grid.columns) * grid.voxel_mm
+
+
 @dataclass(frozen=True)
 class Scene:
     """``raw`` has air at 0, on a square grid that covers the field of view."""
@@ -68,10 +76,9 @@ class Scene:
             return cls(subject, virtual_geometry(side, slices), subject, raw, work)
         geometry = subject.geometry
         field = 2 * geometry.field_radius_mm / geometry.voxel_mm
-        if field < 2 * geometry.size:  # metal outside a smaller grid still casts streaks into it
-            geometry = replace(
-                geometry, size=geometry.size + 2 * math.ceil((field - geometry.size) / 2)
-            )
+        # Metal outside a smaller grid still casts streaks into it.
+        side = geometry.size + 2 * math.ceil((field - geometry.size) / 2)
+        geometry = replace(geometry, size=side)
         plain = reconstruct(replace(subject, geometry=geometry), work)
         return cls(subject, geometry, plain, plain.data, work)
 

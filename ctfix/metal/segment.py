@@ -4,8 +4,10 @@ import numpy as np
 from scipy import ndimage
 
 
-def second_level(images: np.ndarray, main: float, denser_than: float) -> float | None:
-    """The value of another material that fills a patch, denser than ``denser_than`` or lighter."""
+def second_level(
+    images: np.ndarray, main: float, denser_than: float, faintest: float
+) -> float | None:
+    """The value of another material that fills a patch; the bounds are multiples of ``main``."""
     smooth = _smooth(images, 1.2)
     body = (smooth > 0.5 * main).sum()
     dense = _shrink(smooth > denser_than * main, 1)
@@ -13,7 +15,7 @@ def second_level(images: np.ndarray, main: float, denser_than: float) -> float |
         return float(
             np.median(images[_shrink(smooth > 0.6 * np.percentile(smooth[dense], 75), 1) & dense])
         )
-    light = _shrink((smooth > 0.08 * main) & (smooth < 0.65 * main), 3)
+    light = _shrink((smooth > faintest * main) & (smooth < 0.65 * main), 3)
     return float(np.median(smooth[light])) if light.sum() > max(30, 0.003 * body) else None
 
 

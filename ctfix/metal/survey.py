@@ -13,6 +13,7 @@ from ctfix.simulate.physics import attenuation_per_mm, typical_kev
 
 _LIGHTEST_METAL = 1.5  # times water: magnesium
 _FAINTEST_METAL_PER_MM = 0.028  # aluminium at 300 keV
+_SMALL_ANIMAL_KVP = 50
 _TWELVE_BIT_TOP = 3900, 4100  # HU above air at which 12-bit scanners clip all metal
 
 
@@ -35,18 +36,19 @@ def survey(scene: Scene, request: Request) -> Implants | Part | None:
     images = np.concatenate([scene.raw[index : index + 1] for index in spread(slices, 16)])
     stride = max(1, scene.geometry.size // 512)
     smooth = ndimage.uniform_filter(images[:, ::stride, ::stride], (1, 3, 3))
-    if not (smooth > 0).any():
+    peaks, masses = _per_slice(scene)
+    if not (smooth > 0).any() or masses.max() <= 0:
         return None
     usual = float(np.median(smooth[smooth > 0.7 * smooth[smooth > 0].mean()]))
     water = _water(scene, request)
     # Medical scanners' bone reaches twice water, and their beam is already corrected for it.
     lightest = 2.8 if scene.plain.unit == "HU" else _LIGHTEST_METAL
-    peaks, masses = _per_slice(scene)
     if water is None or usual < lightest * water:
         known = water is not None and usual > 0.6 * water
         implants = _implants(scene, request, water if water and known else usual, peaks)
         if implants:
-            return implants
+            is_bone = not request.kvp and peaks.max() < _brightest_bone(scene, implants.body)
+            return None if is_bone else implants
     if water is not None and main_level(smooth) < lightest * water:
         return None
     if water is None and scene.plain.unit == "1/mm" and main_level(smooth) < _FAINTEST_METAL_PER_MM:
@@ -88,9 +90,26 @@ def _per_slice(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
     return peaks, masses
 
 
+def _bone_over_water(kev: float) -> float:
+    return float(attenuation_per_mm("bone", kev) / attenuation_per_mm("water", kev))
+
+
+def _brightest_bone(scene: Scene, body: float) -> float:
+    """What bone could reach in this body at an unknown voltage, which may be low."""
+    if scene.plain.unit == "HU":
+        return 0.0
+    kev = typical_kev(_SMALL_ANIMAL_KVP)
+    if scene.plain.unit == "1/mm":
+        energies = np.geomspace(200, 22)
+        water = attenuation_per_mm("water", energies)
+        if body > water[-1]:  # no tissue, at any voltage in use
+            return 0.0
+        kev = float(np.interp(body, water, energies))
+    return 1.3 * body * _bone_over_water(kev)
+
+
 def _implants(scene: Scene, request: Request, body: float, peaks: np.ndarray) -> Implants | None:
-    kev = typical_kev(request.kvp or 120)
-    threshold = 2 * body * float(attenuation_per_mm("bone", kev) / attenuation_per_mm("water", kev))
+    threshold = 2 * body * _bone_over_water(typical_kev(request.kvp or 120))
     densest = int(peaks.argmax())
     image = scene.raw[densest : densest + 1][0] * scene.clear_of_rim
     ceiling = float(image.max())

@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 from ctfix.blocks.workspace import Progress, Workspace
-from ctfix.correction import Request, Subject
+from ctfix.correction import Request, Subject, noting_unused_weights
 from ctfix.data import Outcome, Volume
 from ctfix.errors import InputError
 from ctfix.pipeline.job import CorrectionName, Options
@@ -57,7 +57,7 @@ def correct(
             sample_diameter_mm=keys.sample_diameter_mm,
         )
         subject, outcome = import_module(f"ctfix.{name}").correct(subject, work, request)
-        outcomes.append(outcome)
+        outcomes.append(noting_unused_weights(outcome, request))
     return subject, outcomes
 
 

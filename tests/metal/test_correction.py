@@ -7,10 +7,12 @@ import pytest
 
 from ctfix import metal
 from ctfix.blocks.workspace import Workspace
-from ctfix.correction import Request
+from ctfix.correction import Request, air_value
 from ctfix.data import Projections, Volume
+from ctfix.learning.weights import Weights
 from ctfix.metal import learned_parts
-from ctfix.pipeline.steps import as_volume
+from ctfix.pipeline.steps import as_volume, correct
+from ctfix.profile import Keys
 from ctfix.simulate.physics import attenuation_per_mm, tube_spectrum
 from tests.recon import spheres
 
@@ -175,3 +177,57 @@ def test_bridging_a_part_made_of_metal_is_declined():
     volume, outcome = corrected(scan, method="nmar")
     assert outcome.findings[0].level == "warn"
     assert np.array_equal(volume, plain(scan))
+
+
+@pytest.mark.parametrize("unit", ["1/mm", "1/pixel"])
+def test_bone_at_a_low_and_unknown_voltage_is_not_taken_for_metal(unit):
+    scan = scan_of(SCANS["fan"], {"water": [BALL, *hollow(PINS)], "bone": PINS}, 45, 1e7)
+    assert not corrected(replace(scan, unit=unit))[1].applied
+
+
+def test_a_small_grid_shows_the_middle_of_the_whole_result_and_a_close_up_is_declined():
+    scan, _ = body_with_pins(SCANS["fan"])
+    whole, _ = corrected(replace(scan, geometry=scan.geometry.with_grid(160)))
+    small, _ = corrected(replace(scan, geometry=scan.geometry.with_grid(70)))
+    np.testing.assert_allclose(small, whole[:, 45:-45, 45:-45], atol=1e-6)
+    close_up = replace(scan, geometry=scan.geometry.with_grid(70, 0.01))
+    result, outcome = metal.correct(close_up, Workspace(), Request())
+    assert result is close_up
+    assert outcome.findings[0].level == "warn"
+
+
+def test_a_plastic_holder_around_a_steel_part_keeps_its_value():
+    geometry, core = SCANS["fan"], (1, 0, 0, 7.0, 1)
+    scan = scan_of(geometry, {"plastic": [BALL, *hollow([core])], "iron": [core]}, 200)
+    volume, outcome = corrected(scan, kvp=200)
+    expected = attenuation_per_mm("plastic", outcome.measures["kev"])
+    assert volume[0][solid(geometry, [core])].mean() == pytest.approx(expected, rel=0.35)
+
+
+def test_truncation_is_not_taken_for_hardening_and_is_pointed_out():
+    narrow = spheres.scan("fan", np.arange(0, 360, 1.5), **FINE | {"columns": 101})
+    outcomes = [corrected(scan)[1] for scan in body_with_pins(narrow)]
+    assert [outcome.applied for outcome in outcomes] == [True, False]
+    assert all("--correct truncation" in outcome.findings[-1].text for outcome in outcomes)
+
+
+def test_signed_integers_are_read_whether_shifted_or_padded():
+    raw = plain(next(body_with_pins(SCANS["fan"])))
+    shifted = Volume(np.rint(raw * 1e4 - 30000))
+    assert air_value(shifted) == -30000
+    assert corrected(shifted)[1].method == "metal-implants"
+    hounsfield = np.rint(np.where(raw == 0, -32768, raw.clip(0) * 1e4 - 1000))
+    assert air_value(Volume(hounsfield)) == -1000
+
+
+def test_a_stack_that_is_mostly_below_air_is_left_alone():
+    noise = np.random.default_rng(0).normal(-0.2, 1, (1, 40, 40)).astype(np.float32)
+    assert not corrected(Volume(noise))[1].applied
+
+
+def test_weights_that_the_input_does_not_use_are_pointed_out():
+    scan, _ = body_with_pins(SCANS["fan"])
+    for model, level in (("metal-implants", "info"), ("metal-parts", "warn")):
+        path = Weights.for_model(model).path
+        _, [outcome] = correct(scan, Workspace(), Keys(), ["metal"], weights=path)
+        assert outcome.findings[-1].level == level
