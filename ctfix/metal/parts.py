@@ -16,7 +16,8 @@ from ctfix.metal.segment import second_level, shares
 from ctfix.metal.survey import main_level
 
 _FIT_ROUNDS = 5
-_FAINTEST_HOLDER = 0.08  # as a line integral; a flat field drifts by less
+# Line integrals above a flat field's drift, and above the haze in a stack's own rays.
+_FAINTEST_HOLDER, _FAINTEST_VIRTUAL_HOLDER = 0.08, 0.14
 _THICKEST_RAY = 14  # no detector measures less than a millionth of its beam
 
 
@@ -47,7 +48,8 @@ def fit_beam(scene: Scene, slices: list[int], kvp: float | None) -> Fit:
     sample = replace(sample, rays=sample.rays * np.float32(gain))
     model, misfit = _fitted(sample, kvp, held=False)
     # Linearised as metal, a plastic holder would fade away.
-    if len(model.levels) == 1 and not scene.is_virtual and _has_holder(sample, model.levels[0]):
+    faintest = _FAINTEST_VIRTUAL_HOLDER if scene.is_virtual else _FAINTEST_HOLDER
+    if len(model.levels) == 1 and _beside_metal(sample, model.levels[0]) > faintest:
         model, misfit = _fitted(sample, kvp, held=True)
     return Fit(model, gain, misfit / (peak * gain))
 
@@ -73,12 +75,12 @@ def _fitted(sample: Sample, kvp: float | None, held: bool) -> tuple[Hardening, f
     return model, float(model.misfit - noise)
 
 
-def _has_holder(sample: Sample, main: float) -> bool:
-    """Whether rays that miss the metal meet something. They do not meet mere haze."""
+def _beside_metal(sample: Sample, main: float) -> float:
+    """What rays that miss the metal meet. Haze in the image adds little to that."""
     metal = ndimage.uniform_filter(sample.fbp(sample.rays), (1, 3, 3)) > main / 4
     missing = ndimage.maximum_filter1d(sample.project(metal), 5, axis=2) <= 0
     clear = ndimage.uniform_filter(sample.rays, (5, 1, 5))[missing]
-    return len(clear) > 0 and np.ptp(np.percentile(clear, [2, 80])) > _FAINTEST_HOLDER
+    return float(np.ptp(np.percentile(clear, [2, 80]).clip(0))) if len(clear) else 0.0
 
 
 def linearised(scene: Scene, fit: Fit) -> Blocks:

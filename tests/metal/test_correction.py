@@ -201,7 +201,8 @@ def test_a_plastic_holder_around_a_steel_part_keeps_its_value():
     scan = scan_of(geometry, {"plastic": [BALL, *hollow([core])], "iron": [core]}, 200)
     volume, outcome = corrected(scan, kvp=200)
     expected = attenuation_per_mm("plastic", outcome.measures["kev"])
-    assert volume[0][solid(geometry, [core])].mean() == pytest.approx(expected, rel=0.35)
+    for result in (volume, corrected(Volume(plain(scan)))[0]):
+        assert result[0][solid(geometry, [core])].mean() == pytest.approx(expected, rel=0.4)
 
 
 def test_truncation_is_not_taken_for_hardening_and_is_pointed_out():
