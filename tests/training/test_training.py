@@ -38,8 +38,9 @@ def test_a_recipe_reaches_every_weight_and_its_shipped_model_improves_its_exampl
 
 def test_a_lab_adapts_pidnet_to_unpaired_stacks_and_selects_it(tmp_path):
     tifffile.imwrite(tmp_path / "cut.tif", plain(scan_of(SCANS["fan"]))[0])
+    tifffile.imwrite(tmp_path / "clean.tif", plain(scan_of(SCANS["fan"].widened(86, 86)))[0])
     weights = tmp_path / "lab.safetensors"
-    stacks = "--truncated", tmp_path / "cut.tif", "--clean", small_stack(tmp_path / "clean.tif")
+    stacks = "--truncated", tmp_path / "cut.tif", "--clean", tmp_path / "clean.tif"
     done = ctfix("train", "truncation", *stacks, "--steps", 2, "-o", weights)
     assert done.returncode == 0, done.stderr
     assert (
