@@ -176,7 +176,8 @@ class Geometry:
             return radii
         z_mm = self.slice_z_mm()
         edge_rows = np.where(z_mm > 0, self.centre_row + 0.5, self.rows - 0.5 - self.centre_row)
-        nearest_mm = np.abs(z_mm) * self.source_to_detector_mm / (edge_rows * self.row_mm)
+        edge_mm = np.maximum(edge_rows, 1e-9) * self.row_mm
+        nearest_mm = np.abs(z_mm) * self.source_to_detector_mm / edge_mm
         return np.minimum(radii, self.source_to_axis_mm - nearest_mm)
 
     def take_slices(self, start: int, stop: int) -> Self:
