@@ -21,6 +21,8 @@ def main() -> None:
     from ctfix.cli.app import app
 
     atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes 0.2 s
+    # PyTorch's threads spin while they wait, which is slow when the scanner shares the cores.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     signal.signal(signal.SIGTERM, _unwind)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         signal.signal(signal.SIGHUP, _unwind)  # the terminal was closed, and not under nohup
