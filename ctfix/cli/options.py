@@ -14,6 +14,8 @@ from typer import Argument, BadParameter, Option
 
 from ctfix.pipeline.job import Format, Options, Span
 
+Command = Callable[..., None]
+
 
 class EngineChoice(StrEnum):
     auto = "auto"
@@ -124,20 +126,26 @@ def parse_span(text: str, option: str = "--slices") -> slice:
     raise BadParameter(f"{text!r} is not A:B with A below B, such as 40:41.", param_hint=option)
 
 
-def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the parameters of `_gather` in place of its own, named ``options``."""
-    shared = inspect.signature(_gather).parameters
-    own = [one for one in inspect.signature(command).parameters.values() if one.name != "options"]
+def with_options_of(gather: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Give a command the parameters of ``gather``, whose result it receives as ``options``."""
+    shared = inspect.signature(gather).parameters
 
-    @wraps(command)
-    def gathering(**arguments: Any) -> None:
-        options = _gather(**{name: arguments.pop(name) for name in shared})
-        command(options=options, **arguments)
+    def decorate(command: Command) -> Command:
+        own = [
+            one for one in inspect.signature(command).parameters.values() if one.name != "options"
+        ]
 
-    parameters = [*own, *shared.values()]
-    cast(Any, gathering).__signature__ = inspect.Signature(parameters)
-    gathering.__annotations__ = {one.name: one.annotation for one in parameters}
-    return gathering
+        @wraps(command)
+        def gathering(**arguments: Any) -> None:
+            options = gather(**{name: arguments.pop(name) for name in shared})
+            command(options=options, **arguments)
+
+        parameters = [*own, *shared.values()]
+        cast(Any, gathering).__signature__ = inspect.Signature(parameters)
+        gathering.__annotations__ = {one.name: one.annotation for one in parameters}
+        return gathering
+
+    return decorate
 
 
 def _gather(
@@ -170,6 +178,9 @@ def _gather(
         input_kind=input_kind.value if input_kind else None,
         weights=weights,
     )
+
+
+with_shared_options = with_options_of(_gather)
 
 
 def _ends(text: str, option: str) -> Span:

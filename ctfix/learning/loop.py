@@ -47,8 +47,8 @@ class Plan:
         return min(1.0, max(step / self.steps, seconds / 60 / self.minutes))
 
 
-# Called after each step with the step, the share of the budget spent, and recent mean losses.
-Watcher = Callable[[int, float, dict[str, float]], None]
+# Called after each step with its number and the share of the budget spent.
+Watcher = Callable[[int, float], None]
 
 
 def train(recipe: Recipe, plan: Plan, watch: Watcher = lambda *_: None) -> dict[str, Any]:
@@ -66,31 +66,24 @@ def train(recipe: Recipe, plan: Plan, watch: Watcher = lambda *_: None) -> dict[
     groups = [group for optimiser in optimisers for group in optimiser.param_groups]
     peak_rates = [group["lr"] * plan.rate_factor for group in groups]
     began, saved = time.monotonic() - seconds, seconds
-    history: list[dict[str, torch.Tensor]] = []
-    recent: dict[str, float] = {}
     while (done := plan.share_done(step, seconds)) < 1:
         for group, peak in zip(groups, peak_rates, strict=True):
             group["lr"] = peak * min((step + 1) / 60, 1, (1 - done) / 0.7)
         with torch.no_grad():
             examples = recipe.examples(np.random.default_rng([plan.seed, step]))
-        history.append(_learn(recipe, optimisers, examples))
+        _learn(recipe, optimisers, examples)
         step, seconds = step + 1, time.monotonic() - began
-        if len(history) == 50 or not recent:  # reading a loss stalls a GPU
-            recent = {k: float(torch.stack([h[k] for h in history]).nanmean()) for k in history[0]}
-            history.clear()
         if seconds - saved > CHECKPOINT_SECONDS:
             _save_checkpoint(recipe, optimisers, plan, step, seconds)
             saved = seconds
-        watch(step, plan.share_done(step, seconds), recent)
+        watch(step, plan.share_done(step, seconds))
     card = _card(recipe, plan, step, seconds)
     weights.save(plan.output, {k: v.half() for k, v in model.state_dict().items()}, card)
     plan.checkpoint.unlink(missing_ok=True)
     return card
 
 
-def _learn(
-    recipe: Recipe, optimisers: list[torch.optim.Optimizer], examples: Any
-) -> dict[str, torch.Tensor]:
+def _learn(recipe: Recipe, optimisers: list[torch.optim.Optimizer], examples: Any) -> None:
     losses = recipe.losses(examples)
     recipe.model.zero_grad()
     torch.stack(list(losses.values())).sum().backward()
@@ -98,7 +91,6 @@ def _learn(
     if torch.nn.utils.clip_grad_norm_(recipe.model.parameters(), 1.0).isfinite():
         for optimiser in optimisers:
             optimiser.step()
-    return {name: loss.detach() for name, loss in losses.items()}
 
 
 def _save_checkpoint(

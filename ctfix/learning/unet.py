@@ -7,6 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ctfix.blocks.threads import split
+
+TILE = 1024
+
 
 class RingConv(nn.Conv2d):
     """A convolution on ``[angle, radius]`` images, whose first axis wraps around."""
@@ -66,6 +70,22 @@ class UNet(nn.Module):
         self.head = silenced(convolution(widths[0], 4 * outputs, polar))
 
     def forward(self, image: Tensor) -> Tensor:
+        """A large image goes through in overlapping tiles: the same result in bounded memory."""
+        reach = 9 * self.multiple  # further than any output pixel sees
+        for axis in (2, 3):
+            if image.shape[axis] > TILE + 2 * reach:
+                tiles = []
+                for tile in split(image.shape[axis], TILE):
+                    start, stop = (
+                        max(tile.start - reach, 0),
+                        min(tile.stop + reach, image.shape[axis]),
+                    )
+                    result = self.forward(image.narrow(axis, start, stop - start))
+                    tiles.append(result.narrow(axis, tile.start - start, tile.stop - tile.start))
+                return torch.cat(tiles, axis)
+        return self._in_one_piece(image)
+
+    def _in_one_piece(self, image: Tensor) -> Tensor:
         rows, columns = image.shape[-2:]
         with reduced_precision(image):
             folded = functional.pixel_unshuffle(padded(image, self.multiple), 2)

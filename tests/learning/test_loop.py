@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import save_file
 
 from ctfix.errors import InputError
-from ctfix.learning import loop
+from ctfix.learning import loop, unet
 from ctfix.learning.loop import Plan, train
 from ctfix.learning.muon import orthogonalised
 from ctfix.learning.recipe import Recipe, Trial
@@ -79,6 +79,16 @@ def test_a_polar_network_turns_with_its_input():
     for parameter in network.parameters():
         torch.nn.init.normal_(parameter, std=0.2)
     torch.testing.assert_close(network(rings.roll(4, 2)), network(rings).roll(4, 2))
+
+
+def test_tiles_give_the_result_of_one_piece(monkeypatch):
+    torch.manual_seed(0)
+    network, image = UNet(1, 2, (2, 2, 2, 2)).double(), torch.rand(1, 1, 470, 421).double()
+    for parameter in network.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    whole = network(image)
+    monkeypatch.setattr(unet, "TILE", 128)
+    torch.testing.assert_close(network(image), whole)
 
 
 def test_only_ctfix_weight_files_are_opened(tmp_path):

@@ -9,7 +9,7 @@ from ctfix.metal.part_examples import Lab
 from ctfix.metal.recipes import DualDomainRecipe, ImplantRecipe, PartRecipe
 from ctfix.simulate.objects import radius_grid
 from ctfix.training.material import whole_slices
-from ctfix.training.session import Wishes, metal_recipe, plan
+from ctfix.training.wishes import Wishes, metal_recipe, plan
 from ctfix.truncation.recipes import PidnetRecipe, RayRecipe, StackRecipe
 from tests.pipeline.scans import ctfix, report_of, small_stack
 from tests.recon import spheres
