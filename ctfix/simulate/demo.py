@@ -10,17 +10,17 @@ from ctfix.geometry import Geometry
 
 
 def write_demo_scans(folder: Path) -> dict[str, Path]:
-    """An animal that overflows a micro-CT's field, and an iron gear with aluminium bushes."""
+    """An animal that overflows a micro-CT's field, and an iron gear with cracks and pores."""
     from ctfix.simulate.scan import Exposure, write_scan
     from ctfix.simulate.specimen import Specimen
 
     paths = {name: folder / f"{name}.h5" for name in ("truncation", "metal")}
     animal, soft = (
-        Specimen.generated("animal", seed=4),
+        Specimen.generated("animal", seed=7),
         Exposure(kvp=70, copper_mm=0.2, photons=2e6),
     )
-    write_scan(paths["truncation"], animal, _fan(256, 0.16), soft, Workspace(), cut_share=0.45)
-    gear, hard = Specimen.generated("gear", seed=3), Exposure(kvp=260, copper_mm=0.5)
+    write_scan(paths["truncation"], animal, _fan(256, 0.16), soft, Workspace(), cut_share=0.5)
+    gear, hard = Specimen.generated("gear", seed=6), Exposure(kvp=260, copper_mm=0.5)
     write_scan(paths["metal"], gear, _fan(384, 0.16), hard, Workspace())
     return paths
 
