@@ -21,6 +21,7 @@ _FOR_IMPLANTS = ("nmar", "li")
 _METHOD_OF_MODEL = {"metal-parts": "auto", "metal-implants": "auto", "dual-domain": "dual-domain"}
 _NOTICEABLE_HARDENING, _TELLING_HARDENING = 0.025, 0.08
 _DENSER_THAN_BONE = 3.5  # times its surroundings
+_FAINT_PER_MM, _SOFT_BEAM_HARDENING = 0.045, 0.12  # the second is per unit of line integral
 _LARGEST_MISFIT = 0.025
 
 Answer = tuple[Blocks | None, Outcome]
@@ -85,11 +86,16 @@ def _correct_implants(scene: Scene, found: Implants, request: Request, method: s
     return implants.by_model(traced, weights), outcome
 
 
-def _shows_metal(fit: Fit, found: Part) -> bool:
+def _shows_metal(scene: Scene, fit: Fit, found: Part) -> bool:
     """Tissue and plastic harden a beam too, so without a known density only much of it counts."""
     if found.known_dense:
         return max(fit.model.strengths) > _NOTICEABLE_HARDENING
     main, *second = fit.levels
+    # Only a hard beam makes a metal this faint, and a hard beam has little left to harden.
+    if scene.plain.unit == "1/mm" and not scene.is_virtual and main < _FAINT_PER_MM:
+        thickest = main * fit.model.longest_paths[0]
+        if fit.model.strengths[0] > _SOFT_BEAM_HARDENING * thickest:
+            return False
     counted = 2 if second and second[0] > _DENSER_THAN_BONE * main else 1
     return max(fit.model.strengths[:counted]) > _TELLING_HARDENING
 
@@ -110,7 +116,7 @@ def _correct_part(scene: Scene, found: Part, request: Request, method: str) -> A
     if fit.misfit > _LARGEST_MISFIT:
         text = "No metal was corrected: the sample is not made of one or two dense materials."
         return _declined(method, text)
-    if not _shows_metal(fit, found):
+    if not _shows_metal(scene, fit, found):
         return _declined(method, "No metal artifacts were found, so none were corrected.")
     if not found.known_dense and _overflows(scene.subject):
         text = (

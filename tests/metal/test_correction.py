@@ -172,6 +172,18 @@ def test_bone_in_water_is_not_taken_for_metal(kvp):
         assert np.array_equal(volume, plain(scan))
 
 
+def test_a_soft_beam_that_hardens_in_tissue_is_not_taken_for_metal():
+    kev, shares = tube_spectrum(70)
+    body, bones = (
+        spheres.exact_projections(SCANS["fan"], s) for s in ([BALL, *hollow(BUSHES)], BUSHES)
+    )
+    depth = body[..., None] * attenuation_per_mm("water", kev) + bones[
+        ..., None
+    ] * attenuation_per_mm("bone", kev)
+    scan = Projections(-np.log(np.exp(-depth) @ shares).astype(np.float32), SCANS["fan"])
+    assert not corrected(scan)[1].applied
+
+
 def test_bridging_a_part_made_of_metal_is_declined():
     scan = scan_of(SCANS["fan"], {"iron": [BALL]}, 240)
     volume, outcome = corrected(scan, method="nmar")
