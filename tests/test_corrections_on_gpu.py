@@ -12,8 +12,8 @@ from ctfix.correction import Request
 from ctfix.data import Volume
 from ctfix.learning import resident
 from ctfix.pipeline.steps import as_volume
+from tests.conftest import require
 from tests.metal import test_correction as metals
-from tests.recon.conftest import require
 from tests.truncation import test_correction as cuts
 
 SCANS = {
