@@ -1,15 +1,16 @@
 """What every correction is asked and what it answers.
 
-`ctfix.truncation` and `ctfix.metal` each export ``METHODS`` and a `Correction` named ``correct``.
+`ctfix.truncation` and `ctfix.metal` each export ``METHODS``, and ``correct``, which takes a
+subject, a workspace and a request, and returns a subject and an `Outcome`. Projections may come
+back as a volume on their grid.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from ctfix.blocks.workspace import Workspace
 from ctfix.data import Finding, Outcome, Projections, Volume
 from ctfix.errors import InputError
 from ctfix.learning.weights import Weights
@@ -26,11 +27,6 @@ class Request:
     kvp: float | None = None
     water_per_mm: float | None = None
     sample_diameter_mm: float | None = None
-
-
-# Projections may come back as projections or as a volume on their grid. Where there is nothing
-# to correct, the subject itself comes back.
-Correction = Callable[[Subject, Workspace, Request], tuple[Subject, Outcome]]
 
 
 def spread(count: int, most: int) -> list[int]:

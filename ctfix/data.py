@@ -8,6 +8,7 @@ import numpy as np
 from ctfix.geometry import Geometry
 
 FilterName = Literal["ramp", "shepp-logan", "cosine", "hamming", "hann"]
+Index = slice | tuple[slice, slice]
 Unit = Literal["1/mm", "1/pixel", "HU", "unknown"]
 
 
@@ -20,7 +21,7 @@ class Blocks(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
 
-    def __getitem__(self, index: slice | tuple[slice, slice], /) -> np.ndarray: ...
+    def __getitem__(self, index: Index, /) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ctfix.data import Finding, Volume
+from ctfix.data import Finding, Index, Volume
 from ctfix.errors import InputError
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Frames:
         shape = (len(chosen), *self.shape[1:])
         return replace(self, shape=shape, read=lambda some, rows: self.read(chosen[some], rows))
 
-    def __getitem__(self, index: slice | tuple[slice, slice], /) -> np.ndarray:
+    def __getitem__(self, index: Index, /) -> np.ndarray:
         frames, rows = index if isinstance(index, tuple) else (index, slice(None))
         return self.read(np.arange(len(self))[frames], rows).astype(np.float32, copy=False)
 

@@ -11,9 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ctfix.data import Index
 from ctfix.errors import InputError
-
-Index = slice | tuple[slice, slice]
 
 
 class ScratchArray:

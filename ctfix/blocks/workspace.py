@@ -10,9 +10,9 @@ from typing import Protocol
 import numpy as np
 
 from ctfix.blocks.memory import Ledger
-from ctfix.blocks.scratch import Index, ScratchArray, block_shape
+from ctfix.blocks.scratch import ScratchArray, block_shape
 from ctfix.blocks.threads import split
-from ctfix.data import Blocks
+from ctfix.data import Blocks, Index
 
 # Called with a pass's name, the items done and the items in all.
 Progress = Callable[[str, int, int], None]

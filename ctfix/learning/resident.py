@@ -10,13 +10,12 @@ from torch import Tensor
 
 from ctfix.blocks.threads import split
 from ctfix.blocks.workspace import Store, Workspace
-from ctfix.data import Blocks, FilterName, Projections
+from ctfix.data import Blocks, FilterName, Index, Projections
 from ctfix.geometry import Geometry
 from ctfix.recon import projection
 from ctfix.recon.cuda.transfers import Transfers
 from ctfix.recon.fbp import reconstruct
 
-Index = slice | tuple[slice, slice]
 _SHARE_OF_CARD = 1 / 24  # for one array: a correction holds about ten, and its networks' work
 
 

@@ -11,7 +11,7 @@ from ctfix.correction import Request, Subject, chosen_method
 from ctfix.data import Blocks, Finding, Outcome, Volume
 from ctfix.errors import InputError
 from ctfix.learning.weights import Weights
-from ctfix.metal.parts import Fit, fit_beam, linearised
+from ctfix.metal.parts import Fit, fit_beam, linearised, shows_metal
 from ctfix.metal.scene import Scene, is_close_up
 from ctfix.metal.survey import Implants, Part, survey
 from ctfix.truncation.detect import find_cut
@@ -19,9 +19,6 @@ from ctfix.truncation.detect import find_cut
 METHODS = ("auto", "dual-domain", "linearise", "nmar", "li")
 _FOR_IMPLANTS = ("nmar", "li")
 _METHOD_OF_MODEL = {"metal-parts": "auto", "metal-implants": "auto", "dual-domain": "dual-domain"}
-_NOTICEABLE_HARDENING, _TELLING_HARDENING = 0.025, 0.08
-_DENSER_THAN_BONE = 3.5  # times its surroundings
-_FAINT_PER_MM, _SOFT_BEAM_HARDENING = 0.045, 0.12  # the second is per unit of line integral
 _LARGEST_MISFIT = 0.025
 
 Answer = tuple[Blocks | None, Outcome]
@@ -86,37 +83,14 @@ def _correct_implants(scene: Scene, found: Implants, request: Request, method: s
     return implants.by_model(traced, weights), outcome
 
 
-def _shows_metal(scene: Scene, fit: Fit, found: Part) -> bool:
-    """Tissue and plastic harden a beam too, so without a known density only much of it counts."""
-    if found.known_dense:
-        return max(fit.model.strengths) > _NOTICEABLE_HARDENING
-    main, *second = fit.levels
-    # Only a hard beam makes a metal this faint, and a hard beam has little left to harden.
-    if scene.plain.unit == "1/mm" and not scene.is_virtual and main < _FAINT_PER_MM:
-        thickest = main * fit.model.longest_paths[0]
-        if fit.model.strengths[0] > _SOFT_BEAM_HARDENING * thickest:
-            return False
-    counted = 2 if second and second[0] > _DENSER_THAN_BONE * main else 1
-    return max(fit.model.strengths[:counted]) > _TELLING_HARDENING
-
-
 def _correct_part(scene: Scene, found: Part, request: Request, method: str) -> Answer:
-    if method == "dual-domain":
-        from ctfix.metal.dual_domain import REFERENCE_KEV
-        from ctfix.metal.learned_parts import dual_domain
-
-        weights = Weights.for_model(method, request.weights)
-        note = Finding("info", f"The part was corrected to attenuation at {REFERENCE_KEV:.0f} keV.")
-        outcome = Outcome(
-            "metal", method, True, (note,), {"kev": REFERENCE_KEV}, weights.fingerprint()
-        )
-        return dual_domain(scene, weights), outcome
-
+    if method == "dual-domain" and found.known_dense:
+        return _by_dual_domain(scene, request)
     fit = fit_beam(scene, found.slices, request.kvp)
     if fit.misfit > _LARGEST_MISFIT:
         text = "No metal was corrected: the sample is not made of one or two dense materials."
         return _declined(method, text)
-    if not _shows_metal(scene, fit, found):
+    if not shows_metal(scene, fit, found):
         return _declined(method, "No metal artifacts were found, so none were corrected.")
     if not found.known_dense and _overflows(scene.subject):
         text = (
@@ -124,6 +98,24 @@ def _correct_part(scene: Scene, found: Part, request: Request, method: str) -> A
             "beam hardening. Use --correct truncation --correct metal, and give kvp."
         )
         return _declined(method, text, "warn")
+    if method == "dual-domain":
+        return _by_dual_domain(scene, request)
+    return _by_fitted_beam(scene, fit, found, request, method)
+
+
+def _by_dual_domain(scene: Scene, request: Request) -> Answer:
+    from ctfix.metal.dual_domain import REFERENCE_KEV
+    from ctfix.metal.learned_parts import dual_domain
+
+    weights = Weights.for_model("dual-domain", request.weights)
+    note = Finding("info", f"The part was corrected to attenuation at {REFERENCE_KEV:.0f} keV.")
+    measures, used = {"kev": REFERENCE_KEV}, weights.fingerprint()
+    return dual_domain(scene, weights), Outcome(
+        "metal", weights.model, True, (note,), measures, used
+    )
+
+
+def _by_fitted_beam(scene: Scene, fit: Fit, found: Part, request: Request, method: str) -> Answer:
     kev = round(fit.model.reference_kev) if request.kvp and not scene.is_virtual else None
     energy = f"about {kev} keV" if kev else "the beam's effective energy behind a typical path"
     note = Finding("info", f"The part's beam hardening was corrected. Values are at {energy}.")
@@ -140,9 +132,8 @@ def _correct_part(scene: Scene, found: Part, request: Request, method: str) -> A
     from ctfix.metal.learned_parts import refine
 
     weights = Weights.for_model("metal-parts", request.weights)
-    corrected, measures["ray_departure"] = refine(
-        scene, images, fit.levels[0], found.slices, weights
-    )
+    corrected, departure = refine(scene, images, fit.levels[0], found.slices, weights)
+    physical = replace(physical, measures={**measures, "ray_departure": departure})
     if corrected is None:
         text = "The network disagreed with the measured rays, so only the physics was applied."
         return images, replace(physical, findings=(note, Finding("warn", text)))

@@ -13,8 +13,11 @@ from ctfix.metal.prefilter import average_over_voxel
 from ctfix.metal.sample import Sample
 from ctfix.metal.scene import Scene
 from ctfix.metal.segment import second_level, shares
-from ctfix.metal.survey import main_level
+from ctfix.metal.survey import Part, main_level
 
+_NOTICEABLE_HARDENING, _TELLING_HARDENING = 0.025, 0.08
+_DENSER_THAN_BONE = 3.5  # times its surroundings
+_FAINT_PER_MM, _SOFT_BEAM_HARDENING = 0.045, 0.12  # the second is per unit of line integral
 _FIT_ROUNDS = 5
 # Line integrals above a flat field's drift, and above the haze in a stack's own rays.
 _FAINTEST_HOLDER, _FAINTEST_VIRTUAL_HOLDER = 0.08, 0.14
@@ -81,6 +84,20 @@ def _beside_metal(sample: Sample, main: float) -> float:
     missing = ndimage.maximum_filter1d(sample.project(metal), 5, axis=2) <= 0
     clear = ndimage.uniform_filter(sample.rays, (5, 1, 5))[missing]
     return float(np.ptp(np.percentile(clear, [2, 80]).clip(0))) if len(clear) else 0.0
+
+
+def shows_metal(scene: Scene, fit: Fit, found: Part) -> bool:
+    """Tissue and plastic harden a beam too, so without a known density only much of it counts."""
+    if found.known_dense:
+        return max(fit.model.strengths) > _NOTICEABLE_HARDENING
+    main, *second = fit.levels
+    # Only a hard beam makes a metal this faint, and a hard beam has little left to harden.
+    if scene.plain.unit == "1/mm" and not scene.is_virtual and main < _FAINT_PER_MM:
+        thickest = main * fit.model.longest_paths[0]
+        if fit.model.strengths[0] > _SOFT_BEAM_HARDENING * thickest:
+            return False
+    counted = 2 if second and second[0] > _DENSER_THAN_BONE * main else 1
+    return max(fit.model.strengths[:counted]) > _TELLING_HARDENING
 
 
 def linearised(scene: Scene, fit: Fit) -> Blocks:

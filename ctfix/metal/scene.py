@@ -10,7 +10,7 @@ import numpy as np
 from ctfix.blocks.threads import in_threads
 from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Subject, air_value
-from ctfix.data import Blocks, FilterName, Projections, Volume
+from ctfix.data import Blocks, FilterName, Index, Projections, Volume
 from ctfix.geometry import Geometry
 from ctfix.metal.virtual import virtual_geometry
 from ctfix.recon.fbp import reconstruct
@@ -30,7 +30,7 @@ class Recentred:
     def shape(self) -> tuple[int, ...]:
         return self.source.shape[0], *self.size
 
-    def __getitem__(self, index: slice | tuple[slice, slice], /) -> np.ndarray:
+    def __getitem__(self, index: Index, /) -> np.ndarray:
         slices, rows = index if isinstance(index, tuple) else (index, slice(None))
         block = self.source[slices]
         if block.shape[1:] == self.size and not self.shift and self.floor == -math.inf:

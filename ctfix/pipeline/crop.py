@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ctfix.correction import Subject
-from ctfix.data import Blocks, Volume
+from ctfix.data import Blocks, Index, Volume
 from ctfix.errors import InputError
 from ctfix.pipeline.job import Options
 
@@ -21,7 +21,7 @@ class Cropped:
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.box))
 
-    def __getitem__(self, index: slice | tuple[slice, slice], /) -> np.ndarray:
+    def __getitem__(self, index: Index, /) -> np.ndarray:
         first, second = index if isinstance(index, tuple) else (index, slice(None))
         asked = self.box[0][first], self.box[1][second], self.box[2]
         planes, rows, columns = (slice(span.start, span.stop, span.step) for span in asked)

@@ -64,8 +64,8 @@ def compare(image: Volume, truth: Volume, match_level: bool = False) -> dict[str
     squares, similarities = 0.0, []
     for own, true in map(pair, range(slices)):
         squares += float(np.square(gain * own - true, dtype=np.float64).sum())
-        images = (torch.from_numpy(values[None]).double() for values in (gain * own, true))
-        similarities.append(float(ssim(*images, torch.tensor(peak))))  # type: ignore[call-arg]
+        scaled, wanted = (torch.from_numpy(values[None]).double() for values in (gain * own, true))
+        similarities.append(float(ssim(scaled, wanted, torch.tensor(peak))))
     rmse = math.sqrt(squares / (slices * inside.sum()))
     own, true = (
         values * scale + air for values, scale in zip(pair(slices // 2), (gain, 1), strict=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 from ctfix.blocks.threads import split
 from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Request
-from ctfix.data import Blocks, Projections
+from ctfix.data import Blocks, Index, Projections
 from ctfix.geometry import Geometry
 from ctfix.learning.blockwise import batch_length
 from ctfix.learning.resident import as_array, as_tensor
@@ -42,7 +42,7 @@ class Continued:
         return views, rows, columns + sum(self.lengths)
 
     @torch.no_grad()
-    def __getitem__(self, index: slice | tuple[slice, slice], /) -> np.ndarray:
+    def __getitem__(self, index: Index, /) -> np.ndarray:
         views, rows = index if isinstance(index, tuple) else (index, slice(None))
         first, stop, _ = rows.indices(self.shape[1])
         measured = as_tensor(self.measured[:, first:stop], self.work)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ctfix import metal
+from ctfix import metal, truncation
 from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Request, air_value
 from ctfix.data import Projections, Volume
@@ -182,6 +182,19 @@ def test_a_soft_beam_that_hardens_in_tissue_is_not_taken_for_metal():
     ] * attenuation_per_mm("bone", kev)
     scan = Projections(-np.log(np.exp(-depth) @ shares).astype(np.float32), SCANS["fan"])
     assert not corrected(scan)[1].applied
+    assert not corrected(scan, method="dual-domain")[1].applied
+
+
+@pytest.mark.parametrize(("body", "kvp", "most"), [("water", 120, 0.05), ("aluminium", 240, 0.02)])
+def test_truncation_and_metal_combine_on_one_scan(body, kvp, most):
+    geometry = replace(SCANS["fan"], columns=91, axis_column=45).with_grid()
+    materials = {body: [BALL, CAVITY, *hollow(PINS)], "alloy-steel": PINS}
+    scan = scan_of(geometry, materials, kvp, 1e7, scale=4 if body == "water" else 1)
+    continued, _ = truncation.correct(scan, Workspace(), Request())
+    volume, _ = corrected(continued, kvp=None if body == "water" else kvp)
+    region = solid(geometry, [*PINS, CAVITY]) & (geometry.voxel_radius_mm() < 8.5)
+    assert unevenness(volume, region) < most < 0.5 * unevenness(plain(continued), region)
+    assert volume[0][within(geometry, CAVITY, 0.3)].mean() < 0.3 * volume[0][region].mean()
 
 
 def test_bridging_a_part_made_of_metal_is_declined():

@@ -44,7 +44,7 @@ def corrected(subject, work=None, **request):
 
 def error(volume, geometry, sample=SAMPLE):
     """RMS against the scan with a wide detector, as a share of the body's value."""
-    wide = replace(geometry, columns=301, axis_column=150 + geometry.axis_column % 1)
+    wide = replace(geometry, columns=601, axis_column=300 + geometry.axis_column % 1)
     inside = geometry.voxel_radius_mm() < geometry.field_radius_mm - 1
     miss = (volume - plain(scan_of(wide, sample)))[geometry.slices // 2]
     return np.sqrt(np.mean(miss[inside] ** 2)) / BODY
@@ -55,6 +55,14 @@ def test_the_default_restores_the_values(name):
     scan = scan_of(SCANS[name])
     assert error(plain(scan), scan.geometry) > 0.4
     assert error(corrected(scan), scan.geometry) < 0.06
+
+
+@pytest.mark.parametrize(
+    "body", [(0, 0, 0, 52.0, BODY), (9, 0, 0, 17.0, BODY)], ids=["70%", "one side"]
+)
+def test_the_default_holds_at_the_ends_of_its_range(body):
+    scan = scan_of(SCANS["fan"], [body, PORE])
+    assert error(corrected(scan), scan.geometry, [body, PORE]) < 0.03
 
 
 def test_a_known_material_or_diameter_is_used():
