@@ -16,6 +16,7 @@ from ctfix.readers.files import (
     files_in,
     folded,
     folders_in,
+    is_dicom,
     reading,
 )
 from ctfix.readers.references import holds_nothing_else, views_folder
@@ -59,11 +60,10 @@ def _open_standard(
         from ctfix.readers import hdf5
 
         return hdf5.read(_master_file(path) if path.is_dir() else path, choices.keys)
-    if ".dcm" in suffixes or not suffixes & set(TIFF):
+    if (".dcm" in suffixes or not suffixes & set(TIFF)) and (found := _dicom_files(path, files)):
         from ctfix.readers import dicom
 
-        if found := dicom.dicom_files(path):
-            return dicom.read(path, found, choices.keys.series)
+        return dicom.read(path, found, choices.keys.series)
     if suffixes & {*PICTURES, *RAW}:
         from ctfix.readers import bare
 
@@ -81,6 +81,13 @@ def _open_standard(
     )
 
 
+def _dicom_files(path: Path, files: list[Path]) -> list[Path]:
+    """Whatever their names, and in the subfolders too if there is a DICOMDIR."""
+    if path.is_dir() and child(path, "DICOMDIR"):
+        files = [file for folder in (path, *sorted(path.rglob("*/"))) for file in files_in(folder)]
+    return list(filter(is_dicom, files))
+
+
 def _master_file(folder: Path) -> Path:
     files = files_in(folder, HDF5)
     masters = set(files).difference(*map(linked_files, files))
@@ -96,13 +103,16 @@ def scan_entries(folder: Path, names: Iterable[str]) -> list[Path]:
         return [folder]
     if files := [folder / n for n in visible if folded(n).endswith(_FILES_THAT_ARE_SCANS)]:
         return files
-    if any(folded(name).endswith((*TIFF, ".raw", ".dcm", "dicomdir")) for name in visible):
+    if any(folded(name).endswith((*TIFF, ".raw", ".dcm", ".ima", "dicomdir")) for name in visible):
         return [folder]
     if views_folder(folder) and holds_nothing_else(folder):
         return [folder]
     # DICOM files are often named by a number or a UID, with no suffix.
     unnamed = [name for name in visible if not Path(name).suffix[1:].isalpha()]
-    return [folder] if any(_is_dicom(folder / name) for name in unnamed[:8]) else []
+    try:
+        return [folder] if any(is_dicom(folder / name) for name in unnamed[:8]) else []
+    except OSError:
+        return []
 
 
 def linked_files(path: Path) -> set[Path]:
@@ -113,12 +123,3 @@ def linked_files(path: Path) -> set[Path]:
         return hdf5.linked_files(path)
     except InputError:
         return set()
-
-
-def _is_dicom(path: Path) -> bool:
-    from pydicom.misc import is_dicom
-
-    try:
-        return path.is_file() and is_dicom(path)
-    except OSError:
-        return False

@@ -25,3 +25,15 @@ def loaded(path, *assignments, options=None, **how):
 def ramp(shape, dtype=np.uint16):
     """An array in which every element tells its place."""
     return np.arange(np.prod(shape)).reshape(shape).astype(dtype)
+
+
+def assert_reads_as(frames, expected):
+    """For any views, in any order, and any band of rows."""
+    rng, (count, height, _) = np.random.default_rng(0), expected.shape
+    np.testing.assert_array_equal(frames[:], expected)
+    for _ in range(12):
+        views = rng.integers(0, count, rng.integers(1, 6))
+        rows = slice(*sorted(rng.choice(height + 1, 2, replace=False).tolist()))
+        block = frames.read(views, rows)
+        np.testing.assert_array_equal(block, expected[views, rows])
+        assert block.dtype.isnative and block.flags.writeable

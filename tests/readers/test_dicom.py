@@ -1,6 +1,8 @@
+import imagecodecs
 import numpy as np
 import pytest
-from pydicom import Dataset, uid
+from pydicom import Dataset, dcmread, uid
+from pydicom.encaps import encapsulate
 
 from ctfix.errors import InputError
 from ctfix.readers import scan_entries
@@ -121,3 +123,88 @@ def test_a_cut_file_is_named(tmp_path, kept):
 @pytest.mark.parametrize(("heights", "level"), [((0, 2, 4, 8), "warn"), ((0, 2, 4, 9), "info")])
 def test_a_missing_slice_is_told_from_uneven_spacing(tmp_path, heights, level):
     assert opened(series(tmp_path, heights=heights))[0].findings[0].level == level
+
+
+def rewritten(folder, change, **how):
+    for path in series(folder).iterdir():
+        change(dataset := dcmread(path))
+        dataset.save_as(path, **how)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encode"),
+    [
+        (
+            uid.JPEGLosslessSV1,
+            lambda a: imagecodecs.ljpeg_encode(a.view("u2") % 8192, bitspersample=13),
+        ),
+        (uid.JPEGLSLossless, lambda a: imagecodecs.jpegls_encode(a.view("u2"))),
+        (uid.JPEG2000Lossless, lambda a: imagecodecs.jpeg2k_encode(a, codecformat="j2k")),
+    ],
+)
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_signed_values_in_each_jpeg_family(tmp_path, syntax, encode, is_cut):
+    def compress(dataset):
+        data = bytes(encode(dataset.pixel_array))
+        dataset.PixelData = encapsulate([data[:-30] if is_cut else data], fragments_per_frame=2)
+        dataset.file_meta.TransferSyntaxUID = syntax
+        dataset.BitsStored = 13 if syntax == uid.JPEGLosslessSV1 else 16
+
+    rewritten(tmp_path, compress)
+    if is_cut:
+        with pytest.raises(InputError, match="ends early"):
+            loaded(tmp_path)
+    else:
+        np.testing.assert_array_equal(loaded(tmp_path).subject.data[:], EXPECTED)
+
+
+def deflate(dataset):
+    dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+
+
+def strip_preamble(dataset):
+    dataset.preamble = None
+
+
+def strip_meta(dataset):
+    strip_preamble(dataset)
+    dataset.ImageType = ["ORIGINAL", "PRIMARY", "AXIAL"]
+    del dataset.file_meta
+
+
+def share_uid(dataset):
+    dataset.SOPInstanceUID = "1.2.3"
+
+
+@pytest.mark.parametrize(
+    ("change", "how"),
+    [(deflate, {}), (strip_preamble, {}), (strip_meta, {"implicit_vr": True}), (share_uid, {})],
+)
+def test_files_as_exporters_write_them(tmp_path, change, how):
+    np.testing.assert_array_equal(
+        loaded(rewritten(tmp_path, change, **how)).subject.data[:], EXPECTED
+    )
+
+
+def test_a_modality_table_takes_the_place_of_the_rescale(tmp_path):
+    table = item(LUTDescriptor=[2048, 0, 16], ModalityLUTType="HU")
+    table.add_new("LUTData", "US", list(range(0, 6144, 3)))
+    image = ramp((32, 32))
+    write(tmp_path / "a.dcm", image, **plane(0), ModalityLUTSequence=[table])
+    np.testing.assert_array_equal(opened(tmp_path)[0].volume.data[:], 3 * image[None])
+
+
+def test_frames_without_places_are_refused(tmp_path):
+    write(tmp_path / "a.dcm", DATA, **plane(0))
+    with pytest.raises(InputError, match="4 frames"):
+        opened(tmp_path)
+
+
+def test_private_tags_are_dropped_and_accents_kept(tmp_path):
+    def sign(dataset):
+        dataset.update({"SpecificCharacterSet": "ISO_IR 144", "PatientName": "Жук"})
+        dataset.private_block(0x11, "maker", create=True).add_new(1, "LO", "secret")
+
+    for header in opened(rewritten(tmp_path, sign))[0].headers:
+        assert header.PatientName == "Жук" and not any(element.is_private for element in header)

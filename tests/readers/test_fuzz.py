@@ -15,6 +15,7 @@ from ctfix.pipeline.job import Options
 from ctfix.profile import read_choices
 from ctfix.readers import open_input
 from tests.readers import dumps
+from tests.readers.compound import write_txrm
 from tests.readers.opening import PARALLEL, loaded, ramp
 
 ODD_VALUES = [
@@ -90,3 +91,17 @@ def test_tiff_files(tmp_path, compression):
         path := tmp_path / "a.tif", ramp((5, 6, 8), np.float32), compression=compression
     )
     assert refusals(path, 100, lambda: loaded(path, *PARALLEL, "values=line_integrals")) > 10
+
+
+def test_the_sector_chains_of_a_zeiss_file(tmp_path):
+    path = write_txrm(tmp_path / "a.txrm", ramp((4, 80, 80)), np.arange(4) * 90)
+    data, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
+    for _ in range(100):
+        table = np.frombuffer(data[-4096:], "<u4").copy()
+        table[rng.integers(20)] = rng.choice([rng.integers(30), 1 << 31, 0xFFFFFFFE])
+        path.write_bytes(data[:-4096] + table.tobytes())
+        try:
+            assert open_input(path, read_choices())[0].frames[:].shape == (4, 80, 80)
+        except InputError:
+            refused += 1
+    assert refused > 10

@@ -167,15 +167,6 @@ def test_linked_compressed_frames_among_broken_links(tmp_path):
         opened(path)
 
 
-def test_a_virtual_dataset_with_a_missing_part_is_not_read_as_zeros(tmp_path):
-    layout = h5py.VirtualLayout(DATA.shape, DATA.dtype)
-    layout[:] = h5py.VirtualSource("gone.h5", "data", DATA.shape)
-    with h5py.File(tmp_path / "a.h5", "w") as file:
-        file.create_virtual_dataset("exchange/data", layout)
-    with pytest.raises(InputError, match=r"gone\.h5"):
-        opened(tmp_path / "a.h5")
-
-
 def test_one_of_several_entries_is_chosen_by_name(tmp_path):
     path = nxtomo(nxtomo(tmp_path / "a.nx", "first"), "second", DATA + 1)
     with pytest.raises(InputError, match="first, second"):

@@ -1,4 +1,3 @@
-import io
 import re
 
 import numpy as np
@@ -11,7 +10,8 @@ from ctfix.profile import Choices
 from ctfix.readers import open_input
 from ctfix.recon.fbp import reconstruct
 from tests.readers import dumps
-from tests.readers.opening import loaded, opened
+from tests.readers.compound import write_txrm
+from tests.readers.opening import assert_reads_as, loaded, opened, ramp
 
 
 def assert_holds_the_ball(path):
@@ -137,43 +137,22 @@ def test_skyscan_slices(tmp_path):
     assert (volume.data[:].mean(axis=(1, 2)).tolist(), volume.spacing_mm) == ([1, 2], (0.5,) * 3)
 
 
-class Streams(dict):
-    """Stands in for a compound file, which no Python library writes."""
-
-    exists = dict.__contains__
-
-    def openstream(self, name):
-        return io.BytesIO(self[name].tobytes())
-
-    def listdir(self):
-        return [name.split("/") for name in self]
-
-
-def test_zeiss_with_a_reference_and_shifts(tmp_path, monkeypatch):
+def test_zeiss_with_a_reference_and_shifts(tmp_path):
     moves = np.random.default_rng(0).uniform(-2, 2, (90, 2))
     images = np.float32(1e4 * np.exp(-dumps.RIG.project([dumps.BALL], moves)))
-    whole = {
-        "NoOfImages": 90,
-        "ImageWidth": 48,
-        "ImageHeight": 24,
-        "DataType": 10,
-        "XrayGeometry": 1,
-    }
-    real = {
-        "Angles": dumps.RIG.angles_deg,
-        "StoRADistance": -100,
-        "DtoRADistance": 100,
-        "PixelSize": 500,
-    }
-    streams = Streams(
-        {f"ImageInfo/{name}": np.uint32(value) for name, value in whole.items()}
-        | {f"ImageInfo/{name}": np.float32(value) for name, value in real.items()}
-        | {f"ImageData1/Image{index + 1}": image for index, image in enumerate(images)}
-        | {f"Alignment/{axis}-Shifts": np.float32(-moves[:, i]) for i, axis in enumerate("XY")}
-        | {"ReferenceData/Image": np.full((24, 48), 1e4, np.float32)}
-    )
-    (tmp_path / "a.txrm").write_bytes(b"not a compound file")
-    with pytest.raises(InputError, match="cannot be read"):
-        opened(tmp_path)
-    monkeypatch.setattr("olefile.OleFileIO", lambda path: streams)
+    more = {f"alignment/{axis}-Shifts": np.float32(-moves[:, i]) for i, axis in enumerate("XY")}
+    more["ReferenceData/Image"] = np.full((24, 48), 1e4, np.float32)
+    write_txrm(tmp_path / "a.txrm", images, dumps.RIG.angles_deg, **more)
     assert_holds_the_ball(tmp_path)
+
+
+@pytest.mark.parametrize("shape", [(120, 6, 8), (5, 100, 90)])
+def test_zeiss_frames_are_read_in_part(tmp_path, shape):
+    flats = {f"MultiReferenceData/Image{n}": ramp(shape[1:]) for n in (1, 2)}
+    path = write_txrm(tmp_path / "a.txrm", ramp(shape), np.linspace(0, 360, shape[0]), **flats)
+    scan, _ = opened(path)
+    assert_reads_as(scan.frames, ramp(shape))
+    assert list(scan.flats) == [0, shape[0] - 1]
+    path.write_bytes(path.read_bytes()[:30_000])
+    with pytest.raises(InputError, match="cannot be read"):
+        opened(path)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from importlib import import_module
+from itertools import compress
 from pathlib import Path
 
 from ctfix.readers.files import files_in, folded
@@ -39,8 +40,9 @@ def claims(folder: Path, names: Iterable[str]) -> bool:
 
 
 def _recognise(files: list[Path]) -> tuple[str, list[Path]]:
-    for module, name, text in _VENDORS.values():
-        named = [file for file in files if re.fullmatch(name, folded(file.name))]
+    names = [folded(file.name) for file in files]
+    for module, pattern, text in _VENDORS.values():
+        named = compress(files, map(re.compile(pattern).fullmatch, names))
         if found := [file for file in named if not text or text in folded(read_start(file))]:
             return module, found
     return "", []

@@ -7,8 +7,8 @@ import numpy as np
 
 from ctfix.data import Volume
 from ctfix.errors import InputError
-from ctfix.readers.bare import stack_frames
 from ctfix.readers.files import PICTURES, child, refuse
+from ctfix.readers.images import stack_frames
 from ctfix.readers.vendors.fields import Fields, cone_scan, find_frames, only, unapplied
 from ctfix.scan import Scan, Stack
 

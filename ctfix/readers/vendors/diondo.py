@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ctfix.readers.files import RAW, child, files_in, numbered, refuse
-from ctfix.readers.images import RawLayout
+from ctfix.readers.raw import RawLayout
 from ctfix.readers.vendors.fields import Fields, cone_scan, only, pitch
 from ctfix.scan import Scan
 

@@ -13,7 +13,8 @@ import numpy as np
 from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.readers.files import TIFF, files_in, numbered, reading
-from ctfix.readers.images import RawLayout, numbered_views
+from ctfix.readers.images import numbered_views
+from ctfix.readers.raw import RawLayout
 from ctfix.scan import Scan, check_size
 from ctfix.text import read_text
 

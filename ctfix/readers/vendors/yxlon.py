@@ -1,12 +1,12 @@
 """Comet YXLON: ``ScanParameter.xml`` and ``Projections/``. Not checked against a real file."""
 
-import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 from ctfix.readers.files import RAW, TIFF, child, files_in, numbered, refuse
-from ctfix.readers.images import RawLayout
+from ctfix.readers.raw import RawLayout
 from ctfix.readers.vendors.fields import Fields, cone_scan, pitch
 from ctfix.scan import Scan
 
@@ -19,14 +19,13 @@ def read(files: list[Path]) -> tuple[Scan]:
     shape = views, rows, columns = fields.shape(
         "ScanTrajectory/NumberOfProjections", "ProjectionSize/Height", "ProjectionSize/Width"
     )
-    unit_mm = fields.length(
-        "ScanTrajectory/PixelPitch"
-    )  # distances and offsets are multiples of it
+    # Distances and offsets are multiples of this.
+    unit_mm = fields.length("ScanTrajectory/PixelPitch")
     row_mm, column_mm = fields.length("PixelSize/Height"), fields.length("PixelSize/Width")
     folder = child(path.parent, "Projections", "Projektionen") or path.parent
     images = files_in(folder, TIFF) or files_in(folder, RAW)
-    prefixes = [re.sub("[0-9]+$", "", image.stem) for image in images]
-    found = numbered(images, max(set(prefixes), key=prefixes.count, default=""))
+    prefixes = Counter(image.stem.rstrip("0123456789") for image in images)
+    found = numbered(images, max(prefixes, key=prefixes.__getitem__, default=""))
     is_raw = bool(images) and images[0].suffix.lower() in RAW
     offset_mm = (fields.get("DejustmentParameter/HorizontalDetectorOffset") or 0) * unit_mm
     turned = np.arange(views) * fields["ScanTrajectory/Rotation"] / views

@@ -1,14 +1,15 @@
 """Zeiss Xradia: one ``.txrm`` compound file."""
 
+from itertools import count, takewhile
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import numpy as np
-import olefile
 
 from ctfix.errors import InputError
 from ctfix.readers.files import reading
+from ctfix.readers.raw import one_by_one
+from ctfix.readers.vendors.compound import CompoundFile
 from ctfix.readers.vendors.fields import only
 from ctfix.scan import Frames, Scan, check_size
 
@@ -21,16 +22,12 @@ _FRAMES_PER_FOLDER = 100
 def read(files: list[Path]) -> tuple[Scan]:
     scans = [f for f in files if not f.stem.lower().endswith(("drift", "warmup"))] or files
     with reading(path := only(scans)):
-        return (_scan(path, olefile.OleFileIO(path)),)
+        return (_scan(path, CompoundFile(path)),)
 
 
-def _scan(path: Path, file: olefile.OleFileIO) -> Scan:
-    lock = Lock()  # the streams share one file position
-
+def _scan(path: Path, file: CompoundFile) -> Scan:
     def values(name: str, dtype: str = "<f4") -> np.ndarray:
-        """Empty if there is no such stream."""
-        with lock:
-            return np.frombuffer(file.openstream(name).read() if file.exists(name) else b"", dtype)
+        return file.read(name, dtype)
 
     def whole(name: str) -> int:
         return int(values(name, "<u4")[:1].sum())
@@ -43,11 +40,17 @@ def _scan(path: Path, file: olefile.OleFileIO) -> Scan:
         if dtype is None:
             raise InputError(f"{path}: its pixels are of an unknown type, {whole(type_stream)}.")
 
-        @reading(path)
-        def read_part(indices: np.ndarray, part: slice) -> np.ndarray:
-            return np.stack([values(names[i], dtype).reshape(rows, columns)[part] for i in indices])
+        for name in names:
+            if file.size(name) != rows * columns * np.dtype(dtype).itemsize:
+                raise InputError(f"{path}: {name} is missing, or not {columns} x {rows} pixels.")
 
-        return Frames((len(names), rows, columns), read_part, is_slow=True)
+        @reading(path)
+        def read_one(index: int, part: slice) -> np.ndarray:
+            start, stop, step = part.indices(rows)
+            image = file.read(names[index], dtype, start * columns, stop * columns)
+            return image.reshape(-1, columns)[::step]
+
+        return one_by_one((len(names), rows, columns), read_one)
 
     views, rows, columns = (
         whole(f"ImageInfo/{name}") for name in ("NoOfImages", "ImageHeight", "ImageWidth")
@@ -73,13 +76,12 @@ def _scan(path: Path, file: olefile.OleFileIO) -> Scan:
             "kvp": number("ImageInfo/Voltage") or None,
         }
 
-    flats = {}
-    several = [name for name in file.listdir() if name[0].lower() == "multireferencedata"]
-    count = sum(len(name) == 2 and name[1][5:].isdecimal() for name in several)
-    for index, view in enumerate(np.linspace(0, views - 1, count)):
-        name = f"MultiReferenceData/Image{index + 1}"
-        flats[float(view)] = frames([name], "MultiReferenceData/ImageInfo/DataType")
-    if not flats and file.exists("ReferenceData/Image"):
+    several = list(takewhile(file.size, (f"MultiReferenceData/Image{n}" for n in count(1))))
+    flats = {
+        float(view): frames([name], "MultiReferenceData/ImageInfo/DataType")
+        for view, name in zip(np.linspace(0, views - 1, len(several)), several, strict=True)
+    }
+    if not flats and file.size("ReferenceData/Image"):
         flats = {0: frames(["ReferenceData/Image"], "ReferenceData/DataType")}
 
     # Each frame is to be moved by its shift, so the steady pixel is read from behind it.

@@ -1,4 +1,4 @@
-"""The geometry in a NeXus entry, and HDF5 values with their units."""
+"""The geometry in a NeXus entry."""
 
 import re
 from pathlib import Path
@@ -9,18 +9,10 @@ import numpy as np
 
 from ctfix.data import Finding
 from ctfix.readers.files import refuse
+from ctfix.readers.hdf5.values import first_value, length_mm, plain, unit_mm
 
 # Below this width over distance, a beam is parallel to within a pixel or so.
 PARALLEL_FAN_RAD = 5e-4
-_LENGTHS_MM = {"m": 1e3, "cm": 10.0, "mm": 1.0, "um": 1e-3, "nm": 1e-6, "micron": 1e-3}
-_SPELLINGS = {
-    "s$": "",
-    "met(er|re)": "m",
-    "milli": "m",
-    "centi": "c",
-    "nano": "n",
-    "micro(?=m)|[µμ]": "u",
-}
 
 
 def geometry(entry: h5py.Group, detector: h5py.Group, shape: tuple[int, ...]) -> dict[str, Any]:
@@ -33,7 +25,7 @@ def geometry(entry: h5py.Group, detector: h5py.Group, shape: tuple[int, ...]) ->
     _, rows, columns = shape
     metadata, hints = _installation(entry, detector), {}
     if not (before and behind):
-        if re.search("synchrotron|neutron", str(_first(source.get("type"))), re.IGNORECASE):
+        if re.search("synchrotron|neutron", str(first_value(source.get("type"))), re.IGNORECASE):
             hints = {"beam": "parallel"}
     elif voxel_mm and columns * voxel_mm[1] < PARALLEL_FAN_RAD * before:
         metadata["beam"], magnification = "parallel", 1.0
@@ -43,7 +35,7 @@ def geometry(entry: h5py.Group, detector: h5py.Group, shape: tuple[int, ...]) ->
     if voxel_mm:
         row_mm, column_mm = (float(f"{size * magnification:.12g}") for size in voxel_mm)
         metadata["pixel_mm"] = column_mm if row_mm == column_mm else (row_mm, column_mm)
-    stored_axis = _first(detector.get("x_rotation_axis_pixel_position"))
+    stored_axis = first_value(detector.get("x_rotation_axis_pixel_position"))
     return {"metadata": metadata, "hints": hints, "stored_axis_column": stored_axis}
 
 
@@ -55,7 +47,7 @@ def travel(path: Path, entry: h5py.Group, detector: h5py.Group, rows: int) -> tu
         dataset = entry.get(name)
         if not (pixel_mm and getattr(dataset, "shape", None) == is_view.shape):
             continue
-        pixels = dataset[()][is_view] * _unit_mm(dataset) / pixel_mm[0]
+        pixels = dataset[()][is_view] * unit_mm(dataset) / pixel_mm[0]
         if abs(pixels[-1] - pixels[0]) > max(rows / 4, 0.9 * np.ptp(pixels), 10):
             raise refuse(path, "helical or tiled")
         if np.ptp(pixels) > 1:
@@ -70,43 +62,11 @@ def _installation(entry: h5py.Group, detector: h5py.Group) -> dict[str, Any]:
     upright, level = ("ry", "rx") if is_mcstas else ("rz", "ry")
     keys: dict[str, Any] = {"rotation": "counterclockwise" if is_mcstas else None}
     for key, flag, axis in (("flip_columns", "x", upright), ("flip_rows", "y", level)):
-        is_turned = _first(detector.get(f"transformations/{axis}")) in (180, -180)
-        keys[key] = is_turned or _first(detector.get(f"{flag}_flipped"))
+        is_turned = first_value(detector.get(f"transformations/{axis}")) in (180, -180)
+        keys[key] = is_turned or first_value(detector.get(f"{flag}_flipped"))
     return keys
 
 
 def _pixel_mm(group: h5py.Group, magnification: float) -> tuple[float, float] | None:
     row_mm, column_mm = (length_mm(group.get(f"{axis}_pixel_size")) for axis in "yx")
     return ((row_mm or column_mm) / magnification, column_mm / magnification) if column_mm else None
-
-
-def _first(dataset: h5py.Dataset | None) -> Any:
-    """A scalar, or the first of a value for each frame."""
-    if dataset is None or not dataset.size:
-        return None
-    value = plain(dataset[(0,) * dataset.ndim])
-    return None if isinstance(value, float) and not np.isfinite(value) else value
-
-
-def length_mm(dataset: h5py.Dataset | None, default_unit: str = "") -> float | None:
-    """None also for a length without a unit, since ctfix never invents a distance."""
-    if dataset is None or not (value := _first(dataset)):
-        return None
-    return abs(float(value)) * _unit_mm(dataset, default_unit) or None
-
-
-def _unit_mm(dataset: h5py.Dataset, default: str = "") -> float:
-    unit = unit_of(dataset) or default
-    for spelling, short in _SPELLINGS.items():
-        unit = re.sub(spelling, short, unit)
-    return _LENGTHS_MM.get(unit, 0.0)
-
-
-def unit_of(dataset: h5py.Dataset) -> str:
-    unit = dataset.attrs.get("units", dataset.attrs.get("unit", ""))
-    return str(plain(np.ravel(unit)[0])).strip().lower()
-
-
-def plain(value: Any) -> Any:
-    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-    return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -1,0 +1,37 @@
+"""A pydicom plugin for the JPEG families, whose decoders let other threads run meanwhile."""
+
+from functools import cache
+
+import imagecodecs
+from pydicom import uid
+from pydicom.pixels import get_decoder
+from pydicom.pixels.decoders.base import Decoder, DecodeRunner
+
+_CODECS = {
+    **dict.fromkeys(uid.JPEGTransferSyntaxes, "jpeg8_decode"),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls_decode"),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "jpeg2k_decode"),
+}
+
+
+@cache
+def decoder_for(syntax: uid.UID) -> Decoder:
+    if syntax not in _CODECS:
+        return get_decoder(syntax)
+    decoder = Decoder(syntax)
+    decoder.add_plugin("imagecodecs", (__name__, decode_frame.__name__))
+    return decoder
+
+
+def is_available(syntax: uid.UID) -> bool:
+    """pydicom asks every plugin this."""
+    return syntax in _CODECS
+
+
+def decode_frame(data: bytes, runner: DecodeRunner) -> bytes:
+    # libjpeg would make up the rest of an image that is cut short.
+    if b"\xff\xd9" not in data[-16:]:
+        raise EOFError("its image ends early")
+    image = getattr(imagecodecs, _CODECS[runner.transfer_syntax])(data)
+    runner.set_option("bits_allocated", 8 * image.itemsize)
+    return image.tobytes()

@@ -1,0 +1,129 @@
+"""The CT slices in one DICOM file: their headers, parsed once, and their values."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from pydicom import Dataset, FileDataset, dcmread, uid
+from pydicom.dataelem import RawDataElement
+from pydicom.pixels import apply_modality_lut, as_pixel_options, pixel_array
+
+from ctfix.errors import InputError
+from ctfix.readers.dicom.codecs import decoder_for
+from ctfix.readers.files import reading
+
+# Scanners break small rules of the standard all the time. What matters is raised as an error.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\.(filereader|valuerep)")
+
+_FRAME_GROUPS = (
+    *("PixelMeasuresSequence", "PlanePositionSequence", "PlaneOrientationSequence"),
+    *("PixelValueTransformationSequence", "FrameVOILUTSequence", "CTXRayDetailsSequence"),
+)
+_GROUP_LISTS = ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")
+_PLANE = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
+_FUNCTIONAL_GROUPS = 0x5200
+
+
+@dataclass(frozen=True)
+class _Pixels:
+    """Where a file's pixels start, and how pydicom is to decode them."""
+
+    offset: int
+    syntax: uid.UID
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Slice:
+    path: Path
+    header: Dataset
+    pixels: _Pixels
+    frame: int = 0  # within an enhanced file
+
+    def values(self, rows: slice) -> np.ndarray:
+        """Rescaled, as float32."""
+        with reading(self.path):
+            stored = self._stored()[rows]
+            if self.header.get("ModalityLUTSequence"):
+                return apply_modality_lut(stored, self.header).astype(np.float32)
+            values = stored.astype(np.float32)
+            values *= np.float32(self.header.get("RescaleSlope") or 1)
+            values += np.float32(self.header.get("RescaleIntercept") or 0)
+            return values
+
+    def _stored(self) -> np.ndarray:
+        if self.pixels.syntax.is_deflated:
+            return pixel_array(dcmread(self.path, force=True), index=self.frame)
+        with self.path.open("rb") as file:
+            file.seek(self.pixels.offset)
+            options = {"pixel_keyword": "PixelData", "pixel_vr": "OW", **self.pixels.options}
+            return decoder_for(self.pixels.syntax).as_array(file, index=self.frame, **options)[0]
+
+
+def slices_in(path: Path, seen: dict[Any, Any]) -> list[Slice]:
+    """Reports, localisers and screenshots have none. Headers share the elements ``seen`` so far."""
+    with reading(path), path.open("rb") as file:
+        whole = dcmread(file, stop_before_pixels=True, force=True)  # the preamble may be missing
+        if not _holds_slices(whole):
+            return []
+        header = _without_private(whole, seen)
+        if "Rows" not in header:
+            raise EOFError("it ends before its image")
+        pixels = _Pixels(_value_offset(file), _syntax(whole), as_pixel_options(whole))
+        shared, each = (whole.get(name) or [] for name in _GROUP_LISTS)
+        headers = [_frame_header(header, [*shared, own], n) for n, own in enumerate(each)]
+        headers = headers or [header]
+        if len(headers) != (count := pixels.options["number_of_frames"]):
+            raise InputError(f"{path}: has {count} frames, but the places of {len(headers)}.")
+        if lacking := [name for name in _PLANE for own in headers if not own.get(name)]:
+            raise InputError(f"{path}: has no {lacking[0]}, so its place and scale are unknown.")
+        if pixels.options.get("samples_per_pixel", 1) > 1:
+            raise InputError(f"{path}: is a colour picture. Export it with grey values.")
+        return [Slice(path, own, pixels, frame) for frame, own in enumerate(headers)]
+
+
+def _holds_slices(whole: FileDataset) -> bool:
+    kind = whole.file_meta.get("MediaStorageSOPClassUID") or whole.get("SOPClassUID")
+    if not kind:
+        raise ValueError("it has no DICOM header")
+    is_ct = "CT Image" in kind.name or (whole.get("Modality") == "CT" and _PLANE[0] in whole)
+    return is_ct and "LOCALIZER" not in (whole.get("ImageType") or ())
+
+
+def _without_private(whole: Dataset, seen: dict[Any, Any]) -> Dataset:
+    """The elements stay as bytes until they are used, which most never are."""
+    elements = {}
+    for tag, element in whole.items():
+        if not tag.is_private and tag.group != _FUNCTIONAL_GROUPS:
+            if isinstance(element, RawDataElement):
+                key = int(tag), element.VR, element.value, element.is_little_endian
+                element = seen.setdefault(key, element)
+            elements[element.tag] = element
+    return Dataset(elements)
+
+
+def _value_offset(file: BinaryIO) -> int:
+    """Of the element at which parsing stopped. A length is even, so it never spells a type."""
+    start, head = file.tell(), file.read(8)
+    return start + (12 if head[4:6] in (b"OB", b"OW", b"UN") else 8)
+
+
+def _syntax(whole: FileDataset) -> uid.UID:
+    is_implicit, is_little_endian = whole.original_encoding
+    explicit = uid.ExplicitVRLittleEndian if is_little_endian else uid.ExplicitVRBigEndian
+    found = uid.ImplicitVRLittleEndian if is_implicit else explicit
+    return whole.file_meta.get("TransferSyntaxUID") or found
+
+
+def _frame_header(whole: Dataset, groups: list[Dataset], frame: int) -> Dataset:
+    """One frame of an enhanced file, described as a classic file would be."""
+    elements = dict(whole.items())
+    for group in groups:
+        for name in _FRAME_GROUPS:
+            for item in group.get(name) or ():
+                elements.update(item.items())
+    header = Dataset(elements)
+    header.add_new("ReferencedFrameNumber", "IS", frame + 1)
+    return header
