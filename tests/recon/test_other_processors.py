@@ -62,7 +62,7 @@ def run(script, *arguments, **environment):
     ).split()
 
 
-@pytest.mark.parametrize(("target", "lanes"), [(AVX2, "8"), (PORTABLE, "4")])
+@pytest.mark.parametrize(("target", "lanes"), [(AVX2, "8"), (PORTABLE, "8")])
 def test_every_vector_width_gives_the_same_result(target, lanes, tmp_path):
     if target is AVX2 and not llvmlite.binding.get_host_cpu_features().get("avx2"):
         pytest.skip("this processor has no AVX2")

@@ -12,27 +12,21 @@ import numba
 import numpy as np
 
 from ctfix.blocks.compiled import compiled
-from ctfix.recon.cpu.simd import (
-    FAR,
-    NEAR,
-    ONE,
-    START,
-    STEP,
-    STRAIGHT,
-    add_taps,
-    new_table,
-)
+from ctfix.recon.cpu.simd import FAR, LANES, NEAR, ONE, START, STEP, add_taps, new_table
 from ctfix.recon.rays import Rays
 
 f32 = np.float32
 unsigned = np.uint64  # unsigned indices let a loop be vectorised
+BAND = 4  # lines side by side are done together, since they read much the same
 inlined = numba.njit(inline="always")
 
 
 class Resampling(NamedTuple):
-    """Sum ``z`` reads a source line at ``source_level + step * (z - sums_level)``."""
+    """Sum ``z`` reads a source line at ``source_level + step * (z - sums_level)``.
 
-    reading: int = STRAIGHT
+    Without steps, as in fan and parallel beam, it reads the line at ``z``.
+    """
+
     sums_level: float = 0.0
     source_level: float = 0.0
     least_step: float = 0.0
@@ -102,8 +96,12 @@ def _ray_taps(
 
 
 @inlined
-def _fix_positions(taps: Taps, count: int, resampling: Resampling) -> None:
-    """Make the starts and steps fixed-point numbers, within the range that the lines cover."""
+def _fix_positions(taps: Taps, count: int, resampling: Resampling) -> int:
+    """Make the starts and steps fixed-point numbers, within the range that the lines cover.
+
+    Returns how many samples, with the values below them, one vector of any of the lines holds.
+    """
+    longest = 1
     source_level = np.int64(resampling.source_level * ONE + 0.5)
     whole, fraction = divmod(np.int64(math.floor(resampling.sums_level * 4096 + 0.5)), 4096)
     for tap in range(count):
@@ -111,6 +109,8 @@ def _fix_positions(taps: Taps, count: int, resampling: Resampling) -> None:
         fixed = taps.places[STEP, tap] = np.int64(step * f32(ONE))
         start = taps.places[START, tap] * ONE + source_level
         taps.places[START, tap] = start - fixed * whole - (fixed * fraction >> 12)
+        longest = max(longest, int(fixed))
+    return min((LANES - 2) * ONE // longest + 1, LANES)
 
 
 @inlined
@@ -137,6 +137,7 @@ def _spread_taps(taps: Taps, count: int, apart: int, source: np.ndarray, line: n
 @partial(compiled, fastmath=True, _nrt=False)  # no reference counts in the loops
 def sweep(
     sums: np.ndarray,
+    depth: int,
     lines: np.ndarray,
     rays: Rays,
     turn: np.ndarray,
@@ -147,28 +148,29 @@ def sweep(
     transposed: bool,
     tile: tuple[int, int, int, int],
 ) -> None:
-    """Add all taps to ``sums[top:bottom, left:right]`` or, ``transposed``, spread those sums."""
+    """Add all taps to ``sums[top:bottom, left:right, :depth]`` or, ``transposed``, spread those."""
     top, bottom, left, right = tile
-    depth, source = sums.shape[2], lines.reshape(-1)
+    source = lines.reshape(-1)
     weights, places, steps = new_table(f32), new_table(np.int64), new_table(f32)[0]
     taps = Taps(weights, places, steps, (lines.shape[1] * lines.shape[2], lines.shape[2]))
     total = rays.size if projecting else turn.shape[1]
     for first in range(0, total, taps_at_once):
         most = min(taps_at_once, total - first)
-        for i in range(top, bottom):
-            for j in range(left, right):
-                if projecting:
-                    count, apart = _ray_taps(taps, rays, turn, i, j, first, most)
-                elif (2 * i + 1 - rays.size) ** 2 + (2 * j + 1 - rays.size) ** 2 <= field_limit:
-                    count, apart = _voxel_taps(taps, rays, turn, i, j, first, most)
-                else:
-                    continue
-                if transposed:
-                    _spread_taps(taps, count, apart, source, sums[i, j])
-                elif depth == 1:
-                    sums[i, j, 0] += _sum_taps(taps, count, apart, source)
-                else:
-                    if resampling.reading != STRAIGHT:
-                        _fix_positions(taps, count, resampling)
-                    at, reading = (i * sums.shape[1] + j) * depth, resampling.reading
-                    add_taps(sums, at, depth, source, apart, weights, places, count, reading)
+        for band, j, down in np.ndindex(-((top - bottom) // BAND), right - left, BAND):
+            i, j = top + band * BAND + down, left + j
+            if i >= bottom:
+                continue
+            if projecting:
+                count, apart = _ray_taps(taps, rays, turn, i, j, first, most)
+            elif (2 * i + 1 - rays.size) ** 2 + (2 * j + 1 - rays.size) ** 2 <= field_limit:
+                count, apart = _voxel_taps(taps, rays, turn, i, j, first, most)
+            else:
+                continue
+            if transposed:
+                _spread_taps(taps, count, apart, source, sums[i, j])
+            elif sums.shape[2] == 1:
+                sums[i, j, 0] += _sum_taps(taps, count, apart, source)
+            else:
+                samples = _fix_positions(taps, count, resampling) if resampling.largest_step else 0
+                at = (i * sums.shape[1] + j) * sums.shape[2]
+                add_taps(sums, at, depth, source, apart, weights, places, count, samples)

@@ -10,13 +10,7 @@ from ctfix.blocks.threads import in_threads, split, thread_count
 from ctfix.blocks.workspace import Store, writing
 from ctfix.geometry import Geometry
 from ctfix.recon.cpu.kernels import Resampling, sweep
-from ctfix.recon.cpu.simd import (
-    ALIGNED,
-    LANES,
-    LARGEST_ALIGNED_STEP,
-    LARGEST_PERMUTED_STEP,
-    MOST_TAPS,
-)
+from ctfix.recon.cpu.simd import LANES, MOST_TAPS
 from ctfix.recon.rays import (
     Rays,
     directions,
@@ -30,9 +24,7 @@ from ctfix.recon.weights import climbs
 
 TILE_WIDTHS = 64, 32, 16  # wider tiles reuse more of what they load
 BAND_FLOATS = 1 << 20
-SOURCE_FLOATS = (
-    2048  # under the taps of one line: the next line finds them in the first-level cache
-)
+SOURCE_FLOATS = 2048  # under one line's taps, which the next finds in the first-level cache
 CACHE_LINE_FLOATS = 16
 
 
@@ -42,7 +34,7 @@ def backproject(
     """Backproject filtered views, given as their range and their data, into ``volume[slab]``."""
     slices, size, _ = geometry.volume_shape
     sums = _zero_lines((size, size, slices), geometry)
-    resampling, rows = _resampling(geometry, sums.shape[2], projecting=False)
+    resampling, rows = _resampling(geometry, projecting=False)
     for views, filtered in chunks:
         lines = _lines(filtered.transpose(0, 2, 1), geometry, rows)
         _sweep(sums, lines, geometry, resampling, views, projecting=False)
@@ -62,7 +54,7 @@ def backproject(
 def project(volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
     """Project the slices ``volume`` onto the rows ``out``."""
     sums = _zero_lines((geometry.views, geometry.columns, geometry.rows), geometry)
-    resampling, slices = _resampling(geometry, sums.shape[2], projecting=True)
+    resampling, slices = _resampling(geometry, projecting=True)
     lines = _lines(volume.transpose(1, 2, 0), geometry, slices)
     _sweep(sums, lines, geometry, resampling, projecting=True)
     _store(sums, out.transpose(0, 2, 1))
@@ -99,7 +91,7 @@ def _sweep(
     turn, limit = directions(geometry)[:, views].copy(), int(field_limits(geometry).max())
     at_once = MOST_TAPS if sums.shape[2] == 1 else min(max(SOURCE_FLOATS // sums.shape[2], 16), 32)
     arguments = Rays.of(geometry), turn, limit, resampling, at_once, projecting, transposed
-    sweep_tile = partial(sweep, sums, lines, *arguments)
+    sweep_tile = partial(sweep, sums, _depth(geometry, projecting), lines, *arguments)
     outer, inner = (geometry.views, geometry.columns) if projecting else (geometry.size,) * 2
     enough = math.sqrt(outer * inner / (12 * thread_count()))  # to keep all threads busy
     width = next((width for width in TILE_WIDTHS if width <= enough), TILE_WIDTHS[-1])
@@ -115,7 +107,7 @@ def _sweep(
         in_threads(sweep_tile, tiles)
 
 
-def _resampling(geometry: Geometry, depth: int, projecting: bool) -> tuple[Resampling, range]:
+def _resampling(geometry: Geometry, projecting: bool) -> tuple[Resampling, range]:
     """How lines of sums read the source's lines, and which of its rows or slices they reach."""
     if geometry.beam != "cone":
         return Resampling(), range(geometry.rows)
@@ -124,17 +116,20 @@ def _resampling(geometry: Geometry, depth: int, projecting: bool) -> tuple[Resam
         steps, sums_level, source_level = slice_steps(geometry), rays.centre_row, rays.centre_slice
     else:
         steps, sums_level, source_level = row_steps(geometry), rays.centre_slice, rays.centre_row
-    lines = reached(steps, sums_level, source_level, depth)
-    reading = ALIGNED + int(
-        np.searchsorted([LARGEST_ALIGNED_STEP, LARGEST_PERMUTED_STEP], steps[1])
-    )
-    return Resampling(reading, sums_level, source_level - lines.start, *steps.tolist()), lines
+    lines = reached(steps, sums_level, source_level, _depth(geometry, projecting))
+    return Resampling(sums_level, source_level - lines.start, *steps.tolist()), lines
+
+
+def _depth(geometry: Geometry, projecting: bool) -> int:
+    return geometry.rows if projecting else geometry.slices
 
 
 def _zero_lines(shape: tuple[int, ...], geometry: Geometry) -> np.ndarray:
     """An odd number of lines per plane keeps planes from competing for the same cache sets."""
     outer, inner, depth = shape
-    if depth > 1 or geometry.beam == "cone":
+    if geometry.beam == "cone":
+        depth += LANES - 1  # a vector may start at the last element
+    elif depth > 1:
         depth += -depth % LANES
     shape = outer + 2, (inner + 1) | 1, depth
     memory = np.zeros(math.prod(shape) + CACHE_LINE_FLOATS, np.float32)

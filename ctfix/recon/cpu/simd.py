@@ -1,13 +1,14 @@
 """The CPU engine's inner loops, as vector instructions that Numba's loops would not become.
 
 Both add to a line of sums along z a list of *taps*. A tap is a weighted blend of two neighbouring
-lines of a source array. In cone beam the blend is also resampled, at ``start + step * z``.
+lines of a source array. In cone beam the blend is also resampled, at ``start + step * z``: one
+vector of it is permuted into as many samples as lie within that vector.
+
 Positions are fixed-point numbers: addresses then come from integer arithmetic, well ahead of the
 vectors that need them, and every slab rounds alike.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numba.extending
@@ -17,17 +18,13 @@ from numba.core.registry import cpu_target
 
 intrinsic: Callable[..., Any] = numba.extending.intrinsic
 
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx2" in _FEATURES else 4
-UNROLL = 4  # vectors of sums held in registers while the taps go by
+_TRIPLE, _, _FEATURE_LIST = cpu_target.target_context.codegen().magic_tuple()
+_FEATURES = _FEATURE_LIST.split(",")
+LANES = 16 if "+avx512f" in _FEATURES else 8
+UNROLLS = 4, 2, 1  # vectors of sums held in registers while the taps go by
 
 FRACTION_BITS = 23  # those of a float32
 ONE = 1 << FRACTION_BITS
-
-# How the blend is read. Up to these steps, the samples of one vector lie within two vectors of the
-# source: even if those start at a multiple of half a vector, which loads faster, or else anywhere.
-STRAIGHT, ALIGNED, PERMUTED, GATHERED = range(4)
-LARGEST_ALIGNED_STEP, LARGEST_PERMUTED_STEP = 1.5, 2.0
 
 # The rows of the two tables that describe the taps.
 NEAR, FAR = range(2)
@@ -36,6 +33,9 @@ MOST_TAPS = 128
 
 FLOAT, INT, LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 FLOATS, INTS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT, LANES)
+LANE_NUMBERS = INTS(list(range(LANES)))
+
+_Reading = Callable[["_Tap", ir.Value], ir.Value]
 
 
 class _Vectors:
@@ -45,38 +45,63 @@ class _Vectors:
         self.builder = builder
 
     def call(self, name: str, *arguments: ir.Value) -> ir.Value:
-        kind = ir.FunctionType(FLOATS, [argument.type for argument in arguments])
+        """An intrinsic whose result has the type of its first argument."""
+        kind = ir.FunctionType(arguments[0].type, [argument.type for argument in arguments])
         function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}")
         return self.builder.call(function, arguments)
 
     def multiply_add(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
         return self.call(f"fmuladd.v{LANES}f32", a, b, c)
 
+    def add_in_order(self, total: ir.Value, term: ir.Value) -> ir.Value:
+        """With a flag of its own, Numba's fast mathematics cannot chain the term into the total."""
+        return self.builder.fadd(total, term, flags=["nsz"])
+
     def splat(self, value: ir.Value) -> ir.Value:
         empty = ir.Constant(ir.VectorType(value.type, LANES), None)
         one = self.builder.insert_element(empty, value, INT(0))
-        return self.builder.shuffle_vector(one, empty, INTS([0] * LANES))
+        return self.builder.shuffle_vector(one, empty, INTS(0))
 
-    def address(self, offset: ir.Value, line: ir.Value) -> ir.Value:
+    def address(self, line: ir.Value, offset: ir.Value) -> ir.Value:
         return self.builder.bitcast(self.builder.gep(line, [offset]), FLOATS.as_pointer())
 
-    def load(self, offset: ir.Value, line: ir.Value) -> ir.Value:
-        return self.builder.load(self.address(offset, line), align=4)
+    def load(self, line: ir.Value, offset: ir.Value) -> ir.Value:
+        return self.builder.load(self.address(line, offset), align=4)
 
-    def gather(self, offsets: list[ir.Value], line: ir.Value) -> ir.Value:
-        result = ir.Constant(FLOATS, None)
-        for lane, offset in enumerate(offsets):
-            value = self.builder.load(self.builder.gep(line, [offset]))
-            result = self.builder.insert_element(result, value, INT(lane))
-        return result
+    def permute(self, values: ir.Value, index: ir.Value) -> ir.Value:
+        """``values[index % LANES]``."""
+        if "+avx512f" in _FEATURES:
+            return self.call("x86.avx512.permvar.sf.512", values, index)
+        if "+avx2" in _FEATURES:
+            return self.call("x86.avx2.permps", values, index)
+        index = self.builder.and_(index, INTS(LANES - 1))
+        is_arm = _TRIPLE.startswith(("aarch64", "arm64"))
+        return (self._permute_bytes if is_arm else self._permute_in_memory)(values, index)
 
-    def permute(self, low: ir.Value, high: ir.Value, index: ir.Value) -> ir.Value:
-        """Lanes of two vectors laid end to end."""
-        if LANES == 16:
-            return self.call("x86.avx512.vpermi2var.ps.512", low, index, high)
-        in_high = self.builder.icmp_signed(">", index, INTS([LANES - 1] * LANES))
-        halves = (self.call("x86.avx2.permps", half, index) for half in (high, low))
-        return self.builder.select(in_high, *halves)
+    def _permute_bytes(self, values: ir.Value, index: ir.Value) -> ir.Value:
+        """Arm looks bytes up in a table of two registers, one register at a time."""
+        builder, both = self.builder, ir.VectorType(ir.IntType(8), 32)
+
+        def shuffled(one: ir.Value, other: ir.Value, lanes: range) -> ir.Value:
+            return builder.shuffle_vector(one, other, ir.VectorType(INT, len(lanes))(list(lanes)))
+
+        def halves(vector: ir.Value) -> list[ir.Value]:
+            vector = builder.bitcast(vector, both)
+            return [shuffled(vector, vector, range(start, start + 16)) for start in (0, 16)]
+
+        places = builder.add(builder.mul(index, INTS(0x04040404)), INTS(0x03020100))
+        low, high = (
+            self.call("aarch64.neon.tbl2.v16i8", *halves(values), half) for half in halves(places)
+        )
+        return builder.bitcast(shuffled(low, high, range(32)), FLOATS)
+
+    def _permute_in_memory(self, values: ir.Value, index: ir.Value) -> ir.Value:
+        builder, stored = self.builder, cgutils.alloca_once(self.builder, FLOAT, LANES)
+        builder.store(values, self.address(stored, LONG(0)), align=4)
+        for lane in map(INT, range(LANES)):
+            value = builder.load(builder.gep(stored, [builder.extract_element(index, lane)]))
+            values = builder.insert_element(values, value, lane)
+        return values
 
 
 class _Tap(_Vectors):
@@ -93,56 +118,42 @@ class _Tap(_Vectors):
         )
         self.lines, self.near, self.far = lines, self.splat(near), self.splat(far)
 
-    def blend(self, read: Callable[[ir.Value], ir.Value]) -> ir.Value:
-        near, far = map(read, self.lines)
-        return self.multiply_add(self.near, near, self.builder.fmul(self.far, far))
-
-    def sample(self, z: ir.Value, reading: int) -> ir.Value:
+    def straight(self, z: ir.Value) -> ir.Value:
         """What the tap adds to the vector of sums at ``z``."""
+        return self._blend(self.builder.add(self.start, z))
+
+    def resampled(self, z: ir.Value) -> ir.Value:
+        """The same in cone beam, where the lanes beyond the last sample hold nonsense."""
         builder = self.builder
-        if reading == STRAIGHT:
-            return self.blend(partial(self.load, builder.add(self.start, z)))
         first = builder.add(self.start, builder.mul(self.step, z))
-        rises = builder.mul(self.splat(builder.trunc(self.step, INT)), INTS(list(range(LANES))))
-        alignment = ONE * (LANES // 2 if reading == ALIGNED else 1)
-        past = builder.add(
-            self.splat(builder.and_(builder.trunc(first, INT), INT(alignment - 1))), rises
+        blend = self._blend(builder.ashr(first, LONG(FRACTION_BITS)))
+        positions = builder.add(
+            self.splat(builder.and_(builder.trunc(first, INT), INT(ONE - 1))),
+            builder.mul(self.splat(builder.trunc(self.step, INT)), LANE_NUMBERS),
         )
-        if reading == GATHERED or LANES == 4:
-            above, below = self._gathered(first)
-        else:
-            above, below = self._permuted(builder.and_(first, LONG(-alignment)), past)
+        index = builder.lshr(positions, INTS(FRACTION_BITS))
+        above, below = (self.permute(blend, builder.add(index, INTS(n))) for n in (0, 1))
         # Under the exponent of 1.0, the bits of a fraction are the float 1 + fraction.
-        bits = builder.or_(builder.and_(past, INTS([ONE - 1] * LANES)), INTS([127 * ONE] * LANES))
-        fraction = builder.fsub(builder.bitcast(bits, FLOATS), FLOATS([1.0] * LANES))
+        bits = builder.or_(builder.and_(positions, INTS(ONE - 1)), INTS(127 * ONE))
+        fraction = builder.fsub(builder.bitcast(bits, FLOATS), FLOATS(1))
         return self.multiply_add(fraction, builder.fsub(below, above), above)
 
-    def _permuted(self, first: ir.Value, past: ir.Value) -> list[ir.Value]:
-        builder = self.builder
-        base = builder.ashr(first, LONG(FRACTION_BITS))
-        low, high = (self.blend(partial(self.load, builder.add(base, LONG(n)))) for n in (0, LANES))
-        index = builder.lshr(past, INTS([FRACTION_BITS] * LANES))
-        return [self.permute(low, high, builder.add(index, INTS([n] * LANES))) for n in (0, 1)]
-
-    def _gathered(self, first: ir.Value) -> list[ir.Value]:
-        builder = self.builder
-        positions = [builder.add(first, builder.mul(self.step, LONG(n))) for n in range(LANES)]
-        above = [builder.ashr(position, LONG(FRACTION_BITS)) for position in positions]
-        below = [builder.add(offset, LONG(1)) for offset in above]
-        return [self.blend(partial(self.gather, offsets)) for offsets in (above, below)]
+    def _blend(self, offset: ir.Value) -> ir.Value:
+        near, far = (self.load(line, offset) for line in self.lines)
+        return self.multiply_add(self.near, near, self.builder.fmul(self.far, far))
 
 
 @intrinsic
 def add_taps(_: Any, *kinds: Any) -> Any:
-    """``add_taps(sums, at, depth, source, apart, weights, places, count, reading)``.
+    """``add_taps(sums, at, depth, source, apart, weights, places, count, samples)``.
 
-    Adds ``count`` taps to ``sums[at : at + depth]``, where ``depth`` is a multiple of `LANES`.
-    A tap's two lines are ``apart`` in ``source``. Its start is a plain index if the ``reading`` is
-    `STRAIGHT`. Two vectors past its last sample must be readable.
+    Adds ``count`` taps, whose two lines are ``apart`` in ``source``, to ``sums[at : at + depth]``.
+    A vector of the source holds that many ``samples``; 0 reads it straight, from a plain index.
+    Up to a vector is written past the sums, and two are read past the last sample.
     """
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> None:
-        sums, at, depth, source, apart, weights, places, count, chosen = (
+        sums, at, depth, source, apart, weights, places, count, samples = (
             context.make_array(kind)(context, builder, value).data
             if isinstance(kind, numba.types.Array)
             else value
@@ -151,23 +162,36 @@ def add_taps(_: Any, *kinds: Any) -> Any:
         vectors, line = _Vectors(builder), builder.gep(sums, [at])
         lines = [source, builder.gep(source, [apart])]
 
-        def add_vectors(first_z: ir.Value, unroll: int, reading: int) -> None:
-            heights = [builder.add(first_z, LONG(n * LANES)) for n in range(unroll)]
-            totals = [cgutils.alloca_once_value(builder, vectors.load(z, line)) for z in heights]
+        def add_vectors(first: ir.Value, unroll: int, used: ir.Value, read: _Reading) -> None:
+            heights = [builder.add(first, builder.mul(used, LONG(n))) for n in range(unroll)]
+            before = [vectors.load(line, z) for z in heights]
+            totals = [cgutils.alloca_once_value(builder, value) for value in before]
             with cgutils.for_range(builder, count) as loop:
                 tap = _Tap(builder, lines, [weights, places], loop.index)
                 for z, total in zip(heights, totals, strict=True):
-                    builder.store(builder.fadd(builder.load(total), tap.sample(z, reading)), total)
-            for z, total in zip(heights, totals, strict=True):
-                builder.store(builder.load(total), vectors.address(z, line), align=4)
+                    builder.store(vectors.add_in_order(builder.load(total), read(tap, z)), total)
+            # Unused lanes overlap the next vector, whose sums are therefore stored later.
+            is_used = builder.icmp_signed(
+                "<", LANE_NUMBERS, vectors.splat(builder.trunc(used, INT))
+            )
+            for z, old, total in zip(heights, before, totals, strict=True):
+                new = builder.select(is_used, builder.load(total), old)
+                builder.store(new, vectors.address(line, z), align=4)
 
-        rest = builder.sub(depth, builder.urem(depth, LONG(UNROLL * LANES)))
-        for reading in (STRAIGHT, ALIGNED, PERMUTED, GATHERED):
-            with builder.if_then(builder.icmp_signed("==", chosen, LONG(reading))):
-                for start, stop, unroll in ((LONG(0), rest, UNROLL), (rest, depth, 1)):
-                    stride = LONG(unroll * LANES)
-                    with cgutils.for_range_slice(builder, start, stop, stride) as (z, _):
-                        add_vectors(z, unroll, reading)
+        def add_line(used: ir.Value, read: _Reading) -> None:
+            done = cgutils.alloca_once_value(builder, LONG(0))
+            for unroll in UNROLLS:
+                stop = builder.sub(depth, builder.mul(used, LONG(unroll - 1)))
+                stride = builder.mul(used, LONG(unroll))
+                with cgutils.for_range_slice(builder, builder.load(done), stop, stride) as (z, _):
+                    add_vectors(z, unroll, used, read)
+                    builder.store(builder.add(z, stride), done)
+
+        with builder.if_else(builder.icmp_signed("==", samples, LONG(0))) as (straight, resampled):
+            with straight:
+                add_line(LONG(LANES), _Tap.straight)
+            with resampled:
+                add_line(samples, _Tap.resampled)
 
     return numba.void(numba.types.StarArgTuple(kinds)), generate
 
