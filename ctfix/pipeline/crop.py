@@ -1,41 +1,12 @@
 """Parts of volumes and projections, without a copy."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
-
+from ctfix.blocks.cropped import crop
 from ctfix.correction import Subject
-from ctfix.data import Blocks, Index, Volume
+from ctfix.data import Volume
 from ctfix.errors import InputError
 from ctfix.pipeline.job import Options
-
-
-@dataclass(frozen=True)
-class Cropped:
-    """A box within other blocks."""
-
-    whole: Blocks
-    box: tuple[range, range, range]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, self.box))
-
-    def __getitem__(self, index: Index, /) -> np.ndarray:
-        first, second = index if isinstance(index, tuple) else (index, slice(None))
-        asked = self.box[0][first], self.box[1][second], self.box[2]
-        planes, rows, columns = (slice(span.start, span.stop, span.step) for span in asked)
-        return self.whole[planes, rows][:, :, columns]
-
-
-def crop(data: Blocks, *cuts: slice | range) -> Blocks:
-    """Like ``data[cuts]``, but read only when asked for."""
-    first, second, third = (
-        range(count)[cut.start : cut.stop]
-        for count, cut in zip(data.shape, (*cuts, slice(None), slice(None)), strict=False)
-    )
-    cropped = Cropped(data, (first, second, third))
-    return data if cropped.shape == tuple(data.shape) else cropped
 
 
 def take_slices(subject: Subject, wanted: slice) -> Subject:

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ctfix.blocks.cropped import crop
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Finding, Volume
-from ctfix.pipeline.crop import crop, region
+from ctfix.pipeline.crop import region
 from ctfix.pipeline.job import Format, Options
 from ctfix.pipeline.publish import slice_name
 from ctfix.writers.description import Description

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ctfix.blocks.cropped import crop
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Projections
 from ctfix.errors import InputError
@@ -16,7 +17,7 @@ from ctfix.prepare.conjugates import Orbit
 from ctfix.prepare.normalise import Tally, line_integrals
 from ctfix.prepare.passes import binned, stored
 from ctfix.prepare.prepared import Prepared, choose_slices
-from ctfix.prepare.rings import remove_stripes
+from ctfix.prepare.rings import remove_stripes, rows_compared
 from ctfix.scan import MAX_SIDE, Frames, Scan
 from ctfix.settings import Settings, angles_rad
 
@@ -40,7 +41,7 @@ def with_grid(scan: Scan, settings: Settings) -> Settings:
 
 
 def prepare_scan(
-    scan: Scan, settings: Settings, work: Workspace, slices: slice | None, binning: int, margin: int
+    scan: Scan, settings: Settings, work: Workspace, slices: slice | None, binning: int
 ) -> Prepared:
     calibrated = calibrate(scan, settings, work)
     scan, settings = calibrated.scan, calibrated.settings
@@ -53,7 +54,7 @@ def prepare_scan(
             f"voxels a side, and the limit is {MAX_SIDE}. Choose a larger voxel."
         )
     count = detector.ideal_geometry(keys, calibrated.angles_rad).slices
-    wanted, taken = choose_slices(scan.path, slices, count, whole.slices, margin)
+    taken = choose_slices(scan.path, slices, count, whole.slices)
     rows = slice(*whole.rows_needed(taken.start, taken.stop)) if slices else slice(0, whole.rows)
     geometry = whole.take_slices(taken.start, taken.stop).take_rows(rows.start, rows.stop)
 
@@ -62,27 +63,30 @@ def prepare_scan(
     warps = detector.binned_warps(scan.warps, *bins)
     frames = detector.upright(binned(frames, *bins), coarse, warps, flatten=True)
     frames = detector.unmirrored(frames, coarse)
-    store = stored("Reading projections", frames, rows, work, binning**2)
+    halo = rows_compared(whole) if keys.rings else 0
+    read = slice(max(rows.start - halo, 0), min(rows.stop + halo, whole.rows))
+    store = stored("Reading projections", frames, read, work, binning**2)
     striped = remove_stripes(store, geometry, work, keys.rings is True) if keys.rings else 0
+    data = crop(store, slice(None), slice(rows.start - read.start, rows.stop - read.start))
 
     counts = sum(tally, Counter())
     settings = _noting_coverage(_noting_repairs(scan, settings, counts), whole)
     response = calibrated.response
+    has_ceiling = response and math.isfinite(response.counting.ceiling)
     shares = {name: count / counts["pixels"] for name, count in counts.items()}
     measures = {
         "repaired_pixels": counts["repaired"],
         "starvation": shares.get("starved", 0.0) if response else None,
-        "saturation": shares.get("saturated", 0.0) if response and response.ceiling else None,
+        "saturation": shares.get("saturated", 0.0) if has_ceiling else None,
         "ring_pixels": striped,
         **calibrated.measures,
     }
     return Prepared(
-        subject=Projections(store, geometry, keys.filter, "1/mm" if keys.pixel_mm else "1/pixel"),
+        subject=Projections(data, geometry, keys.filter, "1/mm" if keys.pixel_mm else "1/pixel"),
         settings=with_grid(scan, settings),
         findings=(*scan.findings, *settings.findings),
         measures=measures,
-        wanted=slice(wanted.start - taken.start, wanted.stop - taken.start),
-        first_slice=wanted.start,
+        first_slice=taken.start,
     )
 
 

@@ -1,6 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy import ndimage
 
+from ctfix.blocks.workspace import Workspace
+from ctfix.prepare import filters
+from ctfix.prepare.rings import sectors
 from tests.prepare.scenes import BEADS, Rig, grains, prepared, tube
 
 RIGS = [
@@ -40,9 +46,11 @@ def test_a_clean_scan_is_left_alone(rig, name, sigma):
 @pytest.mark.parametrize("rig", RIGS)
 def test_uneven_gains_fall(rig):
     rng = np.random.default_rng(0)
-    data = rig.project() + rng.normal(0, 0.005, (len(rig.angles_deg), 1, rig.columns))
-    stripes = rng.normal(0, 0.02, rig.columns)
-    assert sharp(cleaned(rig, data + stripes) - data) < 0.4 * sharp(stripes)
+    data = rig.project() + rng.normal(0, 0.005, (len(rig.angles_deg), 8, rig.columns))
+    rig, stripes = replace(rig, rows=8), rng.normal(0, 0.02, data.shape[1:])
+    left = cleaned(rig, data + stripes) - data
+    assert np.median(np.abs(np.diff(left))) < 0.25 * np.median(np.abs(np.diff(stripes)))
+    assert sharp(left) < 0.6 * sharp(stripes)  # those on the axis stay, and these rows are short
     np.testing.assert_allclose(cleaned(rig, data + stripes, rings=False), data + stripes, atol=1e-6)
 
 
@@ -101,3 +109,71 @@ def test_wide_bands_fall():
     data = rig.project(BEADS[:1])
     band = 0.05 * np.exp(-(((np.arange(640) - 200) / 5) ** 2))
     assert np.abs(cleaned(rig, data + band) - data).max() < 0.02
+
+
+def share_kept(rig, trace, peak):
+    """Of a feature's contrast in each row's slice, when its ``peak`` is so many stripes high."""
+    rng = np.random.default_rng(0)
+    data = replace(rig, rows=1).project([(0.6, -0.4, None, 12, 0.02)])
+    data = data + rng.normal(0, 0.005, (len(data), rig.rows, rig.columns))
+    data += rng.normal(0, 0.01, data.shape[1:])
+    trace = trace * (0.01 * peak / np.abs(trace).max())
+    spectrum = np.fft.rfft(trace)
+    filtered = np.fft.irfft(spectrum * np.arange(spectrum.shape[-1]))
+    seen = cleaned(rig, data + trace) - cleaned(rig, data)
+    return (seen * filtered).sum(axis=(0, 2)) / ((trace * filtered).sum(axis=(0, 2)) + 1e-30)
+
+
+@pytest.mark.parametrize("peak", [0.5, 2, 5])
+@pytest.mark.parametrize("radius", [0.2, 0.6])
+@pytest.mark.parametrize("rig", [RIGS[0], RIGS[1]])
+def test_a_pore_on_the_axis_is_kept_however_faint(rig, radius, peak):
+    assert share_kept(rig, rig.project([(0, 0, None, radius, -1)]), peak) > 0.9
+
+
+def test_a_round_pore_a_few_rows_high_is_kept():
+    rig = replace(RIGS[1], rows=15)
+    assert share_kept(rig, rig.project([(0, 0, 0, 0.5, -1)]), peak=3)[6:9].min() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("rig", "shapes", "peak"),
+    [
+        (replace(RIGS[0], rows=12), curved_crack(0, 180), 3),  # a fan's rows are taken singly
+        (replace(RIGS[1], rows=12), curved_crack(45, 135), 3),
+        (replace(RIGS[1], rows=12), tube(8, 0.4, 0, -1), 2),
+    ],
+)
+def test_a_curved_crack_little_stronger_than_the_stripes_is_kept(rig, shapes, peak):
+    assert share_kept(rig, replace(rig, rows=1).project(shapes), peak).mean() > 0.75
+
+
+def test_a_faulty_pixel_beside_the_axis_is_mended():
+    rig = replace(RIGS[1], rows=5)
+    data = rig.project(BEADS[:1])
+    faulty = data.copy()
+    faulty[:, 2, round(rig.axis) + 3] += 0.05
+    assert np.abs(cleaned(rig, faulty) - data).max() < 0.005
+
+
+@pytest.mark.parametrize("beam", ["parallel", "cone"])
+def test_the_rows_asked_for_and_the_memory_do_not_change_the_result(beam):
+    rig, rng = Rig(beam, np.arange(0, 360, 6.0), 40, 400, 0.15), np.random.default_rng(0)
+    data = (rig.project(tube(8, 0.15, 0, 0.01)) + rng.normal(0, 0.01, (40, 400))).astype("f4")
+    whole = cleaned(rig, data)
+    np.testing.assert_array_equal(cleaned(rig, data, work=Workspace(memory_bytes=1 << 20)), whole)
+    part = prepared(rig, data, axis_column=rig.axis, options={"slices": slice(19, 20)}).subject
+    first = round(19.5 - part.geometry.centre_row)
+    np.testing.assert_array_equal(part.data[:], whole[:, first : first + part.geometry.rows])
+
+
+def test_the_compiled_filters_agree_with_scipy():
+    values = np.random.default_rng(0).normal(size=(12, 3, 50)).astype(np.float32)
+    np.testing.assert_array_equal(sectors.ranked(values), np.sort(values, axis=0))
+    blurred = ndimage.gaussian_filter1d(values, 2, mode="nearest")
+    np.testing.assert_allclose(filters.blurred(values, 2), blurred, atol=1e-6)
+    for stride in (1, 3):
+        footprint = np.arange(8 * stride + 1) % stride == 0
+        median = ndimage.median_filter(values, footprint=footprint, axes=2)
+        found = filters.median_of_nine(values, stride)
+        np.testing.assert_array_equal(found[..., 12:-12], median[..., 12:-12])

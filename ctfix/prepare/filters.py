@@ -1,0 +1,111 @@
+"""Filters along the columns of float32 arrays. The busiest are compiled: SciPy's are far slower."""
+
+from functools import partial
+
+import numpy as np
+from scipy import ndimage
+
+from ctfix.blocks.compiled import compiled
+
+MAD_TO_SIGMA = 1.48
+
+
+def typical_size(values: np.ndarray) -> np.ndarray:
+    """Each row's standard deviation about zero, whatever its outliers."""
+    return MAD_TO_SIGMA * np.median(np.abs(values), axis=-1, keepdims=True)
+
+
+def widened(values: np.ndarray, reach: int) -> np.ndarray:
+    """The largest value within ``reach`` columns."""
+    return ndimage.maximum_filter1d(values, 2 * reach + 1)
+
+
+def largest_at(values: np.ndarray, distances: tuple[int, ...]) -> np.ndarray:
+    """The largest value that many columns away, to either side."""
+    shifts = [sign * distance for distance in distances for sign in (-1, 1)]
+    return np.maximum.reduce([np.roll(values, shift, axis=-1) for shift in shifts])
+
+
+def mirrored(values: np.ndarray, axis: float) -> np.ndarray:
+    """The value at each column's mirror image; NaN if that is off the detector."""
+    # By Lanczos's kernel, since linear interpolation would weaken the stripes.
+    taps = np.arange(-3, 4) - (2 * axis - round(2 * axis))
+    shifted = correlated(values, np.sinc(taps) * np.sinc(taps / 4))
+    columns = round(2 * axis) - np.arange(values.shape[1])
+    is_on = (columns >= 0) & (columns < values.shape[1])
+    return np.where(is_on, shifted[:, columns * is_on], np.nan)
+
+
+def largest_opposite(values: np.ndarray, axis: float) -> np.ndarray:
+    """As `mirrored`, but the largest within two columns: the axis is never known exactly."""
+    return mirrored(widened(values, 2), round(2 * axis) / 2)
+
+
+def curvature(values: np.ndarray) -> np.ndarray:
+    return correlated(values, np.array([1, -2, 1]))
+
+
+def blurred(values: np.ndarray, sigma: float) -> np.ndarray:
+    reach = round(4 * sigma)
+    bell = np.exp(-((np.arange(-reach, reach + 1) / sigma) ** 2) / 2)
+    return correlated(values, bell / bell.sum())
+
+
+def above_trend(values: np.ndarray, sigma: float) -> np.ndarray:
+    """Smoothing twice takes out curvature as well as slope."""
+    for _ in range(2):
+        values = values - blurred(values, sigma)
+    return values
+
+
+def correlated(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The edges repeat."""
+    lines = np.ascontiguousarray(values, np.float32).reshape(-1, values.shape[-1])
+    return _correlated(lines, weights.astype(np.float32)).reshape(values.shape)
+
+
+@compiled
+def _correlated(lines: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    width, reach = lines.shape[1], len(weights) // 2
+    out, padded = np.zeros(lines.shape, np.float32), np.empty(width + 2 * reach, np.float32)
+    for index in range(len(lines)):
+        line, total = lines[index], out[index]
+        for column in range(len(padded)):
+            padded[column] = line[min(max(column - reach, 0), width - 1)]
+        for tap, weight in enumerate(weights):
+            shifted = padded[tap:]
+            for column in range(width):
+                total[column] += weight * shifted[column]
+    return out
+
+
+def median_of_nine(values: np.ndarray, stride: int = 1) -> np.ndarray:
+    """Of columns ``stride`` apart. A slope carries on beyond the edges."""
+    lines = np.asarray(values, np.float32).reshape(-1, values.shape[-1])
+    padded = np.pad(lines, ((0, 0), (4 * stride,) * 2), "reflect", reflect_type="odd")
+    return _median_of_nine(padded, stride).reshape(values.shape)
+
+
+@partial(compiled, fastmath=True)
+def _median_of_nine(padded: np.ndarray, stride: int) -> np.ndarray:
+    """Of three ordered triples, it is the middle of the highest low, mid middle and lowest high."""
+    out = np.empty((len(padded), padded.shape[1] - 8 * stride), np.float32)
+    step = np.uintp(stride)  # unsigned indices let the loop be vectorised
+    for index in range(len(padded)):
+        line = padded[index]
+        for column in range(out.shape[1]):
+            first = np.uintp(column)
+            second = first + step + step + step
+            third = second + step + step + step
+            a = _ordered(line[first], line[first + step], line[first + step + step])
+            b = _ordered(line[second], line[second + step], line[second + step + step])
+            c = _ordered(line[third], line[third + step], line[third + step + step])
+            middle = _ordered(a[1], b[1], c[1])[1]
+            out[index, column] = _ordered(max(a[0], b[0], c[0]), middle, min(a[2], b[2], c[2]))[1]
+    return out
+
+
+@partial(compiled, fastmath=True, inline="always")
+def _ordered(a: float, b: float, c: float) -> tuple[float, float, float]:
+    low, high = min(a, b), max(a, b)
+    return min(low, c), max(low, min(high, c)), max(high, c)

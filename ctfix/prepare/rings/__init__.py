@@ -1,0 +1,83 @@
+"""Stripes in the sinograms, which would become rings.
+
+A stripe stays at one column in every view. So does anything round that is centred on the axis.
+Each row is first measured alone (`stripes`, `erratic`), leaving out what is plainly the sample
+(`features`). What may be a feature no larger than the stripes is then spared too (`faint`).
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ctfix.blocks.threads import in_threads, thread_count
+from ctfix.blocks.workspace import Store, Workspace
+from ctfix.geometry import Geometry
+from ctfix.prepare.kernels import fill_gaps
+from ctfix.prepare.passes import pieces_of
+from ctfix.prepare.rings.erratic import erratic_columns
+from ctfix.prepare.rings.faint import sparing_faint_features
+from ctfix.prepare.rings.sectors import SECTORS, sector_means, sectors_of
+from ctfix.prepare.rings.stripes import find_bands, find_stripes
+
+MIN_VIEWS, MIN_COLUMNS = 2 * SECTORS, 32
+ROW_REACH = 4
+# Of the detector: so many that threads spend their time on arrays, not on the interpreter's lock.
+PIECE_PIXELS = 1 << 15
+PROFILE_COPIES = 12  # of a row's sector means, alive at once
+
+
+def rows_compared(geometry: Geometry) -> int:
+    """How many rows to either side a row's result depends on. A fan's rows are unrelated."""
+    return 0 if geometry.beam == "fan" else ROW_REACH
+
+
+def remove_stripes(store: Store, geometry: Geometry, work: Workspace, always: bool) -> int:
+    """Correct ``store`` in place, and return how many pixels of the detector that changed.
+
+    Unless ``always``, only rows whose stripes stand out from their noise are touched.
+    """
+    views, rows, columns = store.shape
+    if views < MIN_VIEWS or columns < MIN_COLUMNS:
+        return 0
+    sectors, axis = sectors_of(geometry.angles_rad), geometry.axis_column
+    stripes, bands = np.empty((2, rows, columns), np.float32)
+    is_erratic = np.empty((rows, columns), bool)
+    reach = rows_compared(geometry)
+    padded_rows = np.pad(np.arange(rows), reach, "symmetric")
+
+    def measure(part: slice) -> None:
+        block = store[:, part]
+        profiles = sector_means(block, sectors)
+        stripes[part], sample_jitter = find_stripes(profiles, axis, always)
+        bands[part] = find_bands(profiles - np.nan_to_num(stripes[part]), axis, always)
+        is_erratic[part] = erratic_columns(block, sectors, profiles, geometry, sample_jitter)
+
+    def correct(part: slice) -> None:
+        around = padded_rows[part.start : part.stop + 2 * reach]
+        offsets = sparing_faint_features(stripes[around], bands[around], axis, reach)
+        is_changed[part] = (offsets != 0) | is_erratic[part]
+        if is_changed[part].any():
+            store[:, part] = _mended(store[:, part], offsets, is_erratic[part])
+
+    is_changed = np.empty_like(is_erratic)
+    _by_rows("Finding rings", store, work, measure)
+    _by_rows("Removing rings", store, work, correct)
+    return int(is_changed.sum())
+
+
+def _by_rows(name: str, store: Store, work: Workspace, run: Callable[[slice], None]) -> None:
+    views, rows, columns = store.shape
+    for span in work.spans(name, rows, 4 * columns * (views + PROFILE_COPIES * SECTORS)):
+        share = math.ceil((span.stop - span.start) / thread_count())
+        in_threads(run, pieces_of(span, min(share, PIECE_PIXELS // columns)))
+
+
+def _mended(block: np.ndarray, offsets: np.ndarray, is_erratic: np.ndarray) -> np.ndarray:
+    block -= offsets
+    for row in np.flatnonzero(is_erratic.any(axis=1)):
+        sinogram = block[:, row].copy()
+        sinogram[:, is_erratic[row]] = np.nan
+        fill_gaps(sinogram, 0)
+        block[:, row] = sinogram
+    return block
