@@ -19,7 +19,6 @@ def prepare(
     work: Workspace,
     slices: slice | None = None,
     binning: int = 1,
-    margin: int = 0,
 ) -> Prepared:
     """A scan as line integrals on a flat, upright detector, or a stack as a finite volume.
 
@@ -29,12 +28,10 @@ def prepare(
         Of the unbinned volume. Only the rows that they need are read.
     binning
         Average this many pixels along each side.
-    margin
-        Slices to add on each side of the chosen ones, where the volume has them.
     """
     width = part.frames.shape[2] if isinstance(part, Scan) else min(part.volume.data.shape[1:])
     if binning > 1 and width // binning < MIN_BINNED_COLUMNS:
         raise InputError(f"{part.path}: is {width} pixels wide, too few for --bin {binning}.")
     if isinstance(part, Stack):
-        return prepare_stack(part, settings, work, slices, binning, margin)
-    return prepare_scan(part, settings, work, slices, binning, margin)
+        return prepare_stack(part, settings, work, slices, binning)
+    return prepare_scan(part, settings, work, slices, binning)

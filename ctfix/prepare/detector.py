@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ctfix.geometry import Geometry
-from ctfix.prepare.kernels import resample
+from ctfix.prepare.resample import resample
 from ctfix.profile import Keys
 from ctfix.scan import Frames
 
@@ -50,7 +50,8 @@ def upright(frames: Frames, keys: Keys, warps: np.ndarray | None, flatten: bool)
     if warps is None and keys.axis_tilt_deg in (0, "auto") and not is_curved:
         return frames
     matrices = np.broadcast_to(np.eye(3) if warps is None else warps, (count, 3, 3))
-    matrices = matrices @ tilt_matrix(keys)
+    level = centre_row(keys)  # a curved detector's rows are squeezed towards it
+    matrices = matrices @ tilt_matrix(keys) @ _lowering(level)
     x, squeeze = np.arange(width, dtype=float), np.ones(width)
     if is_curved:
         columns, flat_axis = _flat_columns(keys)
@@ -60,20 +61,24 @@ def upright(frames: Frames, keys: Keys, warps: np.ndarray | None, flatten: bool)
         squeeze = np.cos(fan) if keys.beam == "cone" else np.ones(columns)
 
     def read(views: np.ndarray, rows: slice) -> np.ndarray:
-        level = centre_row(keys)
-        y = level + (np.arange(height)[rows, None] - level) * squeeze
-        outline = np.array([[u, v, 1] for u in x[[0, -1]] for v in (y.min(), y.max())])
+        y = np.arange(height, dtype=float)[rows] - level
+        ends = np.outer(y[[0, -1]], squeeze)
+        outline = np.array([[u, v, 1] for u in x[[0, -1]] for v in (ends.min(), ends.max())])
         mapped = matrices[views] @ outline.T
         reached = mapped[:, 1] / mapped[:, 2]
         start = int(np.clip(reached.min() - 1, 0, height - 1))
         stop = int(np.clip(reached.max() + 3, start + 1, height))
-        cropping = np.array([[1, 0, 0], [0, 1, -start], [0, 0, 1]])
-        block, out = frames.read(views, slice(start, stop)), np.empty((len(views), *y.shape), "f4")
+        block = frames.read(views, slice(start, stop))
+        out = np.empty((len(views), len(y), len(x)), np.float32)
         for view, frame, result in zip(views, block, out, strict=True):
-            resample(np.ascontiguousarray(frame), cropping @ matrices[view], x, y, result)
+            resample(frame, _lowering(-start) @ matrices[view], x, y, result, squeeze)
         return out
 
     return Frames((count, height, len(x)), read, frames.grain)
+
+
+def _lowering(rows: float) -> np.ndarray:
+    return np.array([[1, 0, 0], [0, 1, rows], [0, 0, 1]], float)
 
 
 def unmirrored(frames: Frames, keys: Keys) -> Frames:

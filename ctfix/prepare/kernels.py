@@ -1,61 +1,114 @@
-"""The loops over pixels that NumPy would need many passes for."""
+"""Dividing by the flat and repairing pixels, in one pass where NumPy would need many."""
 
 import math
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ctfix.blocks.compiled import compiled
 
+f32 = np.float32
+
 # A pixel is hot when it is this much brighter than every neighbour, beyond its noise.
-HOT_FACTOR, HOT_MARGIN = 1.3, 0.05
+HOT_FACTOR, HOT_MARGIN = f32(1.3), f32(0.05)
 # Neighbours with this many counts prove that a pixel without any is dead, not starved.
 LIT_COUNTS = 50
 
 
-@compiled
-def clean_transmission(
-    frame: np.ndarray,
-    per_count: np.ndarray,
-    least: float,
-    across_rows: bool,
-    out: np.ndarray,
-) -> int:
-    """Copy a frame with lone dead and hot pixels as NaN, and starved ones at half a count.
+class Counting(NamedTuple):
+    """What a detector's values mean."""
 
-    ``per_count`` is the transmission that one count stands for. A pixel with no more than
-    ``least`` counts is starved; their number is returned.
+    count: float  # the least step that means anything, in stored values
+    least_counts: float  # with no more than this many, a ray is starved
+    ceiling: float  # infinite if none shows
+    across_rows: bool  # whether neighbouring rows see much the same
+
+
+@compiled
+def to_transmission(
+    block: np.ndarray,
+    dark: np.ndarray,
+    gains: np.ndarray,
+    first_row: int,
+    flats: np.ndarray,
+    flux: np.ndarray,
+    counting: Counting,
+) -> tuple[int, int, int]:
+    """In place; returns how many pixels were repaired, starved and saturated.
+
+    Each frame has its ``flux``, and its place in ``flats`` between two of the ``gains``.
     """
-    rows, columns = frame.shape
+    views, rows, columns = block.shape
+    # The latest three rows as measured, and the transmission that one count stands for in each.
+    measured, per_count = np.empty((3, columns), f32), np.empty((3, columns), f32)
+    count, ceiling = f32(counting.count), f32(counting.ceiling)
+    repaired = starved = saturated = 0
+    for view in range(views):
+        frame, scale, share = block[view], f32(1 / flux[view]), f32(flats[view] % 1)
+        earlier, later = gains[math.floor(flats[view])], gains[math.ceil(flats[view])]
+        for row in range(rows):
+            stored, offset = frame[row], dark[first_row + row]
+            before, after = earlier[first_row + row], later[first_row + row]
+            values, steps = measured[row % 3], per_count[row % 3]
+            for column in range(columns):
+                per_value = scale / (before[column] + share * (after[column] - before[column]))
+                saturated += stored[column] >= ceiling
+                values[column] = (stored[column] - offset[column]) * per_value
+                steps[column] = per_value * count
+            if row:
+                starved += _clean_row(measured, per_count, counting, frame, row - 1)
+        starved += _clean_row(measured, per_count, counting, frame, rows - 1)
+        repaired += fill_gaps(frame, 1.0)
+    return repaired, starved, saturated
+
+
+@compiled
+def _clean_row(
+    measured: np.ndarray, per_count: np.ndarray, counting: Counting, out: np.ndarray, row: int
+) -> int:
+    """Copy a row with lone dead and hot pixels as NaN, and starved ones at half a count."""
+    values, steps, line = measured[row % 3], per_count[row % 3], out[row]
+    least = f32(counting.least_counts)
+    suspects = _is_suspect(values[0], values[1], least * steps[0])
+    line[0] = values[0]
+    for left in range(len(line) - 1):
+        line[left + 1] = values[left + 1]
+        suspects |= _is_suspect(values[left + 1], values[left], least * steps[left + 1])
     starved = 0
-    for row in range(rows):
-        for column in range(columns):
-            value, count = frame[row, column], per_count[row, column]
-            left = frame[row, column - 1 if column else 1]
-            is_empty = value <= least * count
-            if is_empty or value > HOT_FACTOR * left + HOT_MARGIN:
-                darkest, brightest = _neighbours(frame, row, column, across_rows)
-                noise = 4 * math.sqrt(max(brightest, count) * count)
-                if is_empty and darkest > max(LIT_COUNTS * count, 0.01):
-                    value = np.nan
-                elif is_empty:
-                    value, starved = count / 2, starved + 1
-                # In one row alone, a crack seen end-on is as narrow; but it cannot outshine air.
-                elif value > HOT_FACTOR * brightest + HOT_MARGIN + noise and (
-                    across_rows or value > HOT_FACTOR
-                ):
-                    value = np.nan
-            out[row, column] = value
+    for column in range(len(line) if suspects else 0):
+        value, count = values[column], steps[column]
+        if not _is_suspect(value, values[abs(column - 1)], least * count):
+            continue
+        darkest, brightest = _neighbours(measured, row, column, len(out), counting.across_rows)
+        noise = 4 * math.sqrt(max(brightest, count) * count)
+        is_empty = value <= least * count
+        if is_empty and darkest > max(LIT_COUNTS * count, 0.01):
+            line[column] = np.nan
+        elif is_empty:
+            line[column], starved = count / 2, starved + 1
+        # In one row alone, a crack seen end-on is as narrow; but it cannot outshine air.
+        elif value > HOT_FACTOR * brightest + HOT_MARGIN + noise and (
+            counting.across_rows or value > HOT_FACTOR
+        ):
+            line[column] = np.nan
     return starved
 
 
 @compiled
-def _neighbours(frame: np.ndarray, row: int, column: int, across_rows: bool) -> tuple[float, float]:
+def _is_suspect(value: f32, beside: f32, empty: f32) -> np.bool:
+    return (value <= empty) | (value > HOT_FACTOR * beside + HOT_MARGIN)
+
+
+@compiled
+def _neighbours(
+    measured: np.ndarray, row: int, column: int, rows: int, across_rows: bool
+) -> tuple[float, float]:
     darkest, brightest = np.inf, 0.0
-    for r in range(max(row - across_rows, 0), min(row + across_rows + 1, frame.shape[0])):
-        for c in range(max(column - 1, 0), min(column + 2, frame.shape[1])):
-            if (r != row or c != column) and math.isfinite(frame[r, c]):
-                darkest, brightest = min(darkest, frame[r, c]), max(brightest, frame[r, c])
+    for r in range(max(row - across_rows, 0), min(row + across_rows + 1, rows)):
+        for c in range(max(column - 1, 0), min(column + 2, measured.shape[1])):
+            value = measured[r % 3, c]
+            if (r != row or c != column) and math.isfinite(value):
+                darkest, brightest = min(darkest, value), max(brightest, value)
     return darkest, brightest
 
 
@@ -66,6 +119,8 @@ def fill_gaps(frame: np.ndarray, blank: float) -> int:
     filled, is_lost = 0, np.zeros(rows, np.bool_)
     for row in range(rows):
         line, start = frame[row], 0
+        if not _has_gaps(line):
+            continue
         while start < columns:
             stop = start
             while stop < columns and not math.isfinite(line[stop]):
@@ -90,44 +145,10 @@ def fill_gaps(frame: np.ndarray, blank: float) -> int:
     return filled
 
 
-@partial(compiled, fastmath=True)
-def resample(
-    frame: np.ndarray, matrix: np.ndarray, x: np.ndarray, y: np.ndarray, out: np.ndarray
-) -> None:
-    """``out`` from ``frame`` at ``matrix @ (x[column], y[row, column], 1)``; edges repeat.
-
-    Cubic, because linear interpolation would blur by an amount that varies across the frame.
-    """
-    last_row, last_column = frame.shape[0] - 1, frame.shape[1] - 1
-    for row in range(out.shape[0]):
-        for column in range(out.shape[1]):
-            u, v = x[column], y[row, column]
-            scale = 1 / (matrix[2, 0] * u + matrix[2, 1] * v + matrix[2, 2])
-            across = (matrix[0, 0] * u + matrix[0, 1] * v + matrix[0, 2]) * scale
-            down = (matrix[1, 0] * u + matrix[1, 1] * v + matrix[1, 2]) * scale
-            across, down = min(max(across, 0), last_column), min(max(down, 0), last_row)
-            c, r = int(across), int(down)
-            w0, w1, w2, w3 = _catmull_rom(np.float32(across - c))
-            c0, c1, c2, c3 = _taps(c, last_column)
-            lines, weights = _taps(r, last_row), _catmull_rom(np.float32(down - r))
-            total = np.float32(0)
-            for tap in range(4):
-                i = lines[tap]
-                total += weights[tap] * (
-                    w0 * frame[i, c0] + w1 * frame[i, c1] + w2 * frame[i, c2] + w3 * frame[i, c3]
-                )
-            out[row, column] = total
-
-
-@partial(compiled, fastmath=True, inline="always")
-def _catmull_rom(t: np.float32) -> tuple[np.float32, np.float32, np.float32, np.float32]:
-    one, half = np.float32(1), np.float32(0.5)
-    first, last = -half * t * (one - t) * (one - t), -half * t * t * (one - t)
-    return first, one - t - first - first + last, t + first - last - last, last
-
-
-@partial(compiled, inline="always")
-def _taps(index: int, last: int) -> tuple[np.uintp, np.uintp, np.uintp, np.uintp]:
-    """Unsigned, which spares each access the test for counting from the end."""
-    before, after, beyond = max(index - 1, 0), min(index + 1, last), min(index + 2, last)
-    return np.uintp(before), np.uintp(index), np.uintp(after), np.uintp(beyond)
+@compiled
+def _has_gaps(line: np.ndarray) -> bool:
+    """Without leaving early, so that the loop is vectorised."""
+    found = False
+    for column in range(len(line)):
+        found |= not math.isfinite(line[column])
+    return found

@@ -1,5 +1,6 @@
 """From stored values to line integrals: darks, flats, bad pixels, flux and the logarithm."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,7 @@ import numpy as np
 from ctfix.errors import InputError
 from ctfix.prepare import exposure
 from ctfix.prepare.exposure import Sample
-from ctfix.prepare.kernels import clean_transmission, fill_gaps
+from ctfix.prepare.kernels import Counting, fill_gaps, to_transmission
 from ctfix.scan import Frames, Scan
 from ctfix.settings import Settings
 
@@ -33,10 +34,7 @@ class Response:
     gains: np.ndarray  # [flat, row, column]; NaN for a dead pixel
     flat_views: np.ndarray  # when each flat was taken
     level: float  # the typical gain where the beam is
-    count: float  # the least step that means anything, in stored values
-    least_counts: float  # with no more than this many, a ray is starved
-    ceiling: float | None
-    across_rows: bool  # whether neighbouring rows see much the same
+    counting: Counting
     flux: np.ndarray  # per view, relative to the flat
 
 
@@ -80,10 +78,12 @@ def measure_response(scan: Scan, settings: Settings, sample: Sample) -> tuple[Re
         gains=gains,
         flat_views=np.array(sorted(flats) or [0], float),
         level=level,
-        count=1.0 if are_counts else max(FINEST_TRANSMISSION * level, faintest or 0),
-        least_counts=0.5 if sample.is_whole or faintest else 0.0,
-        ceiling=sample.ceiling,
-        across_rows=across_rows,
+        counting=Counting(
+            count=1.0 if are_counts else max(FINEST_TRANSMISSION * level, faintest or 0),
+            least_counts=0.5 if sample.is_whole or faintest else 0.0,
+            ceiling=sample.ceiling or math.inf,
+            across_rows=across_rows,
+        ),
         flux=np.ones(len(scan.frames), np.float32),
     )
     return response, settings
@@ -100,12 +100,11 @@ def line_integrals(frames: Frames, response: Response | None, tally: Tally | Non
         if block is None or not np.isfinite([block.min(), block.max()]).all():
             # With the rows next to these, a pixel is repaired alike whichever rows are asked for.
             wider = slice(max(start - 1, 0), min(stop + 1, height))
-            block = frames.read(views, wider).astype(np.float32, copy=False)
-            for view, frame in zip(views, block, strict=True):
-                if response:
-                    counts += _normalise(frame, response, view, wider)
-                else:
-                    counts["repaired"] += fill_gaps(frame, 0)
+            block = np.ascontiguousarray(frames.read(views, wider), np.float32)
+            if response:
+                counts = _normalise(block, response, views, wider.start)
+            else:
+                counts["repaired"] = sum(fill_gaps(frame, 0.0) for frame in block)
             block = block[:, start - wider.start : stop - wider.start]
         if tally is not None:
             tally.append(counts + Counter(pixels=block.size))
@@ -114,20 +113,19 @@ def line_integrals(frames: Frames, response: Response | None, tally: Tally | Non
     return replace(frames, read=read)
 
 
-def _normalise(frame: np.ndarray, response: Response, view: int, rows: slice) -> Counter[str]:
+def _normalise(
+    block: np.ndarray, response: Response, views: np.ndarray, first_row: int
+) -> Counter[str]:
     """In place."""
-    saturated = np.count_nonzero(frame >= response.ceiling) if response.ceiling else 0
-    place = float(np.interp(view, response.flat_views, np.arange(len(response.gains))))
-    gain = response.gains[int(place), rows]
-    if share := place % 1:
-        gain = gain + share * (response.gains[int(place) + 1, rows] - gain)
-    per_count = (1 / response.flux[view]) / gain
-    with np.errstate(invalid="ignore"):
-        transmission = (frame - response.dark[rows]) * per_count
-    per_count *= response.count
-    starved = clean_transmission(
-        transmission, per_count, response.least_counts, response.across_rows, frame
+    flats = np.interp(views, response.flat_views, np.arange(len(response.gains)))
+    repaired, starved, saturated = to_transmission(
+        block,
+        response.dark,
+        response.gains,
+        first_row,
+        flats,
+        response.flux[views],
+        response.counting,
     )
-    repaired = 0 if np.isfinite(frame.max()) else fill_gaps(frame, 1)
-    np.negative(np.log(frame, out=frame), out=frame)
-    return Counter(repaired=repaired, starved=starved, saturated=int(saturated))
+    np.negative(np.log(block, out=block), out=block)
+    return Counter(repaired=repaired, starved=starved, saturated=saturated)

@@ -18,18 +18,14 @@ class Prepared:
     settings: Settings  # with what was measured
     findings: tuple[Finding, ...]
     measures: dict[str, Any]
-    wanted: slice  # of the subject's slices; the others are the margin
-    first_slice: int  # where the wanted ones start in the whole, binned, volume
+    first_slice: int  # where the subject starts in the whole, binned, volume
     headers: "tuple[Dataset, ...]" = ()  # per slice of the subject, if it came from DICOM
 
 
-def choose_slices(
-    path: Path, slices: slice | None, count: int, binned_count: int, margin: int
-) -> tuple[slice, slice]:
-    """The binned slices that cover ``slices`` of ``count``, without and with the margin."""
+def choose_slices(path: Path, slices: slice | None, count: int, binned_count: int) -> slice:
+    """The binned slices that cover ``slices`` of ``count``."""
     start, stop, _ = (slices or slice(None)).indices(count)
     if start >= stop:
         raise InputError(f"{path}: has slices 0:{count}, and --slices chooses none of them.")
     binning = max(1, round(count / binned_count))
-    start, stop = min(start // binning, binned_count - 1), min(-(-stop // binning), binned_count)
-    return slice(start, stop), slice(max(start - margin, 0), min(stop + margin, binned_count))
+    return slice(min(start // binning, binned_count - 1), min(-(-stop // binning), binned_count))

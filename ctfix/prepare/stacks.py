@@ -21,17 +21,12 @@ if TYPE_CHECKING:
 
 
 def prepare_stack(
-    stack: Stack,
-    settings: Settings,
-    work: Workspace,
-    slices: slice | None,
-    binning: int,
-    margin: int,
+    stack: Stack, settings: Settings, work: Workspace, slices: slice | None, binning: int
 ) -> Prepared:
     source, spacing = stack.volume.data, stack.volume.spacing_mm
     assert isinstance(source, Frames)
     deep = min(binning, len(source))
-    wanted, taken = choose_slices(stack.path, slices, len(source), len(source) // deep, margin)
+    taken = choose_slices(stack.path, slices, len(source), len(source) // deep)
     tally: Tally = []
     flat = binned(line_integrals(source, None, tally), binning, binning)
 
@@ -53,8 +48,7 @@ def prepare_stack(
         settings=settings,
         findings=(*stack.findings, *settings.findings, *([note] if repaired else [])),
         measures={"repaired_pixels": repaired},
-        wanted=slice(wanted.start - taken.start, wanted.stop - taken.start),
-        first_slice=wanted.start,
+        first_slice=taken.start,
         headers=tuple(_binned_header(group, binning) for group in groups if group),
     )
 

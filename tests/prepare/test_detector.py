@@ -97,9 +97,9 @@ def test_chosen_slices_equal_those_of_the_whole_and_read_few_rows(raw):
         "axis_column": whole.settings.keys.axis_column,
         "axis_tilt_deg": whole.settings.keys.axis_tilt_deg,
     }
-    options = {"slices": slice(20, 23), "margin": 2}
+    options = {"slices": slice(18, 25)}
     part = prepared(rig, Frames(counts.shape, read), options=options, **keys, **known)
-    assert (part.first_slice, part.wanted, part.subject.geometry.slices) == (20, slice(2, 5), 7)
+    assert (part.first_slice, part.subject.geometry.slices) == (18, 7)
     assert rows_read.mean() < 0.65
     found, expected = (reconstruct(each.subject, Workspace()).data[:] for each in (part, whole))
     np.testing.assert_allclose(found, expected[18:25], atol=1e-5)
