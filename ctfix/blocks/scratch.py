@@ -6,7 +6,6 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +19,8 @@ class ScratchArray:
 
     def __init__(self, shape: tuple[int, ...], folder: Path | None) -> None:
         self.shape = shape
-        folder, size = folder or Path(tempfile.gettempdir()), 4 * math.prod(shape)
-        free = shutil.disk_usage(folder).free
-        if size > free:
-            raise InputError(
-                f"{folder}: {size / 1e9:.1f} GB of scratch space is needed and {free / 1e9:.1f} GB "
-                "is free. Make room there, or raise --memory."
-            )
+        size = 4 * math.prod(shape)
+        check_scratch(folder, size)
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (closed with the array)
         self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
@@ -35,26 +29,42 @@ class ScratchArray:
             os.posix_fallocate(self._file.fileno(), 0, size)
 
     def __getitem__(self, index: Index, /) -> np.ndarray:
-        block = np.empty(block_shape(self.shape, index), np.float32)
+        block, offsets = np.empty(block_shape(self.shape, index), np.float32), self._offsets(index)
+        if block.shape[1] < self.shape[1] and block.size and hasattr(os, "posix_fadvise"):
+            # The disk then fetches all runs at once, and the next rows while these are used.
+            for offset in offsets:
+                os.posix_fadvise(
+                    self._file.fileno(), offset, 2 * block[0].nbytes, os.POSIX_FADV_WILLNEED
+                )
         with self._lock:
-            for plane in self._seek_planes(index):
-                self._file.readinto(block[plane].data)
+            for offset, plane in zip(offsets, block, strict=True):
+                self._file.seek(offset)
+                self._file.readinto(plane.data)
         return block
 
     def __setitem__(self, index: Index, block: np.ndarray, /) -> None:
         block = np.broadcast_to(block, block_shape(self.shape, index))
         with self._lock:
-            for plane in self._seek_planes(index):
-                self._file.write(np.ascontiguousarray(block[plane], np.float32).data)
+            for offset, plane in zip(self._offsets(index), block, strict=True):
+                self._file.seek(offset)
+                self._file.write(np.ascontiguousarray(plane, np.float32).data)
 
-    def _seek_planes(self, index: Index) -> Iterator[int]:
-        """Count through a block's planes, with the file at the start of each."""
+    def _offsets(self, index: Index) -> list[int]:
+        """Where in the file each plane of a block starts."""
         planes, rows = index_ranges(self.shape, index)
         if rows.step != 1:
             raise IndexError("the rows of a block must be consecutive")
-        for count, plane in enumerate(planes):
-            self._file.seek(4 * (plane * self.shape[1] + rows.start) * math.prod(self.shape[2:]))
-            yield count
+        row_bytes = 4 * math.prod(self.shape[2:])
+        return [(plane * self.shape[1] + rows.start) * row_bytes for plane in planes]
+
+
+def check_scratch(folder: Path | None, size: int) -> None:
+    folder = folder or Path(tempfile.gettempdir())
+    if size > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{folder}: {size / 1e9:.1f} GB of scratch space is needed and {free / 1e9:.1f} GB "
+            "is free. Make room there, or raise --memory."
+        )
 
 
 def index_ranges(shape: tuple[int, ...], index: Index) -> tuple[range, range]:

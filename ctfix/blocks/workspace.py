@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from ctfix.blocks.memory import Ledger
-from ctfix.blocks.scratch import ScratchArray, block_shape
+from ctfix.blocks.scratch import ScratchArray, block_shape, check_scratch
 from ctfix.blocks.threads import split
 from ctfix.data import Blocks, Index
 
@@ -40,13 +40,25 @@ class Workspace:
         """Never under a tenth of the cap, so that work goes on when the libraries alone fill it."""
         return max(self.memory_bytes - self.ledger.used_bytes(), self.memory_bytes // 10)
 
+    def scratch_bytes(self, *shapes: tuple[int, ...]) -> list[int]:
+        """The disk that each of these arrays would take, were they allocated now, in order."""
+        kept_for_blocks = min(self.memory_bytes // 2, 16 * LARGEST_BLOCK_BYTES)
+        room, sizes = self.free_bytes - kept_for_blocks, []
+        for size in (4 * math.prod(shape) for shape in shapes):
+            sizes.append(size if size > room else 0)
+            room -= size - sizes[-1]
+        return sizes
+
+    def check_room(self, *shapes: tuple[int, ...]) -> None:
+        """Refuse now, rather than hours into the work, if these arrays cannot be held at once."""
+        check_scratch(self.scratch, sum(self.scratch_bytes(*shapes)))
+
     def allocate(self, shape: tuple[int, ...]) -> Store:
         """Uninitialised float32 storage: in memory when it fits, else in a scratch file.
 
         Either is given back when the last reference to it goes.
         """
-        kept_for_blocks = min(self.memory_bytes // 2, 16 * LARGEST_BLOCK_BYTES)
-        if 4 * math.prod(shape) > self.free_bytes - kept_for_blocks:
+        if any(self.scratch_bytes(shape)):
             return ScratchArray(shape, self.scratch)
         return self.ledger.enter(np.empty(shape, np.float32))
 

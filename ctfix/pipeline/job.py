@@ -1,5 +1,6 @@
 """What the user asked for, as plain values that can be sent to another process."""
 
+import hashlib
 import os
 import shlex
 from collections.abc import Collection
@@ -107,6 +108,11 @@ def name_of(source: Path) -> str:
     """A file's name without its suffix, or a folder's whole name: ``bone_0.5mm`` has no suffix."""
     path = Path(os.path.normpath(source.absolute()))
     return path.name if path.is_dir() else path.stem
+
+
+def path_digest(source: Path) -> str:
+    """Tells which input a result was made from, without giving its name away."""
+    return hashlib.sha256(os.fsencode(source.resolve())).hexdigest()
 
 
 def corrections_for(asked: Collection[str]) -> tuple[CorrectionName, ...]:

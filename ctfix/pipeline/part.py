@@ -1,6 +1,6 @@
 """One scan or stack, from its frames to a folder of slices with their report."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from ctfix.data import Outcome, Projections, Volume
 from ctfix.pipeline import record, steps
 from ctfix.pipeline.crop import take_slices
 from ctfix.pipeline.export import export
-from ctfix.pipeline.job import Job
+from ctfix.pipeline.job import Job, path_digest
 from ctfix.prepare import Prepared, prepare
 from ctfix.qa.assess import Comparison, assess, change
 from ctfix.qa.report import report_page, thumbnail
@@ -31,26 +31,26 @@ def process_part(
     options, watch = job.options, record.Stopwatch()
     slices = slice(*options.slices) if options.slices else None
     prepared = prepare(part, settings, work, slices, options.binning)
-    keys, original = prepared.settings.keys, take_slices(prepared.subject, prepared.wanted)
+    keys = prepared.settings.keys
     watch.lap("read")
 
     corrected, outcomes = steps.correct(
         prepared.subject, work, keys, job.corrections, job.method, options.weights
     )
     watch.lap("correct")
-    volume = steps.as_volume(take_slices(corrected, prepared.wanted), work)
+    volume = steps.as_volume(corrected, work)
     del corrected  # frees its memory or scratch file
     watch.lap("reconstruct")
 
     surveyed, limits = survey(volume.data, work), limits_in(keys)
-    projections = original if isinstance(original, Projections) else None
-    comparisons = _compare(original, volume, surveyed, outcomes, work)
+    comparisons = _compare(prepared.subject, volume, surveyed, outcomes, work)
     assessment = assess(
-        volume, surveyed, projections, prepared.measures, limits, job.corrections, comparisons
+        volume, surveyed, prepared.subject, prepared.measures, limits, job.corrections, comparisons
     )
     watch.lap("measure")
 
-    description = _describe(job, prepared, original, volume, surveyed, outcomes)
+    description = _describe(job, prepared, volume, surveyed, outcomes)
+    prepared = replace(prepared, subject=volume)  # the files can have the input's memory or disk
     written, on_writing = export(folder, volume, description, options, work)
     files = ["report.html"]
     if job.command == "batch":
@@ -76,8 +76,9 @@ def process_part(
             "seconds": watch.seconds,
         }
     )
-    shown = _without_paths(report, job, prepared) if prepared.headers else report
-    page = report_page(shown, volume, surveyed, comparisons, assessment.sinogram)
+    if prepared.headers:
+        report = _without_paths(report, job, prepared)
+    page = report_page(report, volume, surveyed, comparisons, assessment.sinogram)
     record.write_report(folder, report, page)
     return report
 
@@ -97,16 +98,11 @@ def _compare(
 
 
 def _describe(
-    job: Job,
-    prepared: Prepared,
-    original: Subject,
-    volume: Volume,
-    surveyed: Survey,
-    outcomes: list[Outcome],
+    job: Job, prepared: Prepared, volume: Volume, surveyed: Survey, outcomes: list[Outcome]
 ) -> Description:
     done = [f"{one.correction} ({one.method})" for one in outcomes if one.applied]
-    if isinstance(original, Projections):
-        top_mm = original.geometry.top_mm
+    if isinstance(prepared.subject, Projections):
+        top_mm = prepared.subject.geometry.top_mm
     else:
         top_mm = -prepared.first_slice * (volume.spacing_mm or (1,))[0]
     return Description(
@@ -118,7 +114,7 @@ def _describe(
         whole_shape=(volume.data.shape[1], volume.data.shape[2]),
         kvp=prepared.settings.keys.kvp,
         water_per_mm=prepared.settings.keys.water_per_mm,
-        sources=prepared.headers[prepared.wanted] if prepared.headers else (),
+        sources=prepared.headers,
     )
 
 
@@ -127,6 +123,7 @@ def _input(job: Job, part: Scan | Stack, prepared: Prepared) -> dict[str, Any]:
     return {
         "name": job.name,
         "path": str(job.source.absolute()),
+        "path_sha256": path_digest(job.source),
         "kind": "projections" if isinstance(part, Scan) else "stack",
         "format": part.format,
         "scanner": prepared.settings.keys.description or part.format,
@@ -138,4 +135,4 @@ def _without_paths(report: dict[str, Any], job: Job, prepared: Prepared) -> dict
     """A DICOM source's folders are often named after the patient, in any spelling."""
     name = f"Series {prepared.headers[0].get('SeriesNumber') or 'without a number'}"
     command = job.command_line(paths=("INPUT", "OUT"))
-    return report | {"input": report["input"] | {"name": name}, "command": command}
+    return report | {"input": report["input"] | {"name": name, "path": None}, "command": command}

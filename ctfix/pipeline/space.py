@@ -5,10 +5,12 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from ctfix.blocks.workspace import Workspace
 from ctfix.errors import InputError
 from ctfix.pipeline.crop import region
 from ctfix.pipeline.job import Options
 from ctfix.prepare import planned_geometry
+from ctfix.recon.plan import DEEPEST_SLAB, rows_held
 from ctfix.scan import Scan, Stack
 from ctfix.settings import Settings
 
@@ -20,22 +22,28 @@ REPORT_BYTES = 2 << 20
 def needed_bytes(
     part: Scan | Stack, settings: Settings, options: Options, memory_bytes: int
 ) -> tuple[int, int]:
-    """The disk space of the result, and of the scratch files while it is made."""
+    """The disk space of the result, and what scratch files need beyond that while it is made.
+
+    A correction checks for its own arrays, once it has found something to correct.
+    """
     if isinstance(part, Scan):
         geometry = planned_geometry(part, settings, options.binning)
-        slices, rows, columns = geometry.volume_shape
+        count, rows, columns = geometry.volume_shape
     else:
-        slices, rows, columns = (max(n // options.binning, 1) for n in part.volume.data.shape)
-    asked = range(slices * options.binning)[slice(*options.slices or (None,))]
-    slices = math.ceil(len(asked) / options.binning)
-
+        count, rows, columns = (max(n // options.binning, 1) for n in part.volume.data.shape)
+    asked = range(count * options.binning)[slice(*options.slices or (None,))]
+    first, slices = asked.start // options.binning, math.ceil(len(asked) / options.binning)
     voxels = math.prod(map(len, region(options, (rows, columns))))
     result = sum(slices * (voxels * VOXEL_BYTES[name] + FILE_BYTES) for name in options.formats)
-    between_passes = []
-    if isinstance(part, Scan):
-        read = min(geometry.rows, math.ceil(geometry.rows * slices / geometry.slices))
-        between_passes = [4 * geometry.views * read * geometry.columns, 4 * slices * rows * columns]
-    return result + REPORT_BYTES, sum(size for size in between_passes if size > memory_bytes // 2)
+    work, volume = Workspace(memory_bytes=memory_bytes), (slices, rows, columns)
+    if isinstance(part, Stack):
+        return result + REPORT_BYTES, sum(work.scratch_bytes(volume))
+    start, stop = geometry.rows_needed(first, first + slices)
+    geometry = geometry.take_slices(first, first + slices).take_rows(start, stop)
+    filtered = geometry.views, rows_held(geometry, DEEPEST_SLAB), geometry.columns
+    sizes = work.scratch_bytes(geometry.projection_shape, volume, filtered)
+    # The projections are gone before the first file is written.
+    return result + REPORT_BYTES, max(sum(sizes) - result, sizes[1])
 
 
 def check_space(source: Path, folder: Path, needs: Sequence[tuple[int, int]]) -> None:

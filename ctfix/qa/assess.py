@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ctfix.correction import Subject
 from ctfix.data import Finding, Projections, Volume
 from ctfix.qa import slices
 from ctfix.qa.movement import movement
@@ -34,7 +35,7 @@ class Assessment:
 def assess(
     volume: Volume,
     surveyed: Survey,
-    projections: Projections | None,
+    original: Subject,
     from_counts: Mapping[str, Any],
     limits: Mapping[str, float],
     corrections: Collection[str],
@@ -57,13 +58,13 @@ def assess(
             "be missing although the slices look smooth. Expose for longer."
         )
         findings.append(Finding("warn", text))
-    if projections:
-        geometry = projections.geometry
+    if isinstance(original, Projections):
+        geometry = original.geometry
         row = sum(geometry.rows_needed(surveyed.middle_slice, surveyed.middle_slice + 1)) // 2
-        sinogram = projections.data[:, row : row + 1][:, 0]
-        measures["movement"] = movement(projections, sinogram) if scenes else None
+        sinogram = original.data[:, row : row + 1][:, 0].copy()  # a view would hold the scan
+        measures["movement"] = movement(original, sinogram) if scenes else None
         if scenes and "truncation" not in corrections:
-            findings += _uncorrected_truncation(projections, sinogram)
+            findings += _uncorrected_truncation(original, sinogram)
         if measures["blur"]:  # voxels finer than the detector's pixels are no fault of the scan
             measures["blur"] *= min(geometry.voxel_mm / geometry.pitch_at_axis_mm, 1)
 

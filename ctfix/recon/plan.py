@@ -9,6 +9,7 @@ from ctfix.recon.engines import Engine
 from ctfix.recon.rays import slice_steps
 
 GROUP = 16  # engines work on this many slices or views together, so fewer take as long
+DEEPEST_SLAB = 128
 DEEPEST_STACK = 64  # its slabs share no rows, so deeper ones would only take more memory
 
 # Shares of the engine's memory. It holds up to three copies of a chunk of views.
@@ -34,8 +35,7 @@ def plan_reconstruction(
         depth = _slab_depth(engine, room, slice_bytes)
     else:
         depth = min(_slab_depth(engine, room, slice_bytes + row_bytes), DEEPEST_STACK)
-    needs = [filtered.rows_needed(slab.start, slab.stop) for slab in split(filtered.slices, depth)]
-    rows = max(stop - start for start, stop in needs)
+    rows = rows_held(filtered, depth)
     fit = rows * row_bytes + min(depth, filtered.slices) * slice_bytes <= SLAB_SHARE * room
     # Rows are read while no slab is held, and may be computed as they are read.
     reading = min(
@@ -49,6 +49,12 @@ def plan_reconstruction(
         rows_at_once=max(1, int(reading // (4 * filtered.views * measured_columns + row_bytes))),
         views_at_once=_whole_groups(chunk_bytes // (4 * rows * filtered.columns)),
     )
+
+
+def rows_held(geometry: Geometry, depth: int) -> int:
+    """The most rows that a slab of that depth is backprojected from."""
+    needs = (geometry.rows_needed(slab.start, slab.stop) for slab in split(geometry.slices, depth))
+    return max((stop - start for start, stop in needs), default=0)
 
 
 def rows_to_project(geometry: Geometry, engine: Engine, work: Workspace) -> int:

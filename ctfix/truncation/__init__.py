@@ -76,6 +76,8 @@ def _applied(method: str, measures: dict[str, float], weights: Weights | None = 
     error = measures.get("expected_error_share")
     if error is None:
         text += " Local contrast is reliable, but this method cannot tell how far the level is off."
+    elif _WORST_OVER_EXPECTED * error > 1:
+        text += " Local contrast is reliable, but the data do not tell the absolute level."
     else:
         text += f" Local contrast is reliable; expect the level to be off by about {error:.1%}"
         text += f", and at worst by {_WORST_OVER_EXPECTED * error:.0%}."

@@ -1,12 +1,21 @@
 import json
+import math
+import weakref
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
 
-from ctfix.profile import Choices
+from ctfix.blocks.scratch import ScratchArray
+from ctfix.pipeline.export import export
+from ctfix.pipeline.job import Options
+from ctfix.pipeline.space import needed_bytes
+from ctfix.prepare import prepare
+from ctfix.profile import Choices, read_choices
 from ctfix.readers import open_input
+from ctfix.settings import resolve
 from tests.pipeline.scans import contents, read_tiffs, reconstruct, report_of, small_scan
 
 
@@ -56,3 +65,45 @@ def test_a_small_object_in_a_tall_noisy_volume_is_found(tmp_path):
     )
     assert report["verdict"] == "pass"
     assert report["measures"]["noise"] == pytest.approx(0.1, rel=0.4)
+
+
+def test_the_projections_are_let_go_before_the_files_are_written(tmp_path, monkeypatch):
+    held = []
+
+    def watched_prepare(*arguments):
+        prepared = prepare(*arguments)
+        held.append(weakref.ref(prepared.subject.data))
+        return prepared
+
+    def watched_export(*arguments):
+        assert held.pop()() is None
+        return export(*arguments)
+
+    monkeypatch.setattr("ctfix.pipeline.part.prepare", watched_prepare)
+    monkeypatch.setattr("ctfix.pipeline.part.export", watched_export)
+    reconstruct(small_scan(tmp_path / "scan.h5"), tmp_path / "out")
+    assert not held
+
+
+@pytest.mark.parametrize("slices", [None, (10, 50)])
+def test_the_disk_estimate_covers_the_scratch_files_and_the_result(slices, tmp_path, monkeypatch):
+    scan, live, peaks = tmp_path / "scan.h5", weakref.WeakSet(), [0]
+    with h5py.File(scan, "w") as file:
+        file["exchange/data"] = np.random.default_rng(0).random((300, 60, 64), np.float32)
+    keys = "beam=cone source_to_axis_mm=90 source_to_detector_mm=200 pixel_mm=1 arc_deg=360"
+    settings = (*keys.split(), "values=line_integrals", "axis_column=31.5")
+    options = {"settings": settings, "memory": "2MB", "slices": slices}
+
+    class Counted(ScratchArray):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            live.add(self)
+            peaks.append(sum(4 * math.prod(array.shape) for array in live))
+
+    monkeypatch.setattr("ctfix.blocks.workspace.ScratchArray", Counted)
+    monkeypatch.setattr("ctfix.pipeline.space.REPORT_BYTES", 0)
+    reconstruct(scan, tmp_path / "out", **options)
+    choices = read_choices(None, settings)
+    [part] = open_input(scan, choices)
+    estimate = sum(needed_bytes(part, resolve(part, choices), Options(**options), 2_000_000))
+    assert 0.8 * max(peaks) < estimate < 2 * max(peaks)

@@ -3,7 +3,7 @@ import pydicom
 import pytest
 from pydicom.pixels import apply_modality_lut
 
-from tests.pipeline.scans import read_tiffs, reconstruct, small_scan, small_stack
+from tests.pipeline.scans import read_tiffs, reconstruct, report_of, small_scan, small_stack
 from tests.recon import spheres
 from tests.writers.validators import assert_valid_series
 
@@ -118,10 +118,11 @@ def test_a_region_of_a_tilted_series_stays_in_place(patient_series, tmp_path):
     np.testing.assert_allclose(part, whole[:, 10:30, 5:], atol=1e-6)
 
 
-def test_the_page_never_names_the_patient(patient_series, tmp_path):
+def test_the_report_never_names_the_patient(patient_series, tmp_path):
     folder = patient_series.rename(tmp_path / "Mueller, Zoe 1961-04-02")  # not as in the headers
     reconstruct(folder, tmp_path / "Müller_P-4711")
-    page = (tmp_path / "Müller_P-4711/report.html").read_text("utf-8").casefold()
+    page = (tmp_path / "Müller_P-4711/report.html").read_text("utf-8")
+    page = (page + str(report_of(tmp_path / "Müller_P-4711"))).casefold()
     words = ("müller", "mueller", "zoë", "p-4711", "1961-04-02")
     assert not [word for word in words if word in page]
 

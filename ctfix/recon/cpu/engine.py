@@ -6,10 +6,11 @@ from ctfix.blocks.workspace import Workspace
 from ctfix.geometry import Geometry
 from ctfix.recon.cpu import operators
 from ctfix.recon.host import HostEngine
+from ctfix.recon.plan import DEEPEST_SLAB
 
 
 class CpuEngine(HostEngine):
-    slab_depth = 128
+    slab_depth = DEEPEST_SLAB
     chunk_bytes = 32 << 20
     backproject = staticmethod(operators.backproject)
     project = staticmethod(operators.project)

@@ -11,6 +11,7 @@ import numpy as np
 from ctfix.blocks.workspace import Store, Workspace
 from ctfix.geometry import Geometry
 from ctfix.recon.host import HostEngine
+from ctfix.recon.plan import DEEPEST_SLAB
 from ctfix.recon.rays import Rays, field_limits, reached, slice_steps, squared_radii
 from ctfix.recon.tigre.mapping import tigre_fields
 from ctfix.recon.tigre.process import shared_process
@@ -19,7 +20,7 @@ PROCESS_BYTES = 512 << 20  # about what Python, TIGRE and the CUDA runtime take 
 
 
 class TigreEngine(HostEngine):
-    slab_depth = 128
+    slab_depth = DEEPEST_SLAB
     chunk_bytes = 1 << 30
 
     def room(self, work: Workspace) -> int:
