@@ -1,6 +1,6 @@
 """CT reconstruction with truncation and metal artifact correction.
 
->>> scan = ctfix.open_scan("scan.h5", profile="microct")
+>>> scan = ctfix.open_scan("scan.h5")
 >>> plain, corrected = ctfix.reconstruct(scan), ctfix.correct(scan, "truncation")
 """
 
@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from ctfix.errors import CtfixError, InputError
 
 if TYPE_CHECKING:
-    from ctfix.api import correct, open_scan, reconstruct
+    from ctfix.api import OpenedScan, correct, open_scan, reconstruct
 
 __version__ = "0.1.0"
-__all__ = ["CtfixError", "InputError", "correct", "open_scan", "reconstruct"]
+__all__ = ["CtfixError", "InputError", "OpenedScan", "correct", "open_scan", "reconstruct"]
 
 
 def __getattr__(name: str) -> Any:

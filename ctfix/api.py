@@ -4,20 +4,22 @@ What a report would list as a warning is raised as a Python warning.
 """
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from numbers import Integral
+from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Subject
-from ctfix.data import Finding, Volume
+from ctfix.data import Finding, Outcome, Projections, Volume
 from ctfix.errors import InputError
 from ctfix.pipeline import steps
-from ctfix.pipeline.crop import take_slices
-from ctfix.pipeline.job import InputKind, Options, corrections_for
+from ctfix.pipeline.job import CORRECTIONS, InputKind, Options, corrections_for
 from ctfix.prepare import Prepared, prepare
 from ctfix.profile import Choices, check, load_profile
 from ctfix.readers import open_input
@@ -27,17 +29,38 @@ from ctfix.settings import resolve
 _ARRAY = Path("the array")  # stands where messages name a file
 
 
+class OpenedScan(Prepared):
+    """What `open_scan` returns.
+
+    ``subject.data[:]`` are its line integrals or slices, ``settings.keys`` its geometry as
+    resolved, and ``findings`` what was noticed on reading.
+    """
+
+    def __repr__(self) -> str:
+        """Short, and without DICOM headers: a saved notebook would keep the patient's name."""
+        count, rows, columns = self.subject.data.shape
+        size, keys = f"of {rows} x {columns}", self.settings.keys
+        if isinstance(self.subject, Projections):
+            size = f"views {size}, {keys.beam} beam, axis at column {keys.axis_column:g}"
+        else:
+            size = f"slices {size}"
+        voxels = f"voxels of {keys.voxel_mm:.4g} mm" if keys.voxel_mm else "uncalibrated"
+        return f"<OpenedScan: {count} {size}; {voxels}; unit {self.subject.unit}>"
+
+
 def open_scan(
-    source: str | Path | np.ndarray,
+    source: str | PathLike[str] | ArrayLike,
     *,
     profile: str | Path | None = None,
     kind: InputKind | None = None,
     angles_deg: ArrayLike | None = None,
+    flats: ArrayLike | None = None,
+    darks: ArrayLike | None = None,
     slices: slice | None = None,
     binning: int = 1,
     part: int | None = None,
     **keys: Any,
-) -> Prepared:
+) -> OpenedScan:
     """Read a scan: its counts become line integrals, and its axis is measured.
 
     Parameters
@@ -49,82 +72,151 @@ def open_scan(
     kind
         ``"stack"`` if the array or the bare TIFFs hold reconstructed slices.
     angles_deg
-        Each view's angle, for an array. Even steps can be given as ``arc_deg`` instead.
+        Each view's angle, in place of a file's own. Even steps can be given as ``arc_deg``.
+    flats, darks
+        One frame or several, each shaped like a view, in place of a file's own.
     part
         Which part of a stacked scan, from 0.
     **keys
-        Profile keys, as with ``--set``.
-
-    Returns
-    -------
-    Prepared
-        Its ``settings.keys`` are the geometry as resolved, and ``subject.data[:]`` the array.
+        Profile keys: ``beam="cone"`` is ``--set beam=cone``.
     """
+    _check_arguments(kind, slices, binning)
+    keys = {key: one.tolist() if isinstance(one, np.ndarray) else one for key, one in keys.items()}
     choices = Choices(load_profile(profile) if profile else None, check(keys, "open_scan"))
-    if isinstance(source, np.ndarray):
-        parts: tuple[Scan | Stack, ...] = (_wrap(source, kind, angles_deg),)
-    else:
+    if isinstance(source, str | PathLike):
         parts = open_input(Path(source), choices, kind or "projections", insist=bool(kind))
+    else:
+        parts = (_from_array(source, kind),)
     if part not in range(len(parts)) and (part is not None or len(parts) > 1):
-        raise InputError(f"The scan has {len(parts)} parts. Give part=0 to {len(parts) - 1}.")
-    found = parts[part or 0]
-    scan = prepare(found, resolve(found, choices), _workspace("cpu"), slices, binning)
-    _warn(scan.findings)
-    return scan
+        raise InputError(f"part is {part}. Give one of {list(range(len(parts)))} for this scan.")
+    found = _completed(parts[part or 0], angles_deg, flats, darks)
+    prepared = prepare(found, resolve(found, choices), _workspace("cpu"), slices, binning)
+    _warn(prepared.findings)
+    return OpenedScan(**vars(prepared))
 
 
-def reconstruct(scan: Prepared, *, engine: str = "auto") -> np.ndarray:
-    """The uncorrected volume ``[slice, row, column]``, float32, in 1/mm if the pitch is known."""
-    return _as_array(scan.subject, scan.wanted, _workspace(engine))
+def reconstruct(scan: OpenedScan, *, engine: str = "auto") -> np.ndarray:
+    """The uncorrected volume ``[slice, row, column]`` of a scan from `open_scan`.
+
+    It is a new float32 array, in 1/mm if the pitch is known. ``engine`` is as ``--engine``.
+    """
+    if not isinstance(scan, OpenedScan):
+        raise InputError(f"Give what ctfix.open_scan returns, not a {type(scan).__name__}.")
+    return _new_array(scan.subject, scan, _workspace(engine))
 
 
 def correct(
-    scan: Prepared | np.ndarray,
+    scan: OpenedScan | ArrayLike,
     correction: Literal["truncation", "metal", "auto"] = "auto",
     *,
     method: str = "auto",
     weights: str | Path | None = None,
     engine: str = "auto",
+    on_outcome: Callable[[Outcome], object] = lambda outcome: None,
 ) -> np.ndarray:
-    """The corrected volume of a scan from `open_scan`, or of an array of one or more slices.
+    """The corrected volume, as a new float32 array. What needs no correction is left as it is.
 
-    What needs no correction comes back uncorrected. An array keeps its shape and unit.
+    Parameters
+    ----------
+    scan
+        From `open_scan`, or an array of one or more slices, which keeps its shape and unit.
+    correction
+        ``"auto"`` is truncation followed by metal.
+    method, weights, engine
+        As ``--method``, ``--weights`` and ``--engine``.
+    on_outcome
+        Called with what each correction did: its ``correction``, ``method``, whether it was
+        ``applied``, its ``findings`` and its ``measures``. Try ``on_outcome=print``.
     """
-    if isinstance(scan, np.ndarray):
-        stack = open_scan(scan, kind="stack")
-        slices = correct(stack, correction, method=method, weights=weights, engine=engine)
-        return slices.reshape(scan.shape)
-    names, model = corrections_for([correction]), Path(weights) if weights else None
-    if not names:
+    if correction not in (*CORRECTIONS, "auto"):
         raise InputError(f"There is no correction {correction!r}. Give truncation, metal or auto.")
+    if isinstance(scan, str | PathLike):
+        raise InputError(f"{scan}: open it first, with ctfix.open_scan.")
+    names, model = corrections_for([correction]), Path(weights) if weights else None
     steps.check_request(names, method, model)
-    work = _workspace(engine)
-    subject, outcomes = steps.correct(scan.subject, work, scan.settings.keys, names, method, model)
-    _warn(finding for outcome in outcomes for finding in outcome.findings)
-    return _as_array(subject, scan.wanted, work)
+    opened = scan if isinstance(scan, OpenedScan) else open_scan(scan, kind="stack")
+    work, keys = _workspace(engine), opened.settings.keys
+    subject, outcomes = steps.correct(opened.subject, work, keys, names, method, model)
+    for outcome in outcomes:
+        _warn(outcome.findings)
+        on_outcome(outcome)
+    volume = _new_array(subject, opened, work)
+    return volume if isinstance(scan, OpenedScan) else volume.reshape(np.shape(scan))
 
 
-def _wrap(array: np.ndarray, kind: InputKind | None, angles_deg: ArrayLike | None) -> Scan | Stack:
+def _check_arguments(kind: object, slices: object, binning: object) -> None:
+    if kind not in (None, *get_args(InputKind)):
+        raise InputError(f"kind is {kind!r}. Give 'projections' or 'stack'.")
+    if slices is not None and not (isinstance(slices, slice) and slices.step in (None, 1)):
+        raise InputError(f"slices is {slices!r}. Give consecutive ones, such as slice(40, 41).")
+    if not (isinstance(binning, Integral) and int(binning) >= 1):
+        raise InputError(f"binning is {binning!r}. Give a whole number from 1.")
+
+
+def _numbers(values: ArrayLike, name: str | Path) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype.kind not in "iuf":
+        raise InputError(f"{name}: its type is {array.dtype}. Give integers or floats.")
+    return array
+
+
+def _frames(array: np.ndarray) -> Frames:
+    check_size(_ARRAY, *array.shape)
+    return Frames(array.shape, lambda indices, rows: array[indices, rows])
+
+
+def _from_array(values: ArrayLike, kind: InputKind | None) -> Scan | Stack:
+    array = _numbers(values, _ARRAY)
     if array.ndim not in (2, 3):
         raise InputError(f"{_ARRAY} has {array.ndim} dimensions. Give 2 or 3.")
     if array.ndim == 2:
         array = array[None] if kind == "stack" else array[:, None]
-    check_size(_ARRAY, *array.shape)
-    frames = Frames(array.shape, lambda indices, rows: array[indices, rows])
     if kind == "stack":
-        return Stack(path=_ARRAY, format="NumPy", volume=Volume(frames))
-    angles = None if angles_deg is None else np.asarray(angles_deg, np.float64)
-    if angles is not None and angles.shape != (len(frames),):
-        raise InputError(f"{_ARRAY} has {len(frames)} views, and angles_deg {angles.size} angles.")
-    return Scan(path=_ARRAY, format="NumPy", frames=frames, angles_deg=angles)
+        return Stack(path=_ARRAY, format="NumPy", volume=Volume(_frames(array)))
+    return Scan(path=_ARRAY, format="NumPy", frames=_frames(array))
+
+
+def _completed(
+    found: Scan | Stack,
+    angles_deg: ArrayLike | None,
+    flats: ArrayLike | None,
+    darks: ArrayLike | None,
+) -> Scan | Stack:
+    """With whichever of the three were given."""
+    if isinstance(found, Stack):
+        if any(given is not None for given in (angles_deg, flats, darks)):
+            raise InputError(f"{found.path}: is a stack, which has no angles, flats or darks.")
+        return found
+    views, rows, columns = found.frames.shape
+
+    def like_views(values: ArrayLike, name: str) -> Frames:
+        array = _numbers(values, name)
+        if array.shape[-2:] != (rows, columns) and (rows, *array.shape[-1:]) != (1, columns):
+            raise InputError(f"{name}: are {array.shape}, but a view is {(rows, columns)}.")
+        return _frames(array.reshape(-1, rows, columns))
+
+    if angles_deg is not None:
+        angles = _numbers(angles_deg, "angles_deg").astype(np.float64)
+        if angles.shape != (views,):
+            raise InputError(f"angles_deg: are {angles.shape}, but there are {views} views.")
+        found = replace(found, angles_deg=angles)
+    if flats is not None:
+        found = replace(found, flats={0: like_views(flats, "flats")})
+    if darks is not None:
+        found = replace(found, darks=like_views(darks, "darks"))
+    return found
 
 
 def _workspace(engine: str) -> Workspace:
     return steps.workspace(Options(engine=engine), None, lambda name, done, total: None)
 
 
-def _as_array(subject: Subject, wanted: slice, work: Workspace) -> np.ndarray:
-    return steps.as_volume(take_slices(subject, wanted), work).data[:]
+def _new_array(subject: Subject, scan: OpenedScan, work: Workspace) -> np.ndarray:
+    """A stack that nothing changed is copied, or editing the result would edit the scan."""
+    volume = steps.as_volume(subject, work).data[:]
+    held = scan.subject.data
+    is_shared = isinstance(held, np.ndarray) and np.may_share_memory(volume, held)
+    return volume.copy() if is_shared else volume
 
 
 def _warn(findings: Iterable[Finding]) -> None:

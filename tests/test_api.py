@@ -38,10 +38,85 @@ def test_a_clean_slice_comes_back_as_it_was():
     np.testing.assert_array_equal(ctfix.correct(image, engine="cpu"), image)
 
 
-def test_wrong_arguments_are_named():
-    with pytest.raises(ctfix.InputError, match="pixel_mm"):
-        ctfix.open_scan(np.ones((9, 9)), pixel_m=1)
-    with pytest.raises(ctfix.InputError, match="angles"):
-        ctfix.open_scan(np.ones((9, 9)), angles_deg=[0, 1])
+@pytest.fixture(scope="module")
+def sinogram():
+    return spheres.exact_projections(spheres.scan("parallel", range(180), rows=1))[:, 0]
+
+
+def volume_of(array, **more):
+    keys = {"beam": "parallel", "arc_deg": 180, "pixel_mm": np.array([0.5, 0.5]), "axis_column": 32}
+    return ctfix.reconstruct(ctfix.open_scan(array, **keys, **more), engine="cpu")
+
+
+def test_an_arrays_type_and_layout_do_not_matter(sinogram, tmp_path):
+    np.save(tmp_path / "a.npy", sinogram)
+    mapped, strided = np.load(tmp_path / "a.npy", "r"), np.repeat(sinogram, 2, axis=1)[:, ::2]
+    for array in (
+        sinogram.astype("f8"),
+        sinogram.astype(">f4"),
+        mapped,
+        strided,
+        sinogram.tolist(),
+    ):
+        np.testing.assert_allclose(volume_of(array), volume_of(sinogram), atol=1e-7)
+
+
+def test_flats_and_darks_can_be_arrays(sinogram):
+    rng = np.random.default_rng(0)
+    dark, gain = rng.integers(500, 900, 65), rng.integers(30000, 50000, 65)
+    counts = np.round(dark + gain * np.exp(-sinogram)).astype(">u2")
+    volume = volume_of(counts, flats=np.stack([dark + gain] * 3), darks=dark)
+    np.testing.assert_allclose(volume, volume_of(sinogram), atol=0.01 * spheres.BODY)
+
+
+def test_a_result_shares_no_memory_with_its_input_or_its_scan(sinogram):
+    slices = volume_of(sinogram)
+    kept, stack = slices.copy(), ctfix.open_scan(slices, kind="stack")
+    for result in (ctfix.reconstruct(stack), ctfix.correct(stack, "truncation")):
+        result[:] = -1
+    np.testing.assert_array_equal(slices, kept)
+    np.testing.assert_array_equal(ctfix.reconstruct(stack), kept)
+
+
+def test_correcting_says_what_it_did_and_leaves_the_scan_as_it_was(tmp_path):
+    scan = ctfix.open_scan(save(tmp_path / "narrow.h5", spheres.scan("fan", column_mm=0.5)))
+    kept, outcomes = scan.subject.data[:].copy(), []
+    ctfix.correct(scan, "truncation", engine="cpu", on_outcome=outcomes.append)
+    assert [(one.correction, one.applied) for one in outcomes] == [("truncation", True)]
+    np.testing.assert_array_equal(scan.subject.data[:], kept)
+
+
+def test_a_scan_shows_as_one_line_without_its_patient(tmp_path):
+    reconstruct(save(tmp_path / "Patient.h5", spheres.scan("fan")), tmp_path / "out")
+    assert "fan beam, axis at column 32" in repr(ctfix.open_scan(tmp_path / "Patient.h5"))
+    shown = repr(ctfix.open_scan(tmp_path / "out/dicom"))
+    assert "slices" in shown and "Patient" not in shown and len(shown) < 100
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("pixel_m", 1),
+        ("angles_deg", [0, 1]),
+        ("flats", np.ones((9, 3))),
+        ("darks", "darks.tif"),
+        ("kind", "slices"),
+        ("slices", 0),
+        ("slices", slice(0, 4, 2)),
+        ("binning", 0),
+        ("part", 1),
+    ],
+)
+def test_a_wrong_argument_is_named(name, value):
+    with pytest.raises(ctfix.InputError, match=name):
+        ctfix.open_scan(np.ones((9, 9)), **{name: value})
+
+
+def test_a_wrong_call_is_explained():
     with pytest.raises(ctfix.InputError, match="rings"):
         ctfix.correct(np.ones((9, 9)), "rings")
+    with pytest.raises(ctfix.InputError, match="complex"):
+        ctfix.correct(np.ones((9, 9), complex))
+    for function in (ctfix.reconstruct, ctfix.correct):
+        with pytest.raises(ctfix.InputError, match="open_scan"):
+            function("scan.h5")
