@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from ctfix.cli.completion import materials
 from ctfix.cli.options import Engine, EngineChoice, Memory, Profile, Settings
 from ctfix.cli.progress import showing_progress
-from ctfix.errors import InputError
 from ctfix.pipeline.job import Options
 
 
@@ -20,8 +20,12 @@ def simulate(
         Path | None,
         Option("--from", metavar="STACK", exists=True, help="Scan these slices instead."),
     ] = None,
-    material: Annotated[str | None, Option(metavar="NAME", help="What it is made of.")] = None,
-    insert: Annotated[str | None, Option(metavar="NAME", help="Its second material.")] = None,
+    material: Annotated[
+        str | None, Option(metavar="NAME", autocompletion=materials, help="What it is made of.")
+    ] = None,
+    insert: Annotated[
+        str | None, Option(metavar="NAME", autocompletion=materials, help="Its second material.")
+    ] = None,
     truncate: Annotated[
         float, Option(min=0, max=0.8, help="The share of its width outside the field of view.")
     ] = 0.0,
@@ -44,32 +48,21 @@ def simulate(
     Example: ctfix simulate sino.h5 --object casting --material aluminium --insert iron
     """
     from ctfix.pipeline import simulation, steps
-    from ctfix.pipeline.evaluation import is_simulated
     from ctfix.profile import read_choices
-    from ctfix.simulate.objects import FAMILIES
-    from ctfix.simulate.physics import check_beam
     from ctfix.simulate.scan import Exposure
     from ctfix.simulate.specimen import Specimen
-    from ctfix.training.material import whole_slices
 
-    if family not in FAMILIES:
-        raise BadParameter(f"give one of {', '.join(FAMILIES)}.", param_hint="--object")
-    if output.exists() and not (overwrite and is_simulated(output)):
-        raise InputError(f"{output}: exists. --overwrite replaces only an earlier simulation.")
     if source and (material or insert):
         raise BadParameter("slices are read as water and bone.", param_hint="--material, --insert")
-    if source and source.resolve() == output.resolve():
-        raise InputError(f"{output}: is the input, which ctfix never changes. Give another name.")
-    if not output.parent.is_dir():
-        raise InputError(f"{output.parent}: no such folder. Create it first.")
+    simulation.check_output(output, overwrite, source)
     keys = read_choices(profile or "industrial", settings or ()).keys
     geometry = simulation.described_geometry(keys)
-    check_beam(keys.kvp, filter(None, (material, insert)))
-    specimen = (
-        simulation.specimen_of(whole_slices([source], None))
-        if source
-        else Specimen.generated(family, seed, material, insert)
-    )
+    if source:
+        from ctfix.training.material import whole_slices
+
+        specimen = simulation.specimen_of(whole_slices([source], None))
+    else:
+        specimen = Specimen.generated(family, seed, material, insert)
     exposure = Exposure(
         kvp=keys.kvp or 260, copper_mm=copper_mm, photons=photons, bins=bins, seed=seed
     )

@@ -6,21 +6,14 @@ from typing import Any
 
 import h5py
 import numpy as np
-import torch
+from skimage.metrics import structural_similarity
 
+from ctfix.blocks.threads import in_threads
 from ctfix.correction import air_value
 from ctfix.data import Volume
 from ctfix.errors import InputError
-from ctfix.learning.scores import ssim
 from ctfix.pipeline.volumes import read_volume
-from ctfix.simulate.scan import TRUTH
-
-
-def is_simulated(path: Path) -> bool:
-    if not (path.is_file() and h5py.is_hdf5(path)):
-        return False
-    with h5py.File(path, "r", locking=False) as file:
-        return TRUTH in file
+from ctfix.simulate.truth import TRUTH, is_simulated
 
 
 def evaluate(result: Path, reference: Path, match_level: bool) -> dict[str, Any]:
@@ -37,10 +30,7 @@ def evaluate(result: Path, reference: Path, match_level: bool) -> dict[str, Any]
         )
     if "unknown" not in (image.unit, truth.unit) and image.unit != truth.unit:
         raise InputError(f"{result} is in {image.unit}, {reference} in {truth.unit}. Use one unit.")
-    try:
-        return compare(image, truth, match_level)
-    except ZeroDivisionError:
-        raise InputError(f"{result} or {reference} shows only air. Give another.") from None
+    return compare(image, truth, match_level)
 
 
 def compare(image: Volume, truth: Volume, match_level: bool = False) -> dict[str, Any]:
@@ -60,19 +50,23 @@ def compare(image: Volume, truth: Volume, match_level: bool = False) -> dict[str
     for own, true in map(pair, range(slices)):
         peak = max(peak, float(true.max()))
         product, power = product + float(np.vdot(own, true)), power + float(np.vdot(true, true))
+    if not peak or (match_level and not product):
+        raise InputError("The result or the reference shows only air. Give another.")
     gain = power / product if match_level else 1.0
-    squares, similarities = 0.0, []
-    for own, true in map(pair, range(slices)):
-        squares += float(np.square(gain * own - true, dtype=np.float64).sum())
-        scaled, wanted = (torch.from_numpy(values[None]).double() for values in (gain * own, true))
-        similarities.append(float(ssim(scaled, wanted, torch.tensor(peak))))
-    rmse = math.sqrt(squares / (slices * inside.sum()))
+
+    def score(index: int) -> tuple[float, float]:
+        own, true = pair(index)
+        similarity = structural_similarity(gain * own, true, data_range=peak)
+        return np.square(gain * own - true, dtype=np.float64).sum(), similarity
+
+    squares, similarity = np.mean(in_threads(score, range(slices)), axis=0).tolist()
+    rmse = math.sqrt(squares / inside.sum())
     own, true = (
         values * scale + air for values, scale in zip(pair(slices // 2), (gain, 1), strict=True)
     )
     return {
         "psnr_db": -20 * math.log10(max(rmse / peak, 1e-10)),
-        "ssim": float(np.mean(similarities)),
+        "ssim": similarity,
         "rmse": rmse,
         "unit": truth.unit,
         "gain": gain,

@@ -15,8 +15,10 @@ from ctfix.pipeline.space import check_space
 from ctfix.prepare.detector import ideal_geometry
 from ctfix.profile import Keys
 from ctfix.settings import impossibility, lacking_keys
+from ctfix.simulate.physics import check_beam
 from ctfix.simulate.scan import Exposure, specimen_grid, write_scan
 from ctfix.simulate.specimen import Specimen
+from ctfix.simulate.truth import is_simulated
 
 _LARGEST_GRID = 16384
 
@@ -37,6 +39,15 @@ def described_geometry(keys: Keys) -> Geometry:
     return ideal_geometry(keys.model_copy(update={"rows": keys.rows or 1}), angles_rad)
 
 
+def check_output(output: Path, overwrite: bool, source: Path | None) -> None:
+    if output.exists() and not (overwrite and is_simulated(output)):
+        raise InputError(f"{output}: exists. --overwrite replaces only an earlier simulation.")
+    if source and source.resolve() == output.resolve():
+        raise InputError(f"{output}: is the input, which ctfix never changes. Give another name.")
+    if not output.parent.is_dir():
+        raise InputError(f"{output.parent}: no such folder. Create it first.")
+
+
 def simulate(
     output: Path,
     specimen: Specimen,
@@ -46,12 +57,13 @@ def simulate(
     work: Workspace,
 ) -> None:
     """Write the scan whole or not at all."""
+    check_beam(exposure.kvp, specimen.materials)
     geometry = described_geometry(keys)
     grid = specimen_grid(geometry, cut_share)
     if grid.field_radius_mm >= geometry.source_to_axis_mm or not 0 < grid.size <= _LARGEST_GRID:
         raise InputError("The object would reach the source, or is too large. Lower --truncate.")
     rays, voxels = math.prod(geometry.projection_shape), math.prod(geometry.volume_shape)
-    scratch = 4 * len(specimen.materials) * (rays + math.prod(grid.volume_shape))
+    scratch = 4 * len(specimen.materials) * rays
     check_space(
         output, output.parent, [(4 * (rays + voxels), scratch * (scratch > work.free_bytes / 2))]
     )

@@ -17,8 +17,8 @@ from ctfix.recon.projection import project
 from ctfix.simulate.acquisition import Beam, detect
 from ctfix.simulate.physics import attenuation_per_mm, tube_spectrum
 from ctfix.simulate.specimen import Specimen
+from ctfix.simulate.truth import TRUTH
 
-TRUTH = "ctfix/truth"
 FORMAT_VERSION = 1
 _FLATS, _READ_NOISE, _DARK_LEVEL = 100, 3.0, 100.0
 _FINE = 2  # the specimen's grid is this much finer than the reconstruction's
@@ -44,7 +44,9 @@ def write_scan(
     """The specimen fills the field of view, or overflows it by ``cut_share`` of its own width."""
     kev, shares = tube_spectrum(exposure.kvp, exposure.copper_mm, bins=exposure.bins)
     attenuation = np.array([attenuation_per_mm(name, kev) for name in specimen.materials])
-    beam = Beam(torch.tensor(shares[None]).float(), torch.tensor(attenuation[None]).float())
+    is_used = specimen.sections.amax((0, 2, 3)).numpy() > 0
+    is_used[0] = True  # even an empty specimen is scanned
+    beam = Beam(*(torch.tensor(values[None]).float() for values in (shares, attenuation[is_used])))
     grid = specimen_grid(geometry, cut_share)
     with h5py.File(path, "w") as file:
         file.create_group("ctfix").attrs["format_version"] = FORMAT_VERSION
@@ -52,8 +54,13 @@ def write_scan(
         truth = file.create_dataset(TRUTH, geometry.volume_shape, np.float32)
         truth.attrs.update({"units": "1/mm", "kev": kev @ shares})
         levels = [attenuation_per_mm(name, kev @ shares) for name in specimen.materials]
-        volumes = _voxelise(specimen, grid, torch.tensor(levels).float(), truth, geometry, work)
-        paths = [project(volume, grid, work) for volume in volumes]
+        _draw_truth(
+            truth, specimen.volume(np.array(levels), grid.slices, grid.size), geometry, work
+        )
+        paths = [
+            project(specimen.volume(alone, grid.slices, grid.size), grid, work)
+            for alone in np.eye(len(levels))[is_used]
+        ]
         _expose(file.create_group("exchange"), paths, beam, exposure, work)
         file["exchange/theta"] = np.degrees(geometry.angles_rad)
         file["exchange/theta"].attrs["units"] = "degrees"
@@ -68,25 +75,14 @@ def specimen_grid(geometry: Geometry, cut_share: float) -> Geometry:
     )
 
 
-def _voxelise(
-    specimen: Specimen,
-    grid: Geometry,
-    levels: torch.Tensor,
-    truth: h5py.Dataset,
-    geometry: Geometry,
-    work: Workspace,
-) -> list[Blocks]:
-    """Each material's volume on the fine grid; the truth is written on the way."""
-    volumes = [work.allocate(grid.volume_shape) for _ in levels]
-    margin = (geometry.size - grid.size // _FINE) // 2
+def _draw_truth(truth: h5py.Dataset, fine: Blocks, geometry: Geometry, work: Workspace) -> None:
+    """The ``fine`` volume on the reconstruction's grid, as far as the scan sees it."""
+    slices, _, size = fine.shape
+    margin = (geometry.size - size // _FINE) // 2
     radius_mm, seen_mm = geometry.voxel_radius_mm(), geometry.seen_radii_mm()[:, None, None]
-    for span in work.spans("Drawing", grid.slices, 16 * len(levels) * grid.size**2):
-        block = specimen.resampled(np.arange(span.start, span.stop), grid.slices, grid.size)
-        for volume, share in zip(volumes, block.unbind(1), strict=True):
-            volume[span] = share.numpy()
-        image = functional.avg_pool2d(torch.einsum("smyx,m->syx", block, levels), _FINE)
+    for span in work.spans("Drawing", slices, 16 * size**2):
+        image = functional.avg_pool2d(torch.from_numpy(fine[span]), _FINE)
         truth[span] = functional.pad(image, (margin,) * 4).numpy() * (radius_mm <= seen_mm[span])
-    return list(volumes)
 
 
 def _expose(

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -11,15 +13,17 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 import ctfix
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Volume
+from ctfix.errors import InputError
 from ctfix.pipeline.evaluation import compare, evaluate
 from ctfix.pipeline.simulation import simulate
 from ctfix.profile import read_choices
 from ctfix.simulate.objects import FAMILIES, draw, radius_grid
 from ctfix.simulate.physics import attenuation_per_mm
-from ctfix.simulate.scan import TRUTH, Exposure, write_scan
+from ctfix.simulate.scan import Exposure, write_scan
 from ctfix.simulate.specimen import Specimen
+from ctfix.simulate.truth import TRUTH
 from tests.pipeline.scans import ctfix as command
-from tests.pipeline.scans import reconstruct
+from tests.pipeline.scans import reconstruct, small_scan
 from tests.recon import spheres
 
 SMALL = ("--set", "columns=96", "--set", "views=120", "--set", "size=48")
@@ -100,3 +104,19 @@ def test_a_mirrored_scanner_that_turns_the_other_way_reads_its_own_simulation(tm
     for name, settings in (("told", installation), ("untold", ())):
         reconstruct(tmp_path / "a.h5", tmp_path / name, settings=settings)
         assert evaluate(tmp_path / name, tmp_path / "a.h5", False)["psnr_db"] > 30
+
+
+def test_a_result_in_16_bits_alone_can_be_scored(tmp_path):
+    scan = small_scan(tmp_path / "a.h5")
+    reconstruct(scan, tmp_path / "out", formats=("tiff16",))
+    assert evaluate(tmp_path / "out", scan, False)["psnr_db"] > 85
+
+
+def test_a_reference_of_air_is_refused():
+    with pytest.raises(InputError, match="only air"):
+        compare(Volume(np.ones((1, 16, 16))), Volume(np.zeros((1, 16, 16))))
+
+
+def test_scoring_loads_no_pytorch():
+    check = "import sys, ctfix.pipeline.evaluation; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", check], check=True)

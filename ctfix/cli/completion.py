@@ -1,0 +1,28 @@
+"""Words for the shell to complete. Where none fits, it offers file names."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+
+def profile_names() -> list[str]:
+    from ctfix.profile import named_profiles
+
+    return list(named_profiles())
+
+
+def profile_keys(incomplete: str) -> list[str]:
+    from ctfix.profile import Keys
+
+    keys = [f"{key}=" for key in Keys.model_fields if key.startswith(incomplete)]
+    # After a lone match the shell would add a space, where the value belongs.
+    return [*keys, f"{keys[0]}VALUE"] if len(keys) == 1 else keys
+
+
+def methods_of(correction: str) -> Callable[[], list[str]]:
+    return lambda: list(import_module(f"ctfix.{correction}").METHODS)
+
+
+def materials() -> list[str]:
+    from ctfix.simulate.physics import MATERIALS
+
+    return list(MATERIALS)
