@@ -2,10 +2,15 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock
 
 from ctfix.batch.child import Bounds, run_in_child
 from ctfix.batch.plan import Entry
+from ctfix.blocks.threads import thread_count
 from ctfix.errors import CtfixError, InputError
 
 SECONDS_TO_CONNECT = 20
@@ -20,14 +25,15 @@ def run_on_cluster(
         from distributed import Client, wait
     except ImportError:
         raise InputError("--scheduler needs Dask: pip install distributed") from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what it prints would be mailed
+    for name in ("distributed", "distributed.client"):  # what they print would be mailed
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:
         raise CtfixError(f"no Dask scheduler answers at {address}: {error}") from None
     with client:
         running = {
-            client.submit(run_in_child, entry, bounds, pure=False, priority=-rank): entry
+            client.submit(_run_on_worker, entry, bounds, pure=False, priority=-rank): entry
             for rank, entry in enumerate(due)
         }
         while running:
@@ -38,6 +44,8 @@ def run_on_cluster(
                 raise CtfixError(
                     f"no worker of {address} answered within the time limit."
                 ) from None
+            except CancelledError:
+                raise CtfixError(f"the Dask scheduler at {address} was lost.") from None
             for future in done:
                 entry = running.pop(future)
                 try:
@@ -45,3 +53,15 @@ def run_on_cluster(
                 except Exception as error:  # a worker may raise anything, or lack ctfix
                     entry = replace(entry, state="error", reason=f"failed on the cluster: {error}")
                 finished(entry)
+
+
+def _run_on_worker(entry: Entry, bounds: Bounds) -> Entry:
+    """One scan at a time, with all the worker's cores.
+
+    Left to itself, ``dask worker`` runs a task for each core, and holds each task's libraries to
+    one thread. Every scan would then count on the same free memory.
+    """
+    from distributed import get_worker
+
+    with FileLock(Path(get_worker().local_directory) / "ctfix.lock"):
+        return run_in_child(entry, replace(bounds, threads=bounds.threads or thread_count()))

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import signal
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -101,10 +100,12 @@ def read_links(files: Iterable[Path]) -> dict[Path, set[Path]]:
 
     They are read in another process, since a corrupt file can crash or hang the HDF5 library.
     """
+    # Not forked, as is the default before Python 3.14: a hung child would keep the batch's lock.
+    context = multiprocessing.get_context("spawn")
     links: dict[Path, set[Path]] = {}
     waiting = list(files)
     while waiting:
-        with multiprocessing.Pool(1, signal.signal, (signal.SIGTERM, signal.SIG_DFL)) as pool:
+        with context.Pool(1) as pool:
             try:
                 while waiting:
                     links[file := waiting.pop()] = set()

@@ -6,7 +6,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -115,7 +115,7 @@ def _table(rows: list[Row]) -> bytes:
     writer = csv.DictWriter(text, columns, extrasaction="ignore")
     writer.writeheader()
     for row in rows:
-        cells = asdict(row) | {"reasons": " ".join(row.reasons)}
+        cells = vars(row) | {"reasons": " ".join(row.reasons)}
         writer.writerow({name: _inert(cell) for name, cell in cells.items()})
     return text.getvalue().encode("utf-8-sig", "replace")  # the mark by which Excel knows UTF-8
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ctfix.batch.discover import find_results
 from ctfix.batch.index import write_index
 from ctfix.batch.local import run_here
 from ctfix.batch.plan import INDEX_PAGE, INDEX_TABLE, LOG, Entry, plan
+from ctfix.batch.refresh import refreshing
 from ctfix.batch.rules import Rule
 from ctfix.blocks.workspace import Progress
 from ctfix.errors import CtfixError, InputError
@@ -41,6 +43,15 @@ class Batch:
 class Night:
     entries: list[Entry]
     new_reports: dict[str, dict[str, Any]]  # by scan
+
+
+def next_time(clock: datetime) -> float:
+    """When the time of day is next that of ``clock``, in seconds since the epoch."""
+    now = datetime.now()
+    today = datetime.combine(now.date(), clock.time())
+    # Within its own minute, the deadline has just passed rather than being a day away.
+    is_tomorrow = today + timedelta(minutes=1) <= now
+    return (today + timedelta(days=is_tomorrow)).timestamp()
 
 
 def preview(batch: Batch) -> list[Entry]:
@@ -86,21 +97,22 @@ def _run_locked(batch: Batch, progress: Progress) -> Night:
         ended.append(entry)
         progress("Scans", len(ended), len(due))
         if len(ended) < len(due):
-            update_index()
+            mark_stale()
 
     def update_index() -> None:
         """The morning shift may look while the last scan is still running."""
         with suppress(OSError):
-            write_index(output, output / OWN_FOLDER, entries.values(), reports)
+            write_index(output, output / OWN_FOLDER, entries.copy().values(), reports.copy())
 
     try:
         if due:
             progress("Scans", 0, len(due))
-            update_index()
-            if batch.scheduler:
-                run_on_cluster(due, batch.bounds, batch.scheduler, finished)
-            else:
-                run_here(due, batch.bounds, batch.jobs, finished)
+            with refreshing(update_index) as mark_stale:
+                mark_stale()
+                if batch.scheduler:
+                    run_on_cluster(due, batch.bounds, batch.scheduler, finished)
+                else:
+                    run_here(due, batch.bounds, batch.jobs, finished)
     finally:
         _log(output, f"ended: {len(new_reports)} of {len(due)} made")
         try:

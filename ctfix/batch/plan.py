@@ -13,7 +13,7 @@ from typing import Any, Literal
 from ctfix.batch.discover import find_scans, read_links
 from ctfix.batch.fingerprint import settings_digest, snapshot
 from ctfix.batch.rules import Rule
-from ctfix.pipeline.job import Job, Stamp
+from ctfix.pipeline.job import Job, Stamp, path_digest
 from ctfix.readers.files import HDF5
 
 # The batch's own files in the output folder.
@@ -67,7 +67,7 @@ def plan(
         is_settled = settle_s == 0 or time.time() - files.changed >= settle_s
         state, reason = _standing(job, stamp, files.changed, reports.get(job.output))
         if state != "done" and not is_settled:
-            state, reason = "waiting", "still being written"
+            state, reason = "waiting", f"changed in the last {settle_s:g} s (--settle)"
         dated.append((files.changed, Entry(stamp.scan, state, reason, job)))
     dated.sort(key=lambda pair: pair[0], reverse=True)
     errors = [Entry(names[path], "error", text) for path, text in problems.items()]
@@ -84,7 +84,9 @@ def _standing(
     if old and old["scan"] == stamp.scan:
         differing = [name for name in ("files", "settings") if old[name] != getattr(stamp, name)]
         return ("due", f"its {differing[0]} changed") if differing else ("done", "")
-    if not old and Path(report["input"]["path"]).resolve() == job.source.resolve():
+    made_from = report["input"]  # a report from release 0.1.0 has the path but not its digest
+    digest = made_from.get("path_sha256") or path_digest(Path(made_from["path"]))
+    if not old and digest == path_digest(job.source):
         # Someone made it again by hand, most likely with better settings.
         is_newer = datetime.fromisoformat(report["finished"]).timestamp() >= int(changed)
         return ("done", "") if is_newer else ("due", "its files changed")

@@ -1,8 +1,9 @@
 """``ctfix batch``, whose output is made for cron's mail."""
 
 import sys
+from collections import Counter
 from contextlib import nullcontext
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -62,7 +63,7 @@ def batch(
     Example: ctfix batch /data/inbox -o /data/results --deadline 06:30
     """
     from ctfix.batch.child import Bounds
-    from ctfix.batch.night import Batch, preview, run_batch
+    from ctfix.batch.night import Batch, next_time, preview, run_batch
     from ctfix.batch.rules import load_rules
 
     template = Job(
@@ -73,7 +74,7 @@ def batch(
         options=options.anchored(),
         overwrite=True,
     )
-    last_start = _next_time(deadline) if deadline else None
+    last_start = next_time(deadline) if deadline else None
     request = Batch(
         template=template,
         rules=load_rules(rules) if rules else (),
@@ -90,7 +91,12 @@ def batch(
         night = run_batch(request, progress)
     if night is None:
         print(f"Another ctfix batch is still working on {output}.")
-    elif _tell(night, output / "index.html"):
+        return
+    is_incomplete = _tell(night, output / "index.html")
+    if sys.stdout.isatty():  # cron would mail it, but a person should not be left guessing
+        states = Counter(entry.state for entry in night.entries)
+        print(f"{states['done']} done earlier, {states['waiting']} waiting to settle (--settle).")
+    if is_incomplete:
         raise Exit(1)
 
 
@@ -99,14 +105,6 @@ def run_job(request: str) -> None:
     from ctfix.batch.child import serve
 
     serve(request)
-
-
-def _next_time(clock: datetime) -> float:
-    now = datetime.now()
-    today = datetime.combine(now.date(), clock.time())
-    # Within its own minute, the deadline has just passed rather than being a day away.
-    is_tomorrow = today + timedelta(minutes=1) <= now
-    return (today + timedelta(days=is_tomorrow)).timestamp()
 
 
 def _planned(entry: "Entry") -> str:

@@ -15,7 +15,12 @@ import psutil
 import pytest
 import tifffile
 
+from ctfix.batch.child import Bounds
+from ctfix.batch.cluster import run_on_cluster
+from ctfix.batch.plan import Entry
+from ctfix.blocks.threads import thread_count
 from tests.pipeline.scans import (
+    CTFIX,
     contents,
     ctfix,
     read_tiffs,
@@ -183,7 +188,9 @@ def test_the_index_is_current_while_the_last_scan_runs(arguments, long_scan, inb
     os.utime(long_scan, (0, 0))
     small_stack(inbox / "newer.tif")
     batch = start(*arguments)
-    wait_for(lambda: any(out.glob(".long.tif.ctfix-work/new/tiff")))
+    wait_for(lambda: (out / "newer.tif").exists())
+    child_caught_writing(batch.pid, out)
+    wait_for(lambda: table_of(out)[-1]["verdict"] == "pass")
     rows = table_of(out)
     batch.terminate()
     batch.communicate()
@@ -191,6 +198,15 @@ def test_the_index_is_current_while_the_last_scan_runs(arguments, long_scan, inb
         "long.tif": "waiting",
         "newer.tif": "pass",
     }
+
+
+def test_a_person_is_told_of_waiting_scans_and_cron_is_not(long_scan, inbox, out):
+    assert ctfix("batch", inbox, "-o", out).stdout == ""
+    screen, terminal = os.openpty()
+    subprocess.run([*CTFIX, "batch", inbox, "-o", out], stdout=terminal, check=True)
+    os.close(terminal)
+    with os.fdopen(screen) as lines:
+        assert "1 waiting to settle" in lines.readline()
 
 
 def test_an_old_failure_does_not_bury_last_night(arguments, inbox, out):
@@ -305,3 +321,40 @@ def test_a_cluster_finishes_although_a_worker_is_killed(cluster, arguments, long
     assert (batch.returncode, visible_and_hidden(out)) == (0, {"long.tif", "older.tif"})
     assert report_of(out / "long.tif")["verdict"] == "pass"
     assert len(read_tiffs(out / "long.tif/tiff")) == LONG_SLICES
+
+
+@pytest.fixture
+def roomy_worker(tmp_path):
+    """The cluster of one worker that would run two tasks at once."""
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
+    with distributed.LocalCluster(
+        n_workers=1, threads_per_worker=2, local_directory=tmp_path, **local
+    ) as running:
+        yield running
+
+
+def test_a_worker_gives_one_scan_all_its_cores(roomy_worker, monkeypatch):
+    running, seen = [], []
+
+    def watch(entry, bounds):
+        running.append(entry)
+        time.sleep(0.2)
+        seen.append((len(running), bounds.threads))
+        return running.pop()
+
+    monkeypatch.setattr("ctfix.batch.cluster.run_in_child", watch)
+    due = [Entry(name, "due") for name in "ab"]
+    run_on_cluster(due, Bounds(time_limit_s=60), roomy_worker.scheduler_address, lambda _: None)
+    assert seen == [(1, thread_count())] * 2
+
+
+def test_a_lost_scheduler_is_named(roomy_worker, arguments, long_scan, out):
+    roomy_worker.scale(0)
+    wait_for(lambda: not roomy_worker.scheduler.workers)
+    batch = start(*arguments, "--scheduler", address := roomy_worker.scheduler_address)
+    wait_for(lambda: roomy_worker.scheduler.tasks)
+    roomy_worker.close()
+    errors = batch.communicate()[1]
+    assert errors == f"ctfix: the Dask scheduler at {address} was lost.\n"
+    assert batch.returncode == 1

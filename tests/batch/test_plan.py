@@ -1,5 +1,6 @@
 """What the batch decides to do. Results are made in this process, which is quicker."""
 
+import json
 import os
 import shutil
 import time
@@ -146,6 +147,15 @@ def test_a_result_that_was_made_again_by_hand_stands(plan, out, add_scan):
     assert states(plan()) == {"a.h5": "done"}
     reconstruct(add_scan(".other.h5"), out / "a", overwrite=True)
     assert states(plan()) == {"a.h5": "error"}
+
+
+def test_a_result_by_hand_is_known_with_only_its_inputs_path_or_digest(plan, inbox, out, add_scan):
+    report = reconstruct(add_scan("a.h5"), out / "a")
+    del report["input"]["path_sha256"]
+    (out / "a/report.json").write_text(json.dumps(report))
+    shutil.copytree(out / "a/dicom", inbox / "series")
+    assert reconstruct(inbox / "series", out / "series")["input"]["path"] is None
+    assert states(plan()) == {"a.h5": "done", "series": "done"}
 
 
 def test_results_that_were_moved_and_linked_are_still_done(plan, out, add_scan, tmp_path):
