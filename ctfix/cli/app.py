@@ -43,5 +43,5 @@ def ctfix(
 ) -> None:
     """CT reconstruction with truncation and metal artifact correction.
 
-    Example: ctfix truncation scan.h5 --profile microct
+    Example: ctfix demo
     """

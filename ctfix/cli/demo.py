@@ -28,3 +28,4 @@ def demo(
         reports = run_demo(output, Options(engine=engine.value), overwrite, progress)
     for name, report in reports.items():
         print_summary(report, output / name)
+    print(f"Open {output / 'report.html'} to see both.")

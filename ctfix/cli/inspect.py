@@ -2,18 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from ctfix.cli import options
 from ctfix.cli.progress import showing_progress
-from ctfix.errors import InputError
 from ctfix.pipeline.job import Options
-
-if TYPE_CHECKING:
-    from ctfix.scan import Scan, Stack
-    from ctfix.settings import Settings
 
 _SHOWN_AS_DEFAULTS = ("axis_column", "rotation", "size", "voxel_mm", "filter", "rings")
 
@@ -52,29 +47,16 @@ def inspect(
     chosen = Options(binning=binning, memory=memory)
     summary = summarise(parts, choices, chosen)
     if axis_sheet:
-        _draw(axis_sheet, parts[0], resolve(parts[0], choices), chosen, axis_step, sheet_slice)
+        from ctfix.inspection.sheet import write_axis_sheet
+        from ctfix.pipeline.steps import workspace
+
+        with showing_progress() as progress:
+            first, work = parts[0], workspace(chosen, axis_sheet.parent, progress)
+            write_axis_sheet(
+                axis_sheet, first, resolve(first, choices), axis_step, sheet_slice, work
+            )
         summary["axis_sheet"] = str(axis_sheet)
     print(json.dumps(summary, indent=2) if as_json else "\n".join(_lines(summary)))
-
-
-def _draw(
-    path: Path,
-    part: "Scan | Stack",
-    settings: "Settings",
-    chosen: Options,
-    step: float,
-    index: int | None,
-) -> None:
-    from ctfix.inspection.sheet import axis_sheet
-    from ctfix.inspection.trial import trial_slice
-    from ctfix.pipeline.steps import workspace
-
-    if path.suffix.lower() != ".png" or path.exists() or not path.parent.is_dir():
-        raise InputError(f"{path}: give a new name that ends in .png, in a folder that exists.")
-    with showing_progress() as progress:
-        work = workspace(chosen, path.parent, progress)
-        projections, settings = trial_slice(part, settings, work, index)
-        axis_sheet(projections, settings.keys, step, work).save(path)
 
 
 def _lines(summary: dict[str, Any]) -> list[str]:
@@ -95,12 +77,16 @@ def _lines(summary: dict[str, Any]) -> list[str]:
     seconds = needs["cpu_seconds"]
     time = f"{seconds} s" if seconds < 120 else f"{seconds / 60:.0f} min"
     scratch = f", and {decimal(size)} of scratch" if (size := needs["scratch_bytes"]) else ""
+    widest = max((len(value) for _, value, _ in rows), default=0)
+    is_calibrated = summary["geometry"]["pixel_mm"] if is_scan else summary["spacing_mm"]
+    size_key = "pixel_mm" if is_scan else "voxel_mm"
     return [
         f"{summary['path']}: {summary['format']}{parts}",
-        *(f"  {key:<23}{value:<18} {source}" for key, value, source in rows),
+        *(f"  {key:<23}{value:<{widest}}  {source}" for key, value, source in rows),
         f"Result: {slices} slices of {width} x {height}, {decimal(needs['result_bytes'])}{scratch}",
+        *([] if is_calibrated else [f"Uncalibrated: --set {size_key}=MM gives the result a scale"]),
         f"Needs: roughly {time} on this CPU before corrections, and "
-        f"{decimal(needs['memory_bytes'])} of memory (less with --memory)",
+        f"{decimal(needs['memory_bytes'])} of memory for the data (less with --memory)",
         *(f"Missing: {text}" for text in summary["missing"]),
         *(f"{finding['level']}: {finding['text']}" for finding in summary["findings"]),
         *([f"Axis sheet: {summary['axis_sheet']}"] if "axis_sheet" in summary else []),

@@ -12,6 +12,7 @@ from typing import Annotated, Any, cast, get_args
 
 from typer import Argument, BadParameter, Option
 
+from ctfix.cli import completion
 from ctfix.pipeline.job import Format, Options, Span
 
 Command = Callable[..., None]
@@ -56,12 +57,18 @@ Profile = Annotated[
         "--profile",
         metavar="NAME|FILE",
         envvar="CTFIX_PROFILE",
+        autocompletion=completion.profile_names,
         help="The scanner's profile: a name from 'ctfix profiles', or a YAML file.",
     ),
 ]
 Settings = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Override one profile key. Repeatable."),
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        autocompletion=completion.profile_keys,
+        help="Override one profile key. Repeatable.",
+    ),
 ]
 Output = Annotated[
     Path | None,
@@ -114,18 +121,6 @@ Region = Annotated[
 ]
 
 
-def parse_span(text: str, option: str = "--slices") -> slice:
-    """``A:B``, where either may be left out, or a single index."""
-    match = re.fullmatch(r"(\d*)(:?)(\d*)", text.replace(" ", ""))
-    if match and match[1] and not match[2]:
-        return slice(int(match[1]), int(match[1]) + 1)
-    if match and match[2]:
-        start, stop = int(match[1] or 0), int(match[3]) if match[3] else None
-        if stop is None or start < stop:
-            return slice(start, stop)
-    raise BadParameter(f"{text!r} is not A:B with A below B, such as 40:41.", param_hint=option)
-
-
 def with_options_of(gather: Callable[..., Any]) -> Callable[[Command], Command]:
     """Give a command the parameters of ``gather``, whose result it receives as ``options``."""
     shared = inspect.signature(gather).parameters
@@ -171,7 +166,7 @@ def _gather(
         formats=chosen or Options.formats,
         window=_parse_window(window) if window else None,
         engine=engine.value,
-        slices=_ends(slices, "--slices") if slices else None,
+        slices=_parse_span(slices, "--slices") if slices else None,
         region=_parse_region(region) if region else None,
         binning=binning,
         memory=memory,
@@ -183,16 +178,23 @@ def _gather(
 with_shared_options = with_options_of(_gather)
 
 
-def _ends(text: str, option: str) -> Span:
-    span = parse_span(text, option)
-    return span.start, span.stop
+def _parse_span(text: str, option: str) -> Span:
+    """``A:B``, where either may be left out, or a single index."""
+    match = re.fullmatch(r"(\d*)(:?)(\d*)", text.replace(" ", ""))
+    if match and match[1] and not match[2]:
+        return int(match[1]), int(match[1]) + 1
+    if match and match[2]:
+        start, stop = int(match[1] or 0), int(match[3]) if match[3] else None
+        if stop is None or start < stop:
+            return start, stop
+    raise BadParameter(f"{text!r} is not A:B with A below B, such as 40:41.", param_hint=option)
 
 
 def _parse_region(text: str) -> tuple[Span, Span]:
     rows, comma, columns = text.partition(",")
     if not comma:
         raise BadParameter("give rows and columns, such as 100:300,50:250.", param_hint="--region")
-    return _ends(rows, "--region"), _ends(columns, "--region")
+    return _parse_span(rows, "--region"), _parse_span(columns, "--region")
 
 
 def _parse_window(text: str) -> tuple[float, float]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from ctfix.cli import options
+from ctfix.cli import completion, options
 from ctfix.cli.progress import showing_progress
 from ctfix.errors import InputError
 from ctfix.pipeline.job import Options
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from ctfix.settings import Settings
 
 app = typer.Typer(rich_markup_mode=None)
-Name = Annotated[str, Argument(metavar="NAME|FILE", show_default=False)]
+Name = Annotated[
+    str, Argument(metavar="NAME|FILE", autocompletion=completion.profile_names, show_default=False)
+]
 
 
 @app.callback(invoke_without_command=True)
@@ -108,8 +110,13 @@ def create(
         raise InputError(f"{path}: exists. Add --overwrite to replace it.")
     part, resolved = _open(source, profile, settings)
     if water:
-        resolved = resolved.updated("--set", water_per_mm=_measure_water(part, resolved))
-        print(f"water_per_mm: {resolved.keys.water_per_mm}")
+        from ctfix.inspection.water import water_per_mm
+        from ctfix.pipeline.steps import workspace
+
+        with showing_progress() as progress:
+            measured = water_per_mm(part, resolved, workspace(Options(), None, progress))
+        resolved = resolved.updated("--set", water_per_mm=measured)
+        print(f"water_per_mm: {measured}")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(as_yaml(resolved.reusable()), encoding="utf-8")
     print(f"Wrote {path}")
@@ -125,13 +132,3 @@ def _open(
     choices = read_choices(profile, settings or ())
     part = open_input(source, choices)[0]
     return part, resolve(part, choices)
-
-
-def _measure_water(part: "Scan | Stack", settings: "Settings") -> float:
-    from ctfix.inspection.trial import trial_slice
-    from ctfix.inspection.water import water_per_mm
-    from ctfix.pipeline.steps import workspace
-
-    with showing_progress() as progress:
-        work = workspace(Options(), None, progress)
-        return water_per_mm(part.path, trial_slice(part, settings, work)[0], work)

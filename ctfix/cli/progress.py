@@ -1,5 +1,6 @@
 """Progress with a time estimate: bars on a terminal, a few plain lines anywhere else."""
 
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -55,6 +56,6 @@ class _PlainLines:
             self.started[name] = now, done
         since, done_then = self.started[name]
         if done_then < done < total and now - self.last_line >= SECONDS_BETWEEN_LINES:
-            left = timedelta(seconds=round((now - since) * (total - done) / (done - done_then)))
+            left = timedelta(seconds=math.ceil((now - since) * (total - done) / (done - done_then)))
             print(f"{name}: {done / total:.0%}, {left} left", file=sys.stderr, flush=True)
             self.last_line = now

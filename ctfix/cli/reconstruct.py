@@ -5,9 +5,14 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from ctfix.cli.completion import methods_of
 from ctfix.cli.options import CorrectionChoice, Output, Overwrite, Source, with_shared_options
 from ctfix.cli.progress import showing_progress
 from ctfix.pipeline.job import Command, Job, Options, corrections_for, name_of
+
+
+def _method(correction: str, text: str) -> Any:
+    return Option(metavar="NAME", autocompletion=methods_of(correction), help=text)
 
 
 @with_shared_options
@@ -23,7 +28,7 @@ def reconstruct(
 ) -> None:
     """Reconstruct a scan, with no correction unless asked.
 
-    Example: ctfix reconstruct scan.h5 --profile microct --slices 500:501
+    Example: ctfix reconstruct scan.h5 --slices 100:101 -o try
     """
     _run("reconstruct", source, output, options, overwrite, list(correct or ()))
 
@@ -32,13 +37,13 @@ def reconstruct(
 def truncation(
     source: Source,
     options: Options,
-    method: Annotated[str, Option(metavar="NAME", help="auto, pidnet or extrapolate.")] = "auto",
+    method: Annotated[str, _method("truncation", "auto, pidnet or extrapolate.")] = "auto",
     output: Output = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Correct the bright rim and cupping of a sample that is wider than the field of view.
 
-    Example: ctfix truncation scan.h5 --profile microct
+    Example: ctfix truncation scan.h5 --format tiff
     """
     _run("truncation", source, output, options, overwrite, ["truncation"], method)
 
@@ -47,15 +52,13 @@ def truncation(
 def metal(
     source: Source,
     options: Options,
-    method: Annotated[
-        str, Option(metavar="NAME", help="auto, dual-domain, linearise, nmar or li.")
-    ] = "auto",
+    method: Annotated[str, _method("metal", "auto, dual-domain, linearise, nmar or li.")] = "auto",
     output: Output = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Correct the streaks and cupping of metal parts and implants.
 
-    Example: ctfix metal sino.h5 --profile industrial --format dicom
+    Example: ctfix metal dicom_folder --format dicom
     """
     _run("metal", source, output, options, overwrite, ["metal"], method)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from ctfix.cli.completion import materials
 from ctfix.cli.options import Profile, with_options_of
 from ctfix.cli.progress import showing_progress
 
@@ -102,7 +103,10 @@ def metal(
     options: "Wishes",
     model: Annotated[MetalModel, Option(help="Which model to train.")] = MetalModel.parts,
     metals: Annotated[
-        list[str] | None, Option("--metal", metavar="NAME", help="A metal scanned. Repeatable.")
+        list[str] | None,
+        Option(
+            "--metal", metavar="NAME", autocompletion=materials, help="A metal scanned. Repeatable."
+        ),
     ] = None,
 ) -> None:
     """Train a metal model on simulated scans with the profile's voltage and geometry.

@@ -1,6 +1,7 @@
 """A contact sheet: one slice reconstructed with the axis at several positions."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -8,15 +9,34 @@ from scipy import ndimage
 
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Projections
+from ctfix.errors import InputError
+from ctfix.inspection.trial import trial_slice
 from ctfix.prepare.detector import axis_column
 from ctfix.profile import Keys
 from ctfix.recon.fbp import reconstruct
+from ctfix.scan import Scan, Stack
+from ctfix.settings import Settings
 
 ACROSS, DOWN = 3, 3
 TILE = 480
 
 
-def axis_sheet(projections: Projections, keys: Keys, step: float, work: Workspace) -> Image.Image:
+def write_axis_sheet(
+    path: Path,
+    part: Scan | Stack,
+    settings: Settings,
+    step: float,
+    index: int | None,
+    work: Workspace,
+) -> None:
+    """Of slice ``index``, with the axis ``step`` columns further in each tile."""
+    if path.suffix.lower() != ".png" or path.exists() or not path.parent.is_dir():
+        raise InputError(f"{path}: give a new name that ends in .png, in a folder that exists.")
+    projections, settings = trial_slice(part, settings, work, index)
+    _sheet(projections, settings.keys, step, work).save(path)
+
+
+def _sheet(projections: Projections, keys: Keys, step: float, work: Workspace) -> Image.Image:
     """The keys' axis is in the middle, and each tile is labelled with its ``axis_column``."""
     geometry, sense = projections.geometry, -1 if keys.flip_columns else 1
     shifts = (np.arange(ACROSS * DOWN) - ACROSS * DOWN // 2) * step

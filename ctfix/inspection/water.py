@@ -1,22 +1,23 @@
 """Water's attenuation in a scan of a water phantom, which defines Hounsfield units."""
 
-from pathlib import Path
-
 import numpy as np
 from scipy import ndimage
 
 from ctfix.blocks.workspace import Workspace
-from ctfix.data import Projections
 from ctfix.errors import InputError
+from ctfix.inspection.trial import trial_slice
 from ctfix.recon.fbp import reconstruct
+from ctfix.scan import Scan, Stack
+from ctfix.settings import Settings
 
 # Water between about 8 keV and 6 MeV.
 PLAUSIBLE_PER_MM = (0.0025, 1.1)
 MAX_UNEVENNESS = 0.1
 
 
-def water_per_mm(path: Path, projections: Projections, work: Workspace) -> float:
+def water_per_mm(part: Scan | Stack, settings: Settings, work: Workspace) -> float:
     """The median of the phantom's inner half, which leaves out its wall and any bubbles."""
+    path, projections = part.path, trial_slice(part, settings, work)[0]
     if projections.unit != "1/mm":
         raise InputError(f"{path}: has no pixel size, so no values in 1/mm. Add --set pixel_mm=MM.")
     image = reconstruct(projections, work).data[:1][0]

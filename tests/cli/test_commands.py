@@ -150,10 +150,46 @@ def test_the_demo_corrects_two_scans(ctfix, tmp_path):
         assert f'href="{name}/report.html"' in (tmp_path / "demo_ctfix/report.html").read_text()
 
 
-def test_every_help_has_an_example(ctfix):
-    commands = typer.main.get_command(app).commands
-    for name in (name for name, command in commands.items() if not command.hidden):
-        assert f"ctfix {name}" in ctfix(f"{name} --help")[1].partition("Example")[2]
+def commands_below(command, words=()):
+    yield words, command
+    for name, below in getattr(command, "commands", {}).items():
+        if not below.hidden:
+            yield from commands_below(below, (*words, name))
+
+
+def test_every_help_has_an_example_with_options_that_exist(ctfix):
+    commands = dict(commands_below(typer.main.get_command(app)))
+    for words in commands:
+        example = ctfix(" ".join([*words, "--help"]))[1].partition("Example: ctfix ")[2]
+        given = example.partition("\n\n")[0].split()
+        assert tuple(given[: len(words)]) == words
+        command = commands.get(tuple(given[:2])) or commands[tuple(given[:1])]
+        known = {name for parameter in command.params for name in parameter.opts}
+        assert {word for word in given if word.startswith("-")} <= known
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("tr", "truncation train"),
+        ("metal a.h5 --profile mi", "microct"),
+        ("profiles show sy", "synchrotron"),
+        ("truncation a.h5 --method p", "pidnet"),
+        ("metal a.h5 --method n", "nmar"),
+        ("reconstruct a.h5 --format t", "tiff tiff16"),
+        ("batch in --correct n", "none"),
+        ("inspect a.h5 --set flip", "flip_columns= flip_rows="),
+        ("inspect a.h5 --set kv", "kvp= kvp=VALUE"),
+        ("train metal --metal ti", "titanium"),
+        ("metal a.", ""),  # so the shell offers its file names
+        ("metal a.h5 --profile ./", ""),
+    ],
+)
+def test_completion(ctfix, monkeypatch, line, offered):
+    monkeypatch.setenv("_CTFIX_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", f"ctfix {line}")
+    monkeypatch.setenv("COMP_CWORD", str(len(line.split())))
+    assert ctfix("")[1].split() == offered.split()
 
 
 def test_the_list_of_commands_cuts_no_sentence_short(ctfix):

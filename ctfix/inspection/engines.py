@@ -1,0 +1,29 @@
+"""Which engines work on this machine."""
+
+from dataclasses import dataclass
+
+from ctfix.recon import choice
+from ctfix.recon.checks import round_trip_error
+
+LARGEST_ROUND_TRIP_ERROR = 0.05
+
+
+@dataclass(frozen=True)
+class Health:
+    """Why an engine is absent, or why it fails its test; neither if it works."""
+
+    engine: str
+    absence: str | None
+    failure: str | None
+
+    @property
+    def works(self) -> bool:
+        return not (self.absence or self.failure)
+
+
+def examine_engines() -> list[Health]:
+    """In the order in which ``auto`` tries them."""
+    error = round_trip_error()
+    wrong = None if error <= LARGEST_ROUND_TRIP_ERROR else f"a test object is off by {error:.1%}"
+    on_gpu = (Health(name, *choice.examine(name)) for name in choice.GPU_ENGINES)
+    return [*on_gpu, Health("cpu", None, wrong)]
