@@ -13,15 +13,17 @@ from pathlib import Path
 
 import h5py
 import hdf5plugin
+import imagecodecs
 import numpy as np
 import olefile
 import pydicom
 import tifffile
 from PIL import Image
 from pydicom import uid
+from pydicom.encaps import encapsulate, get_frame
 
 from ctfix.blocks.workspace import Workspace
-from ctfix.prepare.passes import in_pieces
+from ctfix.prepare.passes import gathered
 from ctfix.profile import read_choices
 from ctfix.readers import open_input
 from tests.readers.compound import write_txrm
@@ -119,17 +121,25 @@ def ct_header():
     return header
 
 
-def dicom(folder, data, syntax=None):
+def dicom(folder, data, is_compressed=False):
     def write(path, image):
         header.ImagePositionPatient = [0, 0, int(path.stem)]
         header.set_pixel_data(image, "MONOCHROME2", 16)
-        if syntax:
-            header.compress(syntax)
+        if is_compressed:
+            jpeg = imagecodecs.jpeg8_encode(image, lossless=True, bitspersample=16)
+            header.PixelData = encapsulate([bytes(jpeg)])
+            header.file_meta.TransferSyntaxUID = uid.JPEGLosslessSV1
         header.save_as(path, enforce_file_format=True)
-        del header.file_meta
+        del header.file_meta, header.PixelData
+
+    def read(path):
+        found = pydicom.dcmread(path)
+        if is_compressed:  # for which pydicom has no decoder of its own
+            return imagecodecs.jpeg8_decode(get_frame(found.PixelData, 0))
+        return found.pixel_array
 
     header = ct_header()
-    return series(folder, data, "{}.dcm", write, lambda path: pydicom.dcmread(path).pixel_array)
+    return series(folder, data, "{}.dcm", write, read)
 
 
 def enhanced(folder, data):
@@ -171,6 +181,7 @@ FORMATS = {
     "Nikon folder": nikon,
     "Zeiss .txrm": zeiss,
     "DICOM series": dicom,
+    "DICOM series, lossless JPEG": partial(dicom, is_compressed=True),
     "DICOM, enhanced": enhanced,
 }
 
@@ -190,7 +201,7 @@ def measure(write, data):
         (found,), opening = timed(open_input, source, choices, "projections", True)
         frames = found.frames if hasattr(found, "frames") else found.volume.data
         passes = [
-            timed(in_pieces, "", frames, band, Workspace(), lambda views, block: None)[1]
+            timed(gathered, "", frames, band, Workspace())[1]
             for band in (slice(rows // 2, rows // 2 + 4), slice(0, rows))
         ]
         del found, frames  # so that the library finds no file open

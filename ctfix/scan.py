@@ -1,6 +1,6 @@
 """What a reader finds at a path: raw projections, or slices that are already reconstructed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 MAX_SIDE = 32_768
 MAX_VIEWS = 200_000
 MAX_FRAME_PIXELS = 1 << 28
+BATCH_PIXELS = 1 << 25
 
 
 def check_size(path: Path, count: int, rows: int, columns: int) -> None:
@@ -47,6 +48,12 @@ class Frames:
     def take(self, chosen: np.ndarray) -> "Frames":
         shape = (len(chosen), *self.shape[1:])
         return replace(self, shape=shape, read=lambda some, rows: self.read(chosen[some], rows))
+
+    def images(self) -> Iterator[np.ndarray]:
+        """Each whole frame in turn, read together with those that share its chunks."""
+        step = max(1, min(self.grain, BATCH_PIXELS // (self.shape[1] * self.shape[2])))
+        for indices in np.split(np.arange(len(self)), range(step, len(self), step)):
+            yield from self.read(indices, slice(None))
 
     def __getitem__(self, index: Index, /) -> np.ndarray:
         frames, rows = index if isinstance(index, tuple) else (index, slice(None))

@@ -32,10 +32,9 @@ class Sample:
 
 def take_sample(frames: Frames) -> Sample:
     rows = spread(frames.shape[1], SAMPLE_ROWS)
-    values, lowest, highest = [], np.float32(np.inf), np.float32(-np.inf)
+    values, lowest, highest = [], np.array(np.inf, "f4"), np.array(-np.inf, "f4")
     total = np.zeros(frames.shape[1:], np.float32)
-    for view in spread(len(frames), SAMPLE_VIEWS):
-        stored = frames.read(np.array([view]), slice(None))[0]
+    for stored in frames.take(spread(len(frames), SAMPLE_VIEWS)).images():
         frame = np.nan_to_num(stored.astype(np.float32), copy=False, posinf=0, neginf=0)
         values.append(frame[rows])
         total += frame
@@ -107,10 +106,10 @@ def mean_frame(frames: Frames, least_share: float = 0) -> np.ndarray:
     Frames with less than ``least_share`` of the brighter ones' light are left out altogether.
     """
     total, levels = np.zeros(frames.shape[1:]), []
-    lowest, highest = np.float32(np.inf), np.float32(-np.inf)
+    lowest, highest = np.array(np.inf, "f4"), np.array(-np.inf, "f4")
     with np.errstate(invalid="ignore"):
-        for index in range(len(frames)):
-            frame = frames[index : index + 1][0]
+        for stored in frames.images():
+            frame = stored.astype(np.float32, copy=False)
             total += frame
             lowest, highest = np.minimum(lowest, frame), np.maximum(highest, frame)
             levels.append(np.abs(np.nan_to_num(frame[::4], posinf=0, neginf=0)).mean())

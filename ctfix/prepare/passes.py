@@ -1,7 +1,9 @@
 """Running a chain of `Frames`: in pieces that stay in the processor's cache, on every core."""
 
+import math
 from collections.abc import Callable
-from functools import reduce
+from dataclasses import replace
+from functools import partial, reduce
 from typing import TypeVar
 
 import numpy as np
@@ -47,7 +49,7 @@ def pieces_of(span: slice, step: int) -> list[slice]:
 
 def stored(name: str, frames: Frames, rows: slice, work: Workspace, shrunk: int = 1) -> Store:
     store = work.allocate((len(frames), rows.stop - rows.start, frames.shape[2]))
-    in_pieces(name, frames, rows, work, store.__setitem__, shrunk)
+    _fill(name, store, frames, rows, work, shrunk)
     return store
 
 
@@ -55,7 +57,9 @@ def gathered(
     name: str, frames: Frames, rows: slice, work: Workspace, shrunk: int = 1
 ) -> np.ndarray:
     """The same in memory, for a sample that is known to be small."""
-    return np.concatenate(in_pieces(name, frames, rows, work, lambda _, block: block, shrunk))
+    array = np.empty((len(frames), rows.stop - rows.start, frames.shape[2]), np.float32)
+    _fill(name, array, frames, rows, work, shrunk)
+    return array
 
 
 def held(frames: Frames, work: Workspace) -> Frames:
@@ -67,8 +71,27 @@ def held(frames: Frames, work: Workspace) -> Frames:
     if (4 + dtype.itemsize) * count * height * width > work.free_bytes // 3:
         return frames
     array = np.empty(frames.shape, dtype)
-    in_pieces("Unpacking", frames, slice(0, height), work, array.__setitem__)
+    _fill("Unpacking", array, frames, slice(0, height), work)
     return Frames(frames.shape, lambda indices, rows: array[indices, rows])
+
+
+def _fill(
+    name: str, target: Store, frames: Frames, rows: slice, work: Workspace, shrunk: int = 1
+) -> None:
+    """In bands of rows where the views that are compressed together would not fit whole."""
+
+    def put(band: slice, views: slice, block: np.ndarray) -> None:
+        target[views, band.start - rows.start : band.stop - rows.start] = block
+
+    height, grain = rows.stop - rows.start, min(frames.grain, len(frames))
+    fitting = work.block_length(COPIES * 4 * grain * frames.shape[2] * shrunk)
+    if grain == 1 or height <= fitting:
+        in_pieces(name, frames, rows, work, partial(put, rows), shrunk)
+        return
+    quiet = replace(work, progress=lambda *_: None)
+    for span in work.steps(name, height, 1 << int(math.log2(fitting))):  # as chunks are cut
+        band = slice(rows.start + span.start, rows.start + span.stop)
+        in_pieces(name, frames, band, quiet, partial(put, band), shrunk)
 
 
 def binned(frames: Frames, down: int, across: int) -> Frames:

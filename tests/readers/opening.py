@@ -31,6 +31,7 @@ def assert_reads_as(frames, expected):
     """For any views, in any order, and any band of rows."""
     rng, (count, height, _) = np.random.default_rng(0), expected.shape
     np.testing.assert_array_equal(frames[:], expected)
+    np.testing.assert_array_equal(list(frames.images()), expected)
     for _ in range(12):
         views = rng.integers(0, count, rng.integers(1, 6))
         rows = slice(*sorted(rng.choice(height + 1, 2, replace=False).tolist()))
