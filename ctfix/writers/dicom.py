@@ -190,6 +190,8 @@ def _kept(source: Dataset) -> Dataset:
 def _link(source: Dataset) -> Dataset:
     """The source slice's plane, and a reference to it."""
     link = _copy(source, (*PLANE, "SliceLocation", "AcquisitionNumber"))
+    if not (source.get("SOPClassUID") and source.get("SOPInstanceUID")):
+        return link
     reference = _copy(source, ("ReferencedFrameNumber",))
     reference.ReferencedSOPClassUID = source.SOPClassUID
     reference.ReferencedSOPInstanceUID = source.SOPInstanceUID
@@ -201,14 +203,17 @@ def _link(source: Dataset) -> Dataset:
 
 
 def _copy(source: Dataset, keywords: Sequence[str]) -> Dataset:
-    """Those of the attributes that have a value, fit to be written in UTF-8."""
+    """Those of the attributes that have a valid value, fit to be written in UTF-8."""
     copy = Dataset()
     for element in (source[keyword] for keyword in keywords if keyword in source):
         if element.is_empty:
             continue
         value = element.value
         if element.VR == "DS":
-            value = _decimals(*np.atleast_1d(value))
+            try:
+                value = _decimals(*np.atleast_1d(value))
+            except ValueError:  # such as a weight typed as 70,5
+                continue
         elif element.VR == "PN":
             value = str(value)  # else it would keep the bytes of the source's character set
         copy.add(DataElement(element.tag, element.VR, value))

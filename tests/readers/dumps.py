@@ -30,8 +30,8 @@ def _text(path, text):
     return path
 
 
-def nikon(folder):
-    _frames(folder, "Lego [a]_1_{:04}.tif", 1)
+def nikon(folder, images=None):
+    _frames(folder, "Lego [a]_1_{:04}.tif", 1, images)
     _frames(folder, "Lego [a]_1_Flat_{:04}.tif", 1, counts()[:2])
     text = (
         "[XTekCT]|Name=Lego [a]_1|InputSeparator=_|InputFolderName=|SrcToObject=100|"

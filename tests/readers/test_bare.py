@@ -230,3 +230,17 @@ def test_nothing_to_read(tmp_path, name, message):
 )
 def test_what_a_batch_finds_in_a_folder(tmp_path, names, entries):
     assert scan_entries(tmp_path, names) == [tmp_path / entry for entry in entries]
+
+
+def test_imagej_stores_signed_values_with_an_offset(tmp_path):
+    metadata = {"cf": 0, "c0": -32768.0, "c1": 1.0, "vunit": "Gray Value", "unit": "microns"}
+    tifffile.imwrite(tmp_path / "a.tif", DATA + 32000, imagej=True, metadata=metadata)
+    volume = opened(tmp_path / "a.tif", tiffs="stack")[0].volume
+    np.testing.assert_array_equal(volume.data[:], DATA - 768.0)
+    assert volume.spacing_mm == (0.001,) * 3
+
+
+def test_an_imagej_time_series_is_not_one_stack(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", ramp((2, 6, 5, 8)), imagej=True, metadata={"axes": "TZYX"})
+    with pytest.raises(InputError, match="time points"):
+        opened(tmp_path / "a.tif", tiffs="stack")

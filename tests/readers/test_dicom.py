@@ -1,3 +1,5 @@
+from io import BytesIO
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -6,6 +8,8 @@ from pydicom.encaps import encapsulate
 
 from ctfix.errors import InputError
 from ctfix.readers import scan_entries
+from ctfix.writers.description import Description
+from ctfix.writers.dicom import Series
 from tests.readers.opening import loaded, opened, ramp
 
 DATA = ramp((4, 32, 32), np.int16) - 100
@@ -103,8 +107,9 @@ def test_binned_slices_lie_at_the_mean_of_their_voxels(tmp_path):
     assert (list(header.PixelSpacing), result.first_slice) == ([1, 0.5], 1)
 
 
-def test_values_that_are_not_hounsfield_units(tmp_path):
-    assert opened(series(tmp_path, RescaleType="US"))[0].volume.unit == "unknown"
+@pytest.mark.parametrize(("stated", "unit"), [("US", "unknown"), ("Hounsfield Unit", "HU")])
+def test_the_unit_of_the_values(tmp_path, stated, unit):
+    assert opened(series(tmp_path, RescaleType=stated))[0].volume.unit == unit
 
 
 def test_two_slices_in_one_place_are_refused(tmp_path):
@@ -208,3 +213,20 @@ def test_private_tags_are_dropped_and_accents_kept(tmp_path):
 
     for header in opened(rewritten(tmp_path, sign))[0].headers:
         assert header.PatientName == "Жук" and not any(element.is_private for element in header)
+
+
+def test_a_careless_header_can_still_be_written_out(tmp_path):
+    series(tmp_path, KVP=[80, 140], PatientWeight="70.5", PatientSize="1.75")
+    for path in tmp_path.iterdir():
+        del (dataset := dcmread(path)).SOPInstanceUID
+        dataset.save_as(path)
+        path.write_bytes(path.read_bytes().replace(b"70.5", b"70,5"))
+    stack, settings = opened(tmp_path)
+    ranges = {"value_range": (0, 1), "display_range": (0, 1), "whole_shape": (32, 32)}
+    about = Description(name="", derivation="", top_mm=0, sources=stack.headers, **ranges)
+    written = dcmread(BytesIO(Series.create(stack.volume, about).encode(0, DATA[0])))
+    assert (settings.keys.kvp, written.PatientSize, written.get("PatientWeight")) == (
+        140,
+        1.75,
+        None,
+    )

@@ -9,6 +9,7 @@ from ctfix.errors import InputError
 from ctfix.profile import Choices
 from ctfix.readers import open_input
 from ctfix.recon.fbp import reconstruct
+from tests.prepare.scenes import chord
 from tests.readers import dumps
 from tests.readers.compound import write_txrm
 from tests.readers.opening import assert_reads_as, loaded, opened, ramp
@@ -156,3 +157,29 @@ def test_zeiss_frames_are_read_in_part(tmp_path, shape):
     path.write_bytes(path.read_bytes()[:30_000])
     with pytest.raises(InputError, match="cannot be read"):
         opened(path)
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_rx_poses_saved_again_by_a_spreadsheet(tmp_path, separator):
+    expected = opened(dumps.rx(tmp_path))[0].warps
+    edit(tmp_path / "geom.csv", ";", separator)
+    edit(tmp_path / "geom.csv", "Tomo", "Smith, J")
+    np.testing.assert_array_equal(opened(tmp_path)[0].warps, expected)
+
+
+def test_a_nikon_axis_that_leans_away_from_the_source(tmp_path):
+    """Traced in the scanner's frame, in which the detector is upright and the sample moves."""
+    lean, (x, y, z, *matter) = np.radians(4), dumps.BALL
+    up, across = np.mgrid[11.5:-12:-1, -23.5:24]
+    images = []
+    for angle in np.radians(dumps.RIG.angles_deg):
+        right, back = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
+        leaned = back * np.cos(lean) + z * np.sin(lean), z * np.cos(lean) - back * np.sin(lean)
+        path = chord((0, -100, 0), (across, 200 + 0 * up, up), (right, *leaned, *matter))
+        images.append(np.rint(dumps.WHITE * np.exp(-path)).astype(np.uint16))
+    edit(dumps.nikon(tmp_path, images), "ObjectTilt=0", "ObjectTilt=4")
+    assert_holds_the_ball(tmp_path)
+    scan, settings = opened(tmp_path)
+    # The ray square to the axis is level with the source, and falls by the lean.
+    _, row, weight = scan.warps[0] @ [23.5, settings.keys.centre_row, 1]
+    assert row / weight == pytest.approx(11.5 + 200 * np.tan(lean))

@@ -28,17 +28,18 @@ def read(path: Path, files: list[Path], wanted: str | None) -> Stack:
     # ctfix states in its own series what DICOM has no attribute for.
     derivation = str(first.get("DerivationDescription", ""))
     spacing = None if derivation.endswith("uncalibrated") else (step_mm, row_mm, column_mm)
-    unit = "HU" if first.get("RescaleType", "HU") in ("HU", "", None) else "unknown"
+    unit = "HU" if re.match("(?i)hu$|hounsfield", first.get("RescaleType") or "HU") else "unknown"
     if stated := re.search("unit: (1/mm|1/pixel)", derivation):
         unit = stated[1]
     frames = one_by_one(shape, lambda index, rows: slices[index].values(rows))
     scanner = f"{first.get('Manufacturer') or ''} {first.get('ManufacturerModelName') or ''}"
+    kvp = float(np.max(first.get("KVP") or 0))  # a dual-energy scan may state both
     return Stack(
         path=path,
         format="DICOM",
         volume=Volume(frames, spacing, cast(Unit, unit)),
         headers=tuple(each.header for each in slices),
-        metadata={"kvp": float(first.get("KVP") or 0) or None, "description": scanner.strip()},
+        metadata={"kvp": kvp or None, "description": scanner.strip()},
         findings=_on_spacing(gaps),
     )
 

@@ -8,7 +8,7 @@ from pydicom.pixels import get_decoder
 from pydicom.pixels.decoders.base import Decoder, DecodeRunner
 
 _CODECS = {
-    **dict.fromkeys(uid.JPEGTransferSyntaxes, "jpeg8_decode"),
+    **dict.fromkeys(uid.JPEGTransferSyntaxes, "jpeg_decode"),
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls_decode"),
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "jpeg2k_decode"),
 }

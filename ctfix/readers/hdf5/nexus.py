@@ -9,7 +9,8 @@ import numpy as np
 
 from ctfix.data import Finding
 from ctfix.readers.files import refuse
-from ctfix.readers.hdf5.values import first_value, length_mm, plain, unit_mm
+from ctfix.readers.hdf5.values import first_value, length_mm, plain, unit_of
+from ctfix.readers.units import in_mm
 
 # Below this width over distance, a beam is parallel to within a pixel or so.
 PARALLEL_FAN_RAD = 5e-4
@@ -47,7 +48,7 @@ def travel(path: Path, entry: h5py.Group, detector: h5py.Group, rows: int) -> tu
         dataset = entry.get(name)
         if not (pixel_mm and getattr(dataset, "shape", None) == is_view.shape):
             continue
-        pixels = dataset[()][is_view] * unit_mm(dataset) / pixel_mm[0]
+        pixels = dataset[()][is_view] * in_mm(unit_of(dataset)) / pixel_mm[0]
         if abs(pixels[-1] - pixels[0]) > max(rows / 4, 0.9 * np.ptp(pixels), 10):
             raise refuse(path, "helical or tiled")
         if np.ptp(pixels) > 1:

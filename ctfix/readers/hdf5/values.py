@@ -1,20 +1,11 @@
 """Small HDF5 values, with their units."""
 
-import re
 from typing import Any
 
 import h5py
 import numpy as np
 
-_LENGTHS_MM = {"m": 1e3, "cm": 10.0, "mm": 1.0, "um": 1e-3, "nm": 1e-6, "micron": 1e-3}
-_SPELLINGS = {
-    "s$": "",
-    "met(er|re)": "m",
-    "milli": "m",
-    "centi": "c",
-    "nano": "n",
-    "micro(?=m)|[µμ]": "u",
-}
+from ctfix.readers.units import in_mm
 
 
 def first_value(dataset: h5py.Dataset | None) -> Any:
@@ -29,14 +20,7 @@ def length_mm(dataset: h5py.Dataset | None, default_unit: str = "") -> float | N
     """None also for a length without a unit, since ctfix never invents a distance."""
     if dataset is None or not (value := first_value(dataset)):
         return None
-    return abs(float(value)) * unit_mm(dataset, default_unit) or None
-
-
-def unit_mm(dataset: h5py.Dataset, default: str = "") -> float:
-    unit = unit_of(dataset) or default
-    for spelling, short in _SPELLINGS.items():
-        unit = re.sub(spelling, short, unit)
-    return _LENGTHS_MM.get(unit, 0.0)
+    return abs(float(value)) * in_mm(unit_of(dataset) or default_unit) or None
 
 
 def unit_of(dataset: h5py.Dataset) -> str:

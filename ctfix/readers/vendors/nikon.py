@@ -1,10 +1,10 @@
 """Nikon and X-Tek: ``NAME.xtekct`` and ``NAME_0001.tif`` upwards."""
 
+import math
 from pathlib import Path
 
 import numpy as np
 
-from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.readers.files import child, refuse
 from ctfix.readers.vendors.fields import (
@@ -34,8 +34,8 @@ def read(files: list[Path]) -> tuple[Scan]:
 
 
 def _scan(name: str, fields: Fields) -> Scan:
-    path, lean = fields.path, abs(fields.get("XTekCT/ObjectTilt") or 0)
-    if lean > LAMINOGRAPHY_DEG:
+    path, lean_deg = fields.path, fields.get("XTekCT/ObjectTilt") or 0
+    if abs(lean_deg) > LAMINOGRAPHY_DEG:
         raise refuse(path, "laminography")
     if (unit := fields.text("XTekCT/Units").lower()) not in ("", "mm"):
         raise InputError(f"{path}: its lengths are in {unit!r}, and only mm can be read.")
@@ -49,9 +49,10 @@ def _scan(name: str, fields: Fields) -> Scan:
         fields.length("XTekCT/SrcToObject"),
         fields.length("XTekCT/SrcToDetector"),
     )
+    square = math.cos(math.radians(lean_deg))  # the distances are measured square to the axis
     metadata = fields.pick(white_level="XTekCT/WhiteLevel", kvp="Xrays/XraykV") | {
-        "source_to_axis_mm": to_axis,
-        "source_to_detector_mm": to_detector,
+        "source_to_axis_mm": to_axis * square,
+        "source_to_detector_mm": to_detector * square,
         "pixel_mm": pitch(row_mm, column_mm),
     }
     at_object, top, bottom, raised = (
@@ -66,7 +67,10 @@ def _scan(name: str, fields: Fields) -> Scan:
     axis_mm = at_object * to_detector / to_axis + (top + bottom) / 2
     folder = child(path.parent, last_part(fields.text("XTekCT/InputFolderName"))) or path.parent
     separator = fields.values.get("xtekct/inputseparator", "_")
-    note = Finding("warn", f"The axis leans {lean:.2g} degrees towards the source; not corrected.")
+    centre_row, warps = (rows - 1) / 2 + raised / row_mm, None
+    if lean_deg:
+        centre_row, warp = _upright(lean_deg, centre_row, (columns - 1) / 2, to_detector / row_mm)
+        warps = np.tile(warp, (views, 1, 1))
     return cone_scan(
         fields,
         "Nikon",
@@ -75,10 +79,24 @@ def _scan(name: str, fields: Fields) -> Scan:
         shape,
         metadata,
         angles_deg=_angles(fields, views),
-        hints={"centre_row": (rows - 1) / 2 + raised / row_mm} if raised else {},
+        hints={"centre_row": centre_row} if raised or lean_deg else {},
         stored_axis_column=(columns - 1) / 2 - axis_mm / column_mm,
-        findings=(note,) if lean > 0.5 else (),
+        warps=warps,
     )
+
+
+def _upright(
+    lean_deg: float, row: float, column: float, distance: float
+) -> tuple[float, np.ndarray]:
+    """For an axis whose top leans away from the source, a detector that leans with it.
+
+    That shares the pixel nearest to the source, ``distance`` rows away. Returns its row that is
+    level with the source, and the matrix from its pixels to the stored ones.
+    """
+    cosine, sine = math.cos(math.radians(lean_deg)), math.sin(math.radians(lean_deg))
+    centring = np.array([[1, 0, -column], [0, 1, -row], [0, 0, 1]])
+    leaning = np.array([[1, 0, 0], [0, cosine, 0], [0, -sine / distance, 1]])
+    return row + distance * sine, np.linalg.inv(centring) @ leaning @ centring
 
 
 def _angles(fields: Fields, views: int) -> np.ndarray:

@@ -12,7 +12,8 @@ from ctfix.readers.vendors.fields import Fields, cone_scan, find_frames, parse_n
 from ctfix.scan import Scan, check_size
 from ctfix.text import read_text
 
-_PROJECTION = re.compile(r"(?:^|[\\/])proj[\\/]+([^\\/]*?)([0-9]+)\.tiff?$", re.IGNORECASE)
+# A frame's prefix and number, then the separator, which a spreadsheet may have changed.
+_PROJECTION = re.compile(r'(?:^|["\\/])proj[\\/]+([^\\/]*?)([0-9]+)\.tiff?[" ]*([;,\t])', re.I)
 _UP = np.array([0.0, 1.0, 0.0])
 
 
@@ -79,13 +80,15 @@ def _poses(table: Path) -> tuple[str, int, np.ndarray]:
     """The frames' prefix and first number, and ``[view, source|centre|top|right, xyz]``."""
     prefix, poses = "", {}
     for number, line in enumerate(read_text(table).splitlines(), 1):
-        name, *cells = (cell.strip(' \t"') for cell in line.split(";"))
-        if match := _PROJECTION.search(name):
+        if match := _PROJECTION.search(line.lstrip()):
+            cells = [cell.strip(' \t"') for cell in match.string[match.end() :].split(match[3])]
             where = f"{table}, line {number}: a coordinate"
             prefix = match[1]
             poses[int(match[2])] = [parse_number(cell, where) for cell in (cells + [""] * 12)[:12]]
     if not poses or len(poses) != max(poses) - min(poses) + 1:
-        raise InputError(f"{table}: needs a line for each projection, with ; between its values.")
+        raise InputError(
+            f"{table}: needs a line for each projection, starting with its file in Proj."
+        )
     return prefix, min(poses), np.reshape([poses[view] for view in sorted(poses)], (-1, 4, 3))
 
 

@@ -1,0 +1,21 @@
+"""Units of length, as programs spell them."""
+
+import re
+
+_LENGTHS_MM = {"m": 1e3, "cm": 10.0, "mm": 1.0, "um": 1e-3, "nm": 1e-6, "micron": 1e-3}
+_SPELLINGS = {
+    "s$": "",
+    "met(er|re)": "m",
+    "milli": "m",
+    "centi": "c",
+    "nano": "n",
+    r"micro(?=m)|[µμ]|\\u00b5": "u",
+}
+
+
+def in_mm(unit: str) -> float:
+    """0 for anything that is not a length."""
+    unit = unit.lower()
+    for spelling, short in _SPELLINGS.items():
+        unit = re.sub(spelling, short, unit)
+    return _LENGTHS_MM.get(unit, 0.0)
