@@ -2,7 +2,7 @@
 
 Run it from a checkout as ``python -m benchmarks.speed_readers [WORD]``, where WORD picks formats.
 The files are in the page cache. "4 rows" is one band of every frame, as a trial slice needs it;
-"all" follows it, as the main pass follows the measuring ones.
+"all" follows it, as the main pass follows the measuring ones, and includes making float32.
 """
 
 import sys
@@ -200,12 +200,11 @@ def measure(write, data):
         source = next(folder.glob("scan.*"), folder)
         (found,), opening = timed(open_input, source, choices, "projections", True)
         frames = found.frames if hasattr(found, "frames") else found.volume.data
-        passes = [
-            timed(gathered, "", frames, band, Workspace())[1]
-            for band in (slice(rows // 2, rows // 2 + 4), slice(0, rows))
-        ]
-        del found, frames  # so that the library finds no file open
-        return opening, *passes, timed(plain)[1]
+        read = partial(gathered, "", frames, work=Workspace())
+        few = timed(read, slice(rows // 2, rows // 2 + 4))[1]
+        # The better of two, since memory that the system hands out for the first time is slow.
+        whole = min(timed(read, slice(0, rows))[1] for _ in range(2))
+        return opening, few, whole, min(timed(plain)[1] for _ in range(2))
 
 
 def main():

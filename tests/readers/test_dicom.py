@@ -78,7 +78,8 @@ def test_several_series_are_listed_and_one_is_chosen(tmp_path):
     assert len(opened(tmp_path, "series=3")[0].headers) == 2
 
 
-def test_enhanced_frames_become_slices(tmp_path):
+@pytest.mark.parametrize("fragments", [0, 1, 2])
+def test_enhanced_frames_become_slices(tmp_path, fragments):
     shared = item(
         PixelMeasuresSequence=[item(PixelSpacing=[0.5, 0.25])],
         PlaneOrientationSequence=[item(ImageOrientationPatient=TILTED)],
@@ -95,6 +96,12 @@ def test_enhanced_frames_become_slices(tmp_path):
         "PerFrameFunctionalGroupsSequence": frames,
     }
     write(tmp_path / "e.dcm", DATA[::-1], SOPClassUID=uid.EnhancedCTImageStorage, **groups)
+    if fragments:
+        dataset = dcmread(tmp_path / "e.dcm")
+        streams = [bytes(imagecodecs.jpegls_encode(image.view("u2"))) for image in DATA[::-1]]
+        dataset.PixelData = encapsulate(streams, fragments, has_bot=False)
+        dataset.file_meta.TransferSyntaxUID = uid.JPEGLSLossless
+        dataset.save_as(tmp_path / "e.dcm")
     result = loaded(tmp_path / "e.dcm")
     np.testing.assert_array_equal(result.subject.data[:], EXPECTED)
     assert [header.ReferencedFrameNumber for header in result.headers] == [4, 3, 2, 1]

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from pydicom import Dataset, FileDataset, dcmread, uid
 from pydicom.dataelem import RawDataElement
+from pydicom.encaps import parse_basic_offsets, parse_fragments
 from pydicom.pixels import apply_modality_lut, as_pixel_options, pixel_array
 
 from ctfix.errors import InputError
@@ -58,8 +59,8 @@ class Slice:
             return pixel_array(dcmread(self.path, force=True), index=self.frame)
         with self.path.open("rb") as file:
             file.seek(self.pixels.offset)
-            options = {"pixel_keyword": "PixelData", "pixel_vr": "OW", **self.pixels.options}
-            return decoder_for(self.pixels.syntax).as_array(file, index=self.frame, **options)[0]
+            decoder = decoder_for(self.pixels.syntax)
+            return decoder.as_array(file, index=self.frame, **self.pixels.options)[0]
 
 
 def slices_in(path: Path, seen: dict[Any, Any]) -> list[Slice]:
@@ -71,7 +72,7 @@ def slices_in(path: Path, seen: dict[Any, Any]) -> list[Slice]:
         header = _without_private(whole, seen)
         if "Rows" not in header:
             raise EOFError("it ends before its image")
-        pixels = _Pixels(_value_offset(file), _syntax(whole), as_pixel_options(whole))
+        pixels = _locate_pixels(whole, file)
         shared, each = (whole.get(name) or [] for name in _GROUP_LISTS)
         headers = [_frame_header(header, [*shared, own], n) for n, own in enumerate(each)]
         headers = headers or [header]
@@ -104,10 +105,21 @@ def _without_private(whole: Dataset, seen: dict[Any, Any]) -> Dataset:
     return Dataset(elements)
 
 
-def _value_offset(file: BinaryIO) -> int:
-    """Of the element at which parsing stopped. A length is even, so it never spells a type."""
+def _locate_pixels(whole: FileDataset, file: BinaryIO) -> _Pixels:
+    """They are the element at which parsing stopped. A length is even, so never spells a type."""
     start, head = file.tell(), file.read(8)
-    return start + (12 if head[4:6] in (b"OB", b"OW", b"UN") else 8)
+    offset = file.seek(start + (12 if head[4:6] in (b"OB", b"OW", b"UN") else 8))
+    syntax = _syntax(whole)
+    options = as_pixel_options(whole, pixel_keyword="PixelData", pixel_vr="OW")
+    count = options["number_of_frames"]
+    # Without a table of offsets, pydicom would walk through the whole file for each frame.
+    if count > 1 and syntax.is_encapsulated and not parse_basic_offsets(file):
+        found, starts = parse_fragments(file)
+        if found == count:
+            file.seek(starts[-1] + 4)
+            lengths = [*(np.diff(starts) - 8).tolist(), int.from_bytes(file.read(4), "little")]
+            options["extended_offsets"] = [each - starts[0] for each in starts], lengths
+    return _Pixels(offset, syntax, options)
 
 
 def _syntax(whole: FileDataset) -> uid.UID:
