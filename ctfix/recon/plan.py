@@ -9,6 +9,7 @@ from ctfix.recon.engines import Engine
 from ctfix.recon.rays import slice_steps
 
 GROUP = 16  # engines work on this many slices or views together, so fewer take as long
+FEWEST_VIEWS = 128  # if they fit: the whole slab is read and written again for each chunk of views
 DEEPEST_SLAB = 128
 DEEPEST_STACK = 64  # its slabs share no rows, so deeper ones would only take more memory
 
@@ -41,13 +42,14 @@ def plan_reconstruction(
     reading = min(
         0.4 * (1 - fit * rows * row_bytes / max(room, 1)) * work.free_bytes, LARGEST_BLOCK_BYTES
     )
-    chunk_bytes = min(int(CHUNK_SHARE * room), engine.chunk_bytes)
+    view_bytes = 4 * rows * filtered.columns
+    chunk_bytes = min(int(CHUNK_SHARE * room), max(engine.chunk_bytes, FEWEST_VIEWS * view_bytes))
     return Plan(
         slab_depth=depth,
         rows_held=rows,
         rows_fit=fit,
         rows_at_once=max(1, int(reading // (4 * filtered.views * measured_columns + row_bytes))),
-        views_at_once=_whole_groups(chunk_bytes // (4 * rows * filtered.columns)),
+        views_at_once=_whole_groups(chunk_bytes // view_bytes),
     )
 
 
