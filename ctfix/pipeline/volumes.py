@@ -1,22 +1,49 @@
 """Any input as a volume, for the commands that need nothing else from it."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from ctfix.correction import spread
 from ctfix.data import Volume
+from ctfix.pipeline import steps
 from ctfix.pipeline.job import Options
 from ctfix.pipeline.publish import read_report
-from ctfix.pipeline.steps import as_volume, workspace
-from ctfix.prepare import prepare
+from ctfix.prepare import planned_geometry, prepare
 from ctfix.profile import read_choices
 from ctfix.readers import open_input
-from ctfix.settings import resolve
+from ctfix.scan import Frames, Scan, Stack
+from ctfix.settings import Settings, resolve
 
 
-def read_volume(path: Path, profile: str | None = None) -> Volume:
+def read_volume(path: Path) -> Volume:
     """A stack, a result's own slices, or the plain reconstruction of a scan."""
+    return _as_volume(*_open(path, None))
+
+
+def read_sample(path: Path, profile: str | None, slices: int, width: int) -> Volume:
+    """Up to so many ``slices`` of the same, evenly spread. A scan is binned towards ``width``."""
+    source, settings = _open(path, profile)
+    if isinstance(source, Stack):
+        frames = source.volume.data
+        assert isinstance(frames, Frames)
+        few = replace(source.volume, data=frames.take(np.array(spread(len(frames), slices))))
+        return _as_volume(replace(source, volume=few, headers=()), settings)
+    volume = _as_volume(source, settings, max(planned_geometry(source, settings).size // width, 1))
+    kept = spread(volume.data.shape[0], slices)
+    return replace(volume, data=np.concatenate([volume.data[at : at + 1] for at in kept]))
+
+
+def _open(path: Path, profile: str | None) -> tuple[Scan | Stack, Settings]:
     if path.is_dir() and read_report(path):
         most_exact_first = (path / name for name in ("tiff", "dicom", "tiff16"))
         path = next(filter(Path.is_dir, most_exact_first), path)
-    choices, work = read_choices(profile), workspace(Options(), None, lambda *_: None)
+    choices = read_choices(profile)
     source = open_input(path, choices, "stack")[0]
-    return as_volume(prepare(source, resolve(source, choices), work).subject, work)
+    return source, resolve(source, choices)
+
+
+def _as_volume(source: Scan | Stack, settings: Settings, binning: int = 1) -> Volume:
+    work = steps.workspace(Options(), None, lambda name, done, total: None)
+    return steps.as_volume(prepare(source, settings, work, binning=binning).subject, work)

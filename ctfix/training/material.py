@@ -23,12 +23,10 @@ def whole_slices(paths: Sequence[Path], profile: str | None) -> list[np.ndarray]
     """One stack ``[slice, 512, 512]`` per sample, with air at 0 and the usual material at 1."""
     stacks = []
     for volume in _volumes(paths, profile):
-        images = torch.from_numpy(volume.data[:] - np.float32(air_value(volume))).relu()
+        air = np.float32(air_value(volume))
+        images = torch.stack([_resized(image - air) for image in volume.data[:]])
         level = 1000 if volume.unit == "HU" else images[images > images.mean()].median()
-        rows, columns = (max(images.shape[1:]) - length for length in images.shape[1:])
-        square = functional.pad(images / level, (0, columns, 0, rows))[None]
-        resized = functional.interpolate(square, _SIZE, mode="bilinear", antialias=True)[0]
-        stacks.append(resized.nan_to_num().half().numpy())
+        stacks.append((images / level).nan_to_num().half().numpy())
     return stacks
 
 
@@ -39,6 +37,12 @@ def polar_slices(paths: Sequence[Path], profile: str | None) -> torch.Tensor:
         for volume in _volumes(paths, profile)
     )
     return torch.cat([stack.rings for stack in stacks])
+
+
+def _resized(image: np.ndarray) -> torch.Tensor:
+    rows, columns = (max(image.shape) - length for length in image.shape)
+    square = functional.pad(torch.from_numpy(image).relu(), (0, columns, 0, rows))
+    return functional.interpolate(square[None, None], _SIZE, mode="bilinear", antialias=True)[0, 0]
 
 
 def _volumes(paths: Sequence[Path], profile: str | None) -> Iterator[Volume]:
@@ -52,23 +56,23 @@ def _volumes(paths: Sequence[Path], profile: str | None) -> Iterator[Volume]:
             shape = volume.data.shape
             if len(shape) != 3 or not shape[0] or min(shape[1:]) < _SMALLEST:
                 raise InputError(f"{source}: is {shape}. Give slices at least {_SMALLEST} wide.")
-            kept = spread(volume.data.shape[0], _SLICES_PER_STACK)
-            images = np.concatenate([volume.data[index : index + 1] for index in kept])
-            if not np.isfinite(images).all() or (images.std() == 0 and volume.unit != "HU"):
+            extent = np.ptp(volume.data[:])
+            if not np.isfinite(extent) or (extent == 0 and volume.unit != "HU"):
                 raise InputError(f"{source}: its slices are blank or not numbers. Give others.")
-            yield Volume(images, volume.spacing_mm, volume.unit)
+            yield volume
 
 
 def _archive(path: Path) -> Volume:
     try:
         with np.load(path, allow_pickle=False) as archive:
             images = archive["hu"].astype(np.float32)
-        return Volume(images.reshape(-1, *images.shape[-2:]), unit="HU")
+        images = images.reshape(-1, *images.shape[-2:])
+        return Volume(images[spread(len(images), _SLICES_PER_STACK)], unit="HU")
     except (OSError, KeyError, ValueError, BadZipFile) as error:
         raise InputError(f"{path}: expected an archive with slices named hu ({error}).") from error
 
 
 def _read(path: Path, profile: str | None) -> Volume:
-    from ctfix.pipeline.volumes import read_volume  # archives need none of the readers
+    from ctfix.pipeline.volumes import read_sample  # archives need none of the readers
 
-    return read_volume(path, profile)
+    return read_sample(path, profile, _SLICES_PER_STACK, _SIZE)

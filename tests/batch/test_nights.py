@@ -11,6 +11,7 @@ import sys
 import time
 from contextlib import suppress
 
+import h5py
 import psutil
 import pytest
 import tifffile
@@ -146,6 +147,25 @@ def test_kill_9_of_everything_and_an_overlapping_run(arguments, long_scan, out):
     batch.communicate()
     assert visible_and_hidden(out) == {".long.tif.ctfix-work"}
     assert_next_run_finishes(arguments, out)
+
+
+def test_a_hung_reader_of_links_does_not_keep_the_lock(arguments, inbox, out, tmp_path):
+    os.mkfifo(tmp_path / "never.h5")
+    with h5py.File(inbox / "a.h5", "w") as file:
+        file["exchange/data"] = h5py.ExternalLink(tmp_path / "never.h5", "data")
+    batch = start(*arguments)
+    wait_for(lambda: psutil.Process(batch.pid).children())
+    psutil.Process(batch.pid).suspend()
+    children = psutil.Process(batch.pid).children()
+    batch.kill()
+    batch.wait()
+    (inbox / "a.h5").unlink()
+    again = ctfix(*arguments)
+    for child in children:
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+    batch.communicate()
+    assert (again.returncode, again.stdout) == (0, "")
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])

@@ -7,11 +7,12 @@ from ctfix.errors import InputError
 from ctfix.learning.weights import Weights
 from ctfix.metal.part_examples import Lab
 from ctfix.metal.recipes import DualDomainRecipe, ImplantRecipe, PartRecipe
+from ctfix.pipeline.volumes import read_sample
 from ctfix.simulate.objects import radius_grid
 from ctfix.training.material import whole_slices
 from ctfix.training.wishes import Wishes, metal_recipe, plan
 from ctfix.truncation.recipes import PidnetRecipe, RayRecipe, StackRecipe
-from tests.pipeline.scans import ctfix, report_of, small_stack
+from tests.pipeline.scans import ctfix, report_of, small_scan, small_stack
 from tests.recon import spheres
 from tests.truncation.test_correction import SCANS, plain, scan_of
 
@@ -107,3 +108,15 @@ def test_a_checkpoint_is_no_leave_to_replace_weights(tmp_path):
     output.touch()
     with pytest.raises(InputError, match="exists"):
         plan(recipe, wishes(output=output))
+
+
+def test_only_as_much_is_read_as_training_can_use(tmp_path):
+    discs = tifffile.imread(small_stack(tmp_path / "a.tif", 40))
+    numbered = discs + np.arange(40, dtype="f4")[:, None, None]
+    tifffile.imwrite(tmp_path / "a.tif", numbered, photometric="minisblack")
+    sample = read_sample(tmp_path / "a.tif", None, 4, 16).data[:]
+    np.testing.assert_array_equal(sample, numbered[5::10])
+
+    binned = read_sample(small_scan(tmp_path / "a.h5", "cone"), None, 3, 30).data[:]
+    assert len(binned) == 3 and 30 <= binned.shape[1] <= 33
+    assert np.median(binned[1, 12:20, 12:20]) == pytest.approx(spheres.BODY, rel=0.03)
