@@ -27,10 +27,10 @@ def in_pieces(
 ) -> list[Result]:
     """``use(views, block)`` for consecutive views. ``shrunk`` source pixels made each pixel."""
     frame_bytes = 4 * (rows.stop - rows.start) * frames.shape[2] * shrunk
-    fitting = work.block_length(COPIES * frame_bytes)
-    piece = min(max(PIECE_BYTES // frame_bytes, frames.grain, 1), fitting)
+    wanted = max(PIECE_BYTES // frame_bytes, frames.grain, 1)
+    piece = min(wanted, work.block_length(COPIES * frame_bytes))
     # Each batch ends by waiting for its slowest piece, so it is long unless memory is short.
-    at_once = fitting // piece
+    at_once = max(1, work.free_bytes // 2 // (COPIES * frame_bytes * piece))
     batch = piece * (at_once if at_once < thread_count() else 8 * thread_count())
 
     def run(views: slice) -> Result:
