@@ -21,8 +21,10 @@ def main() -> None:
     from ctfix.cli.app import app
 
     atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes 0.2 s
-    # PyTorch's threads spin while they wait, which is slow when the scanner shares the cores.
+    gc.set_threshold(50_000)  # and collecting them while they are imported, as much again
+    # Waiting threads of PyTorch and NumPy spin, which is slow when the scanner shares the cores.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     signal.signal(signal.SIGTERM, _unwind)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         signal.signal(signal.SIGHUP, _unwind)  # the terminal was closed, and not under nohup
