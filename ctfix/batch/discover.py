@@ -100,7 +100,7 @@ def read_links(files: Iterable[Path]) -> dict[Path, set[Path]]:
 
     They are read in another process, since a corrupt file can crash or hang the HDF5 library.
     """
-    # Not forked, as is the default before Python 3.14: a hung child would keep the batch's lock.
+    # Not forked, as is the default before Python 3.14: a hung child could keep the batch's lock.
     context = multiprocessing.get_context("spawn")
     links: dict[Path, set[Path]] = {}
     waiting = list(files)

@@ -157,6 +157,9 @@ def test_a_hung_reader_of_links_does_not_keep_the_lock(arguments, inbox, out, tm
     wait_for(lambda: psutil.Process(batch.pid).children())
     psutil.Process(batch.pid).suspend()
     children = psutil.Process(batch.pid).children()
+    wait_for(lambda: all(child.status() != psutil.STATUS_RUNNING for child in children))
+    for child in children:
+        child.suspend()
     batch.kill()
     batch.wait()
     (inbox / "a.h5").unlink()
