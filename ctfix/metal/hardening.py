@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from ctfix.blocks.compiled import compiled
+from ctfix.metal.segment import is_holder
 from ctfix.simulate.physics import attenuation_per_mm, tube_spectrum
 
 ASSUMED_KVP = 160.0  # the curve's shape can be fitted at any voltage; only its energy is lost
@@ -66,6 +67,8 @@ class Hardening:
         start = [usual_filter, 0.02, 0, *[0.9, 0.2] * len(levels)]
         low = [usual_filter - 4, 0, -0.1, *[0.05, 0] * len(levels)]
         high = [usual_filter + 3, 0.8, 0.1, *[4, 0.95] * len(levels)]
+        if is_holder(levels[0], levels[-1]):  # too faint to show its hardening: take it for plastic
+            start[-1], high[-1] = 0, 1e-3
         best = least_squares(
             residuals,
             start,

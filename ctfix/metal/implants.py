@@ -1,13 +1,15 @@
 """Metal in a light body: repair its trace in the rays, then show the metal again."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ctfix.data import Blocks
+from ctfix.correction import Request
+from ctfix.data import Blocks, Finding, Outcome
 from ctfix.learning import resident
 from ctfix.learning.blockwise import map_rows, map_slices
 from ctfix.learning.weights import Weights
@@ -25,12 +27,34 @@ from ctfix.metal.trace import (
     tissue_classes,
 )
 
+# Times the body. The image network has seen nothing denser than bone, and would pull it down.
+_BEYOND_BONE = 3.0, 3.8
+_VOLUMES_HELD, _SCANS_HELD = 5, 4  # at once, each the size of a slab
+
+
+def correct_implants(scene: Scene, found: Implants, request: Request) -> tuple[Blocks, Outcome]:
+    note = Finding("info", "Metal was found in a lighter body, and its streaks were corrected.")
+    measures = {"threshold_over_body": found.threshold / found.body}
+    outcome = Outcome("metal", request.method, True, (note,), measures)
+    repair: Callable[[Traced], Blocks]
+    if request.method == "auto":
+        weights = Weights.for_model("metal-implants", request.weights)
+        repair = partial(
+            _by_model, model=weights.load_into(ImplantModel(), scene.work.model_device)
+        )
+        outcome = replace(outcome, method=weights.model, weights=weights.fingerprint())
+    else:
+        repair = partial(_by_interpolation, normalised=request.method == "nmar")
+    return scene.in_slabs(lambda slab: repair(Traced(slab, found)), found.slices), outcome
+
 
 class Traced:
     """A scene with its metal marked in the volume and in the rays, and passes over both."""
 
     def __init__(self, scene: Scene, found: Implants) -> None:
         work, geometry = scene.work, scene.geometry
+        scans = _SCANS_HELD + scene.is_virtual
+        work.check_room(*[scene.raw.shape] * _VOLUMES_HELD, *[geometry.projection_shape] * scans)
         self.scene, self.found = scene, found
         self.ray_unit = found.body * geometry.voxel_mm  # the line integral of one voxel of body
         self.project = partial(resident.project, geometry=geometry, work=work)
@@ -62,7 +86,7 @@ class Traced:
         return resident.on_host(self.slices(restore, self.raw, self.mask, body))
 
 
-def by_interpolation(traced: Traced, normalised: bool) -> Blocks:
+def _by_interpolation(traced: Traced, normalised: bool) -> Blocks:
     """Linear interpolation across the trace or, if ``normalised``, NMAR."""
     body, unit = traced.found.body, traced.ray_unit
 
@@ -76,9 +100,8 @@ def by_interpolation(traced: Traced, normalised: bool) -> Blocks:
     return traced.with_metal(image)
 
 
-def by_model(traced: Traced, weights: Weights) -> Blocks:
+def _by_model(traced: Traced, model: ImplantModel) -> Blocks:
     body, unit, device = traced.found.body, traced.ray_unit, traced.scene.work.model_device
-    model = weights.load_into(ImplantModel(), device)
     virtual = torch.tensor(traced.scene.is_virtual, device=device)
 
     def change(rays: Tensor, extent: Tensor, metal: Tensor, prior: Tensor | None = None) -> Tensor:
@@ -93,6 +116,9 @@ def by_model(traced: Traced, weights: Weights) -> Blocks:
             return repaired
         prior = None if prior is None else prior / body
         refined = model.refine(repaired / body, raw / body, mask, prior, virtual) * body
+        low, high = _BEYOND_BONE
+        unfamiliar = ((torch.minimum(repaired, raw) / body - low) / (high - low)).clamp(0, 1)
+        refined = torch.lerp(refined, repaired, dilate(unfamiliar * (1 - dilate(mask, 4)), 1))
         return torch.where(has_metal & (repaired != 0), refined, repaired)
 
     metal = traced.project(traced.slices(lambda *v: casters(*v)[1], traced.raw, traced.mask))

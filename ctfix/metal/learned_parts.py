@@ -1,15 +1,21 @@
 """The networks for parts made of metal, run over a whole scene."""
 
+import math
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
+from torch.nn import functional
 
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Blocks
-from ctfix.learning.blockwise import map_rows, map_slices
-from ctfix.learning.resident import as_tensor, on_host
+from ctfix.learning.blockwise import batch_length, map_rows, map_slices
+from ctfix.learning.resident import allocate, as_array, on_host, read, write
 from ctfix.learning.weights import Weights
+from ctfix.metal import erased
 from ctfix.metal.dual_domain import TRAINING_VOXEL_MM, DualDomain
 from ctfix.metal.networks import PartModel
 from ctfix.metal.scene import Scene
@@ -18,36 +24,80 @@ from ctfix.recon.projection import project
 
 # A stack's rays were not measured, and lack what its reconstruction threw outside the field.
 _LARGEST_DEPARTURE, _LARGEST_VIRTUAL_DEPARTURE = 0.03, 0.07
+_TILE = 16  # voxels; the network's coarsest pixel
+_FILLED_TILE, _SOLID_VOXEL = 0.008, 0.6  # times the main material
 
 
-def refine(
+@torch.no_grad()
+def denoised(
     scene: Scene, images: Blocks, level: float, slices: list[int], weights: Weights
 ) -> tuple[Blocks | None, float]:
-    """The part cleared of noise and streaks, and how far that departs from the rays.
+    """The part cleared of noise and streaks, and how far the network departs from the rays.
 
-    If it departs too far, the network has met something it does not know, and gives None.
+    If it departs too far on ``slices``, it has met something it does not know, and gives None.
     """
-    work, geometry = scene.work, scene.geometry
-    model = weights.load_into(PartModel(), work.model_device)
-
-    def clear(batch: Tensor) -> Tensor:
-        return model(batch / level) * level * (batch != 0)
-
-    before = np.concatenate([images[index : index + 1] for index in slices])
-    with torch.no_grad():
-        after = np.concatenate([clear(as_tensor(image[None], work)).cpu() for image in before])
-    departure = _departure(before, after)
+    work = scene.work
+    clear = partial(_cleared, weights.load_into(PartModel(), work.model_device))
+    before = [read(images, np.s_[index : index + 1], work) / level for index in slices]
+    after = [clear(image) for image in before]
+    departure = _departure(torch.cat(before), torch.cat(after))
     if departure > (_LARGEST_VIRTUAL_DEPARTURE if scene.is_virtual else _LARGEST_DEPARTURE):
         return None, departure
-    if len(slices) == geometry.slices:
-        return after, departure
-    return on_host(map_slices("Clearing streaks", clear, work, images)), departure
+    tried = {(index, index + 1): image for index, image in zip(slices, after, strict=True)}
+
+    def cleared(span: slice, batch: Tensor) -> Tensor:
+        known = tried.pop((span.start, span.stop), None)
+        return clear(batch) if known is None else known
+
+    del before, after
+    return _without_loss(cleared, images, level, work), departure
 
 
-def _departure(before: np.ndarray, after: np.ndarray) -> float:
+def _cleared(model: PartModel, batch: Tensor) -> Tensor:
+    """The network makes air 0, so it runs only on the box that holds the sample."""
+    filled = (functional.avg_pool2d(batch, _TILE, ceil_mode=True) > _FILLED_TILE) | (
+        functional.max_pool2d(batch, _TILE, ceil_mode=True) > _SOLID_VOXEL
+    )
+    result, tiles = torch.zeros_like(batch), filled.any(0).nonzero()
+    kept = torch.zeros_like(batch, dtype=torch.bool)
+    if len(tiles):
+        first, stop = tiles.amin(0) * _TILE, (tiles.amax(0) + 1) * _TILE
+
+        def box(margin: int) -> tuple[slice, ...]:
+            ends = (first - margin).clamp_min(0).tolist(), (stop + margin).tolist()
+            return slice(None), *map(slice, *ends)
+
+        result[box(_TILE)] = model(batch[box(_TILE)])
+        kept[box(_TILE // 2)] = True  # the network draws a faint line along its border
+    return result * (kept & (batch != 0))
+
+
+def _without_loss(
+    clear: Callable[[slice, Tensor], Tensor], images: Blocks, level: float, work: Workspace
+) -> Blocks:
+    """Clear the slices, and give each its due once its neighbours are cleared as well."""
+    count, *size = images.shape
+    result, done = allocate(images.shape, work), 0
+    nothing = torch.zeros(1, *size, device=work.model_device).expand(erased.REACH, -1, -1)
+    waiting, removed = nothing[:0], nothing
+    for span in work.steps("Clearing streaks", count, batch_length(math.prod(size), work)):
+        before = read(images, span, work) / level
+        after = clear(span, before)
+        waiting = torch.cat([waiting, after])
+        beyond = nothing if span.stop == count else nothing[:0]
+        removed = torch.cat([removed, erased.taken(before, after), beyond])
+        while (ready := min(len(removed) - 2 * erased.REACH, len(after))) > 0:
+            restored = erased.given_back(waiting[:ready], removed[: ready + 2 * erased.REACH])
+            write(result, np.s_[done : done + ready], (waiting[:ready] + restored) * level)
+            waiting, removed, done = waiting[ready:], removed[ready:], done + ready
+    return on_host(result)
+
+
+def _departure(before: Tensor, after: Tensor) -> float:
     """The change to the slices' rays, noise aside, as a share of the rays."""
-    flat = virtual_geometry(before.shape[1], len(before))
-    rays, change = (project(images, flat, Workspace())[:] for images in (before, after - before))
+    both = functional.avg_pool2d(torch.cat([before, after - before]), -(-before.shape[1] // 512))
+    flat = virtual_geometry(both.shape[1], len(both))
+    rays, change = np.split(project(as_array(both), flat, Workspace())[:], 2, axis=1)
     return float(np.linalg.norm(ndimage.gaussian_filter(change, (1, 0, 3))) / np.linalg.norm(rays))
 
 

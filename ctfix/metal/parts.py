@@ -1,151 +1,99 @@
-"""The physical correction of a part made of metal: fit the beam, then linearise every ray."""
+"""A part made of metal: fit the beam, linearise every ray, then clear noise and streaks."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from scipy import ndimage
 
-from ctfix.blocks.threads import in_threads
-from ctfix.data import Blocks
-from ctfix.metal.hardening import Hardening
+from ctfix.correction import Request
+from ctfix.data import Blocks, Finding, Outcome
+from ctfix.learning.weights import Weights
+from ctfix.metal.beam import Fit, fit_beam, shows_metal
+from ctfix.metal.computed import Computed
 from ctfix.metal.prefilter import average_over_voxel
-from ctfix.metal.sample import Sample
 from ctfix.metal.scene import Scene
-from ctfix.metal.segment import second_level, shares
-from ctfix.metal.survey import Part, main_level
+from ctfix.metal.segment import shares
+from ctfix.metal.survey import Part
 
-_NOTICEABLE_HARDENING, _TELLING_HARDENING = 0.025, 0.08
-_DENSER_THAN_BONE = 3.5  # times its surroundings
-_FAINT_PER_MM, _SOFT_BEAM_HARDENING = 0.045, 0.12  # the second is per unit of line integral
-_FIT_ROUNDS = 5
-# Line integrals above a flat field's drift, and above the haze in a stack's own rays.
-_FAINTEST_HOLDER, _FAINTEST_VIRTUAL_HOLDER = 0.08, 0.14
-_THICKEST_RAY = 14  # no detector measures less than a millionth of its beam
+_LARGEST_MISFIT = 0.025
+_STARK_CONTRAST = 8  # between two materials; their outlines then take a round more to settle
 
 
-@dataclass(frozen=True)
-class Fit:
-    """``gain`` turns the scene's rays into the line integrals that the model describes."""
+def correct_part(scene: Scene, found: Part, request: Request) -> tuple[Blocks, Outcome] | Finding:
+    if request.method == "dual-domain" and found.known_dense:
+        return _by_dual_domain(scene, request)
+    fit = fit_beam(scene, found.slices, request.kvp)
+    if fit.misfit > _LARGEST_MISFIT:
+        text = "No metal was corrected: the sample is not made of one or two dense materials."
+        return Finding("info", text)
+    if not shows_metal(scene, fit, found.known_dense):
+        return Finding("info", "No metal artifacts were found, so none were corrected.")
+    if request.method == "dual-domain":
+        return _by_dual_domain(scene, request)
+    traces_all = len(fit.levels) > 1 and scene.geometry.beam == "cone"  # else slab by slab
+    scene.work.check_room(*[scene.raw.shape] * 2, *[scene.geometry.projection_shape] * traces_all)
+    images, physical = _by_physics(scene, fit, request)
+    if request.method == "linearise":
+        return images, physical
 
-    model: Hardening
-    gain: float
-    misfit: float  # the typical residual beyond noise, as a share of the highest ray
+    from ctfix.metal.learned_parts import denoised
 
-    @property
-    def levels(self) -> list[float]:
-        return [level / self.gain for level in self.model.levels]
-
-    def linearise(self, rays: np.ndarray, second_paths: np.ndarray | None = None) -> np.ndarray:
-        return self.model.linearise(rays * np.float32(self.gain), second_paths) / np.float32(
-            self.gain
-        )
-
-
-def fit_beam(scene: Scene, slices: list[int], kvp: float | None) -> Fit:
-    """The beam that explains a few slices' rays."""
-    sample = Sample.of(scene, slices)
-    # Where the unit is arbitrary, any plausible thickness lets the model take the right shape.
-    peak = float(np.percentile(sample.rays, 99.9))
-    gain = 3 / peak if scene.is_virtual or peak > _THICKEST_RAY else 1.0
-    sample = replace(sample, rays=sample.rays * np.float32(gain))
-    model, misfit = _fitted(sample, kvp, held=False)
-    # Linearised as metal, a plastic holder would fade away.
-    faintest = _FAINTEST_VIRTUAL_HOLDER if scene.is_virtual else _FAINTEST_HOLDER
-    if len(model.levels) == 1 and _beside_metal(sample, model.levels[0]) > faintest:
-        model, misfit = _fitted(sample, kvp, held=True)
-    return Fit(model, gain, misfit / (peak * gain))
+    weights = Weights.for_model("metal-parts", request.weights)
+    corrected, departure = denoised(scene, images, fit.levels[0], found.slices, weights)
+    physical = replace(physical, measures=physical.measures | {"ray_departure": departure})
+    if corrected is None:
+        text = "The network disagreed with the measured rays, so only the physics was applied."
+        return images, replace(physical, findings=(*physical.findings, Finding("warn", text)))
+    return corrected, replace(physical, method=weights.model, weights=weights.fingerprint())
 
 
-def _fitted(sample: Sample, kvp: float | None, held: bool) -> tuple[Hardening, float]:
-    """Alternate between segmenting and fitting; also give the residual beyond noise."""
-    rays, images = sample.rays, sample.fbp(sample.rays)
-    main = main_level(ndimage.uniform_filter(images, (1, 3, 3)))
-    for round_number in range(_FIT_ROUNDS):
-        # Until the cupping is gone, a bright rim or haze would pass for a second material.
-        denser_than = 2.3 if round_number < 2 else 1.3
-        second = second_level(images, main, denser_than, faintest=0.015 if held else 0.08)
-        if second is not None and second < main and round_number == 0 and not held:
-            second = None
-        levels = [main] if second is None else [main, second]
-        fractions = shares(images, main, second)
-        paths = np.stack([sample.project(fraction) for fraction in fractions])
-        model = Hardening.fit(rays.ravel(), paths.reshape(len(paths), -1), levels, kvp)
-        images = sample.fbp(model.linearise(rays, None if second is None else paths[1]))
-        core = fractions[0] >= 1
-        main = float(np.median(images[core])) if core.any() else model.levels[0]
-    noise = np.median(np.abs(np.diff(rays, 2, axis=0))[paths.sum(0)[1:-1] > 0]) / math.sqrt(6)
-    return model, float(model.misfit - noise)
+def _by_dual_domain(scene: Scene, request: Request) -> tuple[Blocks, Outcome]:
+    from ctfix.metal.dual_domain import REFERENCE_KEV
+    from ctfix.metal.learned_parts import dual_domain
+
+    weights = Weights.for_model("dual-domain", request.weights)
+    note = Finding("info", f"The part was corrected to attenuation at {REFERENCE_KEV:.0f} keV.")
+    measures = {"kev": REFERENCE_KEV}
+    outcome = Outcome("metal", weights.model, True, (note,), measures, weights.fingerprint())
+    return dual_domain(scene, weights), outcome
 
 
-def _beside_metal(sample: Sample, main: float) -> float:
-    """What rays that miss the metal meet. Haze in the image adds little to that."""
-    metal = ndimage.uniform_filter(sample.fbp(sample.rays), (1, 3, 3)) > main / 4
-    missing = ndimage.maximum_filter1d(sample.project(metal), 5, axis=2) <= 0
-    clear = ndimage.uniform_filter(sample.rays, (5, 1, 5))[missing]
-    return float(np.ptp(np.percentile(clear, [2, 80]).clip(0))) if len(clear) else 0.0
+def _by_physics(scene: Scene, fit: Fit, request: Request) -> tuple[Blocks, Outcome]:
+    kev = round(fit.model.reference_kev) if request.kvp and not scene.is_virtual else None
+    energy = f"about {kev} keV" if kev else "the beam's effective energy behind a typical path"
+    note = Finding("info", f"The part's beam hardening was corrected. Values are at {energy}.")
+    measures = {"kev": kev, "levels": fit.levels, "hardening": max(fit.model.strengths)}
+    images = scene.in_slabs(partial(_linearised, fit=fit), range(scene.geometry.slices))
+    return images, Outcome("metal", "linearise", True, (note,), measures)
 
 
-def shows_metal(scene: Scene, fit: Fit, found: Part) -> bool:
-    """Tissue and plastic harden a beam too, so without a known density only much of it counts."""
-    if found.known_dense:
-        return max(fit.model.strengths) > _NOTICEABLE_HARDENING
-    main, *second = fit.levels
-    # Only a hard beam makes a metal this faint, and a hard beam has little left to harden.
-    if scene.plain.unit == "1/mm" and not scene.is_virtual and main < _FAINT_PER_MM:
-        thickest = main * fit.model.longest_paths[0]
-        if fit.model.strengths[0] > _SOFT_BEAM_HARDENING * thickest:
-            return False
-    counted = 2 if second and second[0] > _DENSER_THAN_BONE * main else 1
-    return max(fit.model.strengths[:counted]) > _TELLING_HARDENING
-
-
-def linearised(scene: Scene, fit: Fit) -> Blocks:
+def _linearised(scene: Scene, fit: Fit) -> Blocks:
     """The volume without hardening. A second material is traced through it, better each time."""
-    images = _image_of(scene, _linearise(scene, fit, None))
     if len(fit.levels) == 1:
-        return images
-    for _ in range(3):
-        paths = scene.project(_second_material(scene, fit, images))
-        images = _image_of(scene, _linearise(scene, fit, paths))
+        return _image(scene, fit, None)
+    images = scene.raw
+    for _ in range(3 if max(fit.levels) > _STARK_CONTRAST * min(fit.levels) else 2):
+        paths = scene.project(_second_material(fit, images))
+        del images  # so that two are never held
+        images = _image(scene, fit, paths)
+        del paths
     return images
 
 
-def _second_material(scene: Scene, fit: Fit, images: Blocks) -> Blocks:
-    fractions = scene.work.allocate(images.shape)
-
-    def segment(index: int) -> None:
-        fractions[index : index + 1] = shares(images[index : index + 1], *fit.levels)[1]
-
-    in_threads(segment, range(images.shape[0]))
-    return fractions
+def _second_material(fit: Fit, images: Blocks) -> Blocks:
+    return Computed(images.shape, lambda span: shares(images[span], *fit.levels)[1])
 
 
-def _image_of(scene: Scene, rays: Blocks) -> Blocks:
-    """The reconstruction of ``rays``. A stack takes only their change, and so stays sharp."""
-    if not scene.is_virtual:
-        return scene.fbp(rays)
-    work = scene.work
-    views, rows, columns = rays.shape
-    change = work.allocate(rays.shape)
-    for span in work.spans("Comparing rays", rows, 12 * views * columns):
-        change[:, span] = rays[:, span] - scene.rays[:, span]
-    difference, result = scene.fbp(change), work.allocate(scene.raw.shape)
-    for span in work.spans("Correcting slices", rows, 16 * scene.geometry.size**2):
-        result[span] = scene.raw[span] + difference[span]
-    return result
+def _image(scene: Scene, fit: Fit, second_paths: Blocks | None) -> Blocks:
+    """The reconstruction of the linearised rays. A stack takes only their change, to stay sharp."""
+    measured = scene.rays
 
+    def rows(span: slice) -> np.ndarray:
+        rays = measured[:, span]
+        linear = fit.linearise(rays, None if second_paths is None else second_paths[:, span])
+        return linear - rays if scene.is_virtual else average_over_voxel(linear, scene.geometry)
 
-def _linearise(scene: Scene, fit: Fit, second_paths: Blocks | None) -> Blocks:
-    views, rows, columns = scene.rays.shape
-    result = scene.work.allocate(scene.rays.shape)
-
-    def linearise(span: slice) -> None:
-        paths = None if second_paths is None else second_paths[:, span]
-        rays = fit.linearise(scene.rays[:, span], paths)
-        result[:, span] = rays if scene.is_virtual else average_over_voxel(rays, scene.geometry)
-
-    for block in scene.work.spans("Linearising", rows, 32 * views * columns):
-        starts = range(block.start, block.stop, 4)
-        in_threads(linearise, [slice(start, min(start + 4, block.stop)) for start in starts])
-    return result
+    image = scene.fbp(Computed(measured.shape, rows, axis=1))
+    if scene.is_virtual:
+        return Computed(image.shape, lambda span: scene.raw[span] + image[span])
+    return image

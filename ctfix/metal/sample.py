@@ -25,21 +25,23 @@ class Sample:
     @classmethod
     def of(cls, scene: Scene, slices: Sequence[int]) -> Self:
         """A cone beam's rows are taken as fans, which holds well enough near its middle."""
-        whole = scene.geometry
+        stride = math.ceil(scene.geometry.views / _MOST_VIEWS)
+        whole = replace(scene.geometry, angles_rad=scene.geometry.angles_rad[::stride])
         if scene.is_virtual:
             images = np.concatenate([scene.raw[index : index + 1] for index in slices])
             few = replace(whole, rows=len(slices), slices=len(slices))
             rays = project(images, few, Workspace())[:]
         else:
             rows = [sum(whole.rows_needed(index, index + 1)) // 2 for index in slices]
-            rays = np.concatenate([scene.rays[:, row : row + 1] for row in rows], 1)
-        voxel_mm = whole.voxel_mm * math.ceil(whole.size / _LARGEST_SIZE)
+            rays = np.concatenate([scene.rays[:, row : row + 1][::stride] for row in rows], 1)
+        width = 2 * whole.seen_radius_mm / whole.voxel_mm  # beyond the grid, if rays were continued
+        voxel_mm = whole.voxel_mm * math.ceil(round(width) / _LARGEST_SIZE)
         merged = max(1, int(voxel_mm / whole.pitch_at_axis_mm + 0.01))
-        stride, columns = math.ceil(whole.views / _MOST_VIEWS), whole.columns // merged
-        rays = rays[::stride, :, : columns * merged]
+        columns = whole.columns // merged
+        rays = rays[:, :, : columns * merged]
         geometry = Geometry.create(
             "parallel" if whole.beam == "parallel" else "fan",
-            angles_rad=whole.angles_rad[::stride],
+            angles_rad=whole.angles_rad,
             rows=len(slices),
             columns=columns,
             column_mm=whole.column_mm * merged,

@@ -1,100 +1,70 @@
 """A scan or a stack in one form: rays, their plain reconstruction, and the way back."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import ndimage
 
-from ctfix.blocks.threads import in_threads
+from ctfix.blocks.threads import in_threads, split
 from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Subject, air_value
-from ctfix.data import Blocks, FilterName, Index, Projections, Volume
+from ctfix.data import Blocks, FilterName, Projections, Volume
 from ctfix.geometry import Geometry
+from ctfix.metal.computed import Computed, recentred, window
 from ctfix.metal.virtual import virtual_geometry
 from ctfix.recon.fbp import reconstruct
+from ctfix.recon.plan import DEEPEST_STACK, GROUP
 from ctfix.recon.projection import project
 
-
-@dataclass(frozen=True)
-class Recentred:
-    """A volume's slices, cut or padded about their middle and shifted in value."""
-
-    source: Blocks
-    size: tuple[int, int]
-    shift: float = 0.0
-    floor: float = -math.inf
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.source.shape[0], *self.size
-
-    def __getitem__(self, index: Index, /) -> np.ndarray:
-        slices, rows = index if isinstance(index, tuple) else (index, slice(None))
-        block = self.source[slices]
-        if block.shape[1:] == self.size and not self.shift and self.floor == -math.inf:
-            return block[:, rows]
-        result = np.zeros((len(block), *self.size), np.float32)
-        common = np.minimum(block.shape[1:], self.size)
-        inner = _middle(block, common)
-        _middle(result, common)[:] = np.maximum(inner + np.float32(self.shift), self.floor)
-        return result[:, rows]
-
-
-def _middle(block: np.ndarray, size: np.ndarray) -> np.ndarray:
-    top, left = (block.shape[1:] - size) // 2
-    return block[:, top : top + size[0], left : left + size[1]]
-
-
-def is_close_up(subject: Subject) -> bool:
-    """Whether the grid is so small and fine that one over the whole field would dwarf the job."""
-    if isinstance(subject, Volume):
-        return False
-    grid = subject.geometry
-    return grid.field_radius_mm > max(grid.size, 1.01 * grid.columns) * grid.voxel_mm
+_LOWEST_HU_ABOVE_AIR = -24.0  # scanners fill the outside of their field with far less
 
 
 @dataclass(frozen=True)
 class Scene:
-    """``raw`` has air at 0, on a square grid that covers the field of view."""
+    """``plain`` has air at 0, on a square grid that covers the field of view."""
 
-    subject: Subject
     geometry: Geometry
     plain: Volume
-    raw: Blocks
+    measured: Blocks | None  # a stack has no rays of its own
+    filter: FilterName
     work: Workspace
 
     @classmethod
     def of(cls, subject: Subject, work: Workspace) -> Self:
-        if isinstance(subject, Volume):
-            slices, *size = subject.data.shape
-            side = max(size)
-            # Scanners fill the outside of their field with values far below air.
-            floor = -24.0 if subject.unit == "HU" else -math.inf
-            raw = Recentred(subject.data, (side, side), -air_value(subject), floor)
-            return cls(subject, virtual_geometry(side, slices), subject, raw, work)
-        geometry = subject.geometry
-        field = 2 * geometry.field_radius_mm / geometry.voxel_mm
-        # Metal outside a smaller grid still casts streaks into it.
-        side = geometry.size + 2 * math.ceil((field - geometry.size) / 2)
-        geometry = replace(geometry, size=side)
-        plain = reconstruct(replace(subject, geometry=geometry), work)
-        return cls(subject, geometry, plain, plain.data, work)
+        if isinstance(subject, Projections):
+            geometry = _over_the_field(subject.geometry)
+            plain = reconstruct(replace(subject, geometry=geometry), work)
+            return cls(geometry, plain, subject.data, subject.filter, work)
+        source, air = subject.data, np.float32(air_value(subject))
+        geometry = virtual_geometry(max(source.shape[1:]), source.shape[0])
+        floor = _LOWEST_HU_ABOVE_AIR if subject.unit == "HU" else -math.inf
+
+        def above_air(span: slice) -> np.ndarray:
+            return recentred(np.maximum(source[span] - air, floor), geometry.volume_shape[1:])
+
+        plain = replace(subject, data=Computed(geometry.volume_shape, above_air))
+        return cls(geometry, plain, None, "ramp", work)
+
+    @property
+    def raw(self) -> Blocks:
+        return self.plain.data
 
     @property
     def is_virtual(self) -> bool:
-        return isinstance(self.subject, Volume)
+        return self.measured is None
 
     @property
-    def filter(self) -> FilterName:
-        return self.subject.filter if isinstance(self.subject, Projections) else "ramp"
+    def is_from_tube(self) -> bool:
+        """Whether the beam is known to harden. A parallel one is often of a single energy."""
+        return self.geometry.beam != "parallel"
 
     @cached_property
     def rays(self) -> Blocks:
-        return (
-            self.subject.data if isinstance(self.subject, Projections) else self.project(self.raw)
-        )
+        return self.project(self.raw) if self.measured is None else self.measured
 
     @cached_property
     def clear_of_rim(self) -> np.ndarray:
@@ -107,34 +77,102 @@ class Scene:
     def fbp(self, rays: Blocks) -> Blocks:
         return reconstruct(Projections(rays, self.geometry, self.filter), self.work).data
 
-    def unchanged(self) -> Volume:
-        return self.plain if self.is_virtual else self.finish(self.raw)
+    def in_slabs(self, step: Callable[[Self], Blocks], slices: Iterable[int]) -> Blocks:
+        """The volume, with ``step`` applied to each slab that shares rays with ``slices``."""
+        slabs = _slabs(self.geometry, slices)
+        if slabs == [slice(0, self.geometry.slices)]:
+            return step(self)
+        result, done = self.work.allocate(self.raw.shape), 0
 
-    def finish(self, corrected: Blocks) -> Volume:
-        """``corrected`` on the subject's own grid and in its own unit."""
-        if isinstance(self.subject, Projections):
-            size = self.subject.geometry.size
-            same = size == self.geometry.size
-            return replace(
-                self.plain, data=corrected if same else Recentred(corrected, (size, size))
-            )
-        source = self.subject.data
-        after, before = (
-            Recentred(v, (source.shape[1], source.shape[2])) for v in (corrected, self.raw)
+        def copy(source: Blocks, start: int) -> None:
+            for index in range(source.shape[0]):
+                result[start + index : start + index + 1] = source[index : index + 1]
+
+        for slab in slabs:
+            copy(window(self.raw, slice(done, slab.start)), done)
+            copy(step(self._slab(slab)), slab.start)
+            done = slab.stop
+        copy(window(self.raw, slice(done, self.geometry.slices)), done)
+        return result
+
+    def _slab(self, slices: slice) -> Self:
+        rows = self.geometry.rows_needed(slices.start, slices.stop)
+        return replace(
+            self,
+            geometry=self.geometry.take_slices(slices.start, slices.stop).take_rows(*rows),
+            plain=replace(self.plain, data=window(self.raw, slices)),
+            measured=None if self.measured is None else window(self.measured, slice(*rows), 1),
         )
-        result = self.work.allocate(source.shape)
-        outside = _middle(self._outside_field, np.array(source.shape[1:]))
 
-        def add_change(index: int) -> None:
-            one = slice(index, index + 1)
-            image = source[one]
-            # The filler outside a scanner's own field of view is not part of the image.
-            filler = outside & (image == image[0, 0, 0])
-            result[one] = np.where(filler, image, image + (after[one] - before[one]))
+    def unchanged(self, subject: Subject) -> Subject:
+        """The subject, as the reconstruction that is at hand if that is on its own voxels."""
+        return self.on_grid_of(subject, self.raw) if self._shares_voxels(subject) else subject
 
-        in_threads(add_change, range(source.shape[0]))
-        return replace(self.plain, data=result)
+    def on_grid_of(self, subject: Subject, corrected: Blocks) -> Volume:
+        """``corrected`` on the subject's own grid and in its own unit."""
+        if isinstance(subject, Volume):
+            return self._added(subject, corrected, self._change_of_stack)
+        if not self._shares_voxels(subject):
+            zoom = subject.geometry.voxel_mm / self.geometry.voxel_mm
+            return self._added(
+                reconstruct(subject, self.work),
+                corrected,
+                lambda change, image: _enlarged(change, zoom, image.shape[1]) * (image != 0),
+            )
+        shape = subject.geometry.volume_shape
+        fitted = Computed(shape, lambda span: recentred(corrected[span], shape[1:]))
+        return replace(self.plain, data=corrected if corrected.shape == shape else fitted)
+
+    def _shares_voxels(self, subject: Subject) -> bool:
+        own_mm = self.geometry.voxel_mm
+        return isinstance(subject, Projections) and subject.geometry.voxel_mm == own_mm
+
+    def _added(
+        self, own: Volume, corrected: Blocks, fitted: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    ) -> Volume:
+        """``own`` takes only the correction's change, and so stays as sharp as it was."""
+        result = self.work.allocate(own.data.shape)
+
+        def add(one: slice) -> None:
+            image = own.data[one]
+            result[one] = image + fitted(corrected[one] - self.raw[one], image)
+
+        in_threads(add, split(result.shape[0], 1))
+        return replace(own, data=result)
+
+    def _change_of_stack(self, change: np.ndarray, image: np.ndarray) -> np.ndarray:
+        """The filler outside a scanner's own field of view is not part of the image."""
+        filler = recentred(self._outside_field, image.shape[1:]) & (image == image[0, 0, 0])
+        return recentred(change, image.shape[1:]) * ~filler
 
     @cached_property
     def _outside_field(self) -> np.ndarray:
         return self.geometry.voxel_radius_mm()[None] > self.geometry.size / 2 - 2
+
+
+def _over_the_field(grid: Geometry) -> Geometry:
+    """Metal outside a grid still casts streaks into it. A close-up's voxels would be too many."""
+    if grid.field_radius_mm > max(grid.size, 1.01 * grid.columns) * grid.voxel_mm:
+        grid = replace(grid, voxel_mm=grid.pitch_at_axis_mm)
+    field = 2 * grid.field_radius_mm / grid.voxel_mm
+    return replace(grid, size=grid.size + 2 * math.ceil((field - grid.size) / 2))
+
+
+def _enlarged(images: np.ndarray, step: float, size: int) -> np.ndarray:
+    """The middle of one slice, sampled ``size`` times at ``step`` voxels."""
+    first = (images.shape[1] - 1 - step * (size - 1)) / 2
+    return ndimage.affine_transform(images[0], [step, step], first, (size, size))[None]
+
+
+def _slabs(geometry: Geometry, slices: Iterable[int]) -> list[slice]:
+    """Runs of slices that can be corrected apart from each other. A cone's cannot be split."""
+    is_cone, runs = geometry.beam == "cone", list[slice]()
+    for index in slices:
+        rows = geometry.rows_needed(index - is_cone, index + 1 + is_cone)
+        start, stop = geometry.slices_crossed(*rows)
+        is_near = runs and start < runs[-1].stop + GROUP
+        if is_near and (is_cone or stop - runs[-1].start <= DEEPEST_STACK):
+            runs[-1] = slice(runs[-1].start, stop)
+        else:
+            runs.append(slice(start, stop))
+    return runs

@@ -3,11 +3,21 @@
 import numpy as np
 from scipy import ndimage
 
+# Times the main material.
+_DENSEST_HOLDER = 0.13  # plastic beside steel is less, and aluminium more
+_FAINTEST_SECOND = 0.08  # haze reaches that
 
-def second_level(
-    images: np.ndarray, main: float, denser_than: float, faintest: float
-) -> float | None:
-    """The value of another material that fills a patch; the bounds are multiples of ``main``."""
+
+def main_level(smooth: np.ndarray) -> float:
+    """The value of the material that fills most of the part, whatever haze lies around it."""
+    values = np.sort(smooth[smooth > 0])
+    mass = np.cumsum(values, dtype=np.float64)
+    level = float(values[np.searchsorted(mass, 0.4 * mass[-1])])
+    return float(np.median(values[(values > 0.55 * level) & (values < 1.8 * level)]))
+
+
+def second_level(images: np.ndarray, main: float, denser_than: float) -> float | None:
+    """The value of a material that fills a patch, and is lighter or ``denser_than`` times main."""
     smooth = _smooth(images, 1.2)
     body = (smooth > 0.5 * main).sum()
     dense = _shrink(smooth > denser_than * main, 1)
@@ -15,8 +25,12 @@ def second_level(
         return float(
             np.median(images[_shrink(smooth > 0.6 * np.percentile(smooth[dense], 75), 1) & dense])
         )
-    light = _shrink((smooth > faintest * main) & (smooth < 0.65 * main), 3)
+    light = _shrink((smooth > _FAINTEST_SECOND * main) & (smooth < 0.65 * main), 3)
     return float(np.median(smooth[light])) if light.sum() > max(30, 0.003 * body) else None
+
+
+def is_holder(main: float, second: float) -> bool:
+    return second < _DENSEST_HOLDER * main
 
 
 def shares(images: np.ndarray, main: float, second: float | None) -> list[np.ndarray]:
@@ -27,6 +41,12 @@ def shares(images: np.ndarray, main: float, second: float | None) -> list[np.nda
     in_dense = _smooth(images, 0.7) > max(np.sqrt(light * dense), 0.4 * dense)
     # A dense edge passes through the light material's value on its way to air.
     rim = _grow(in_dense, 2)
+    if is_holder(main, second):
+        # Too faint to outline in noise, so all that lies around the metal counts, at its own value.
+        weight = _smooth((~rim).astype(np.float32), 1.5).clip(0.01)
+        around = _smooth(images * ~rim, 1.5) / weight
+        dense_share = _filled(images, in_dense, dense, around)
+        return [dense_share, (1 - dense_share) * around / np.float32(light)]
     in_light = (_smooth(images, 1.0 if main < second else 1.5) > light / 2) & ~rim
     if main > second:
         in_light = _grow(_shrink(in_light, 2), 2)

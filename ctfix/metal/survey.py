@@ -1,19 +1,31 @@
 """Telling metal in a light body from a part made of metal, and both from no metal."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from ctfix.blocks.threads import in_threads
 from ctfix.correction import Request, spread
+from ctfix.data import Finding
 from ctfix.metal.sample import Sample
 from ctfix.metal.scene import Scene
+from ctfix.metal.segment import main_level
 from ctfix.simulate.physics import attenuation_per_mm, typical_kev
 
-_LIGHTEST_METAL = 1.5  # times water: magnesium
-_FAINTEST_METAL_PER_MM = 0.028  # aluminium at 300 keV
-_SMALL_ANIMAL_KVP = 50
+# Times water.
+_LIGHTEST_METAL = 1.5  # magnesium
+_LIGHTEST_METAL_IN_HU = 2.8  # a medical scanner's bone reaches 2, and its beam is corrected
+_LIGHTEST_TISSUE = 0.6
+
+# Per mm, for an unknown voltage.
+_FAINTEST_METAL = 0.028  # aluminium at 300 keV
+_DENSER_THAN_TISSUE = 0.1  # water at 18 keV, which is softer than any tube's beam
+
+_IMPLANT_OVER_BONE = 2.0
+_DENSEST_BONE = 1.3  # enamel, times cortical bone
+_SMALL_ANIMAL_KVP, _MEDICAL_KVP = 50, 120
 _TWELVE_BIT_TOP = 3900, 4100  # HU above air at which 12-bit scanners clip all metal
 
 
@@ -21,52 +33,89 @@ _TWELVE_BIT_TOP = 3900, 4100  # HU above air at which 12-bit scanners clip all m
 class Implants:
     body: float  # the body's usual value
     threshold: float
+    slices: list[int]  # that hold metal
 
 
 @dataclass(frozen=True)
 class Part:
-    """A sample that may be metal; ``slices`` show it best."""
+    """A sample that may be metal."""
 
-    slices: list[int]
-    known_dense: bool  # False where the unit or the voltage is missing
+    slices: list[int]  # that show it best
+    known_dense: bool  # rather than tissue or plastic in a soft beam
 
 
-def survey(scene: Scene, request: Request) -> Implants | Part | None:
-    slices = scene.geometry.slices
-    images = np.concatenate([scene.raw[index : index + 1] for index in spread(slices, 16)])
-    stride = max(1, scene.geometry.size // 512)
-    smooth = ndimage.uniform_filter(images[:, ::stride, ::stride], (1, 3, 3))
-    peaks, masses = _per_slice(scene)
-    if not (smooth > 0).any() or masses.max() <= 0:
-        return None
-    usual = float(np.median(smooth[smooth > 0.7 * smooth[smooth > 0].mean()]))
+class _Slices(NamedTuple):
+    """One figure for each slice."""
+
+    highest: np.ndarray
+    peak: np.ndarray  # the highest value that fills 2 x 2 voxels, which noise does not
+    mass: np.ndarray
+
+
+def survey(scene: Scene, request: Request) -> Implants | Part | Finding:
+    """What the scene holds, or why it holds nothing to correct."""
+    text = "No metal was found, so none was corrected."
+    if not request.kvp and scene.plain.unit != "HU":
+        text += " Without kvp, light metal can pass for bone."
+    nothing, smooth, slices = Finding("info", text), _overview(scene), _measure_slices(scene)
+    if not (smooth > 0).any() or slices.mass.max() <= 0:
+        return nothing
     water = _water(scene, request)
-    # Medical scanners' bone reaches twice water, and their beam is already corrected for it.
-    lightest = 2.8 if scene.plain.unit == "HU" else _LIGHTEST_METAL
-    if water is None or usual < lightest * water:
-        known = water is not None and usual > 0.6 * water
-        implants = _implants(scene, request, water if water and known else usual, peaks)
-        if implants:
-            is_bone = not request.kvp and peaks.max() < _brightest_bone(scene, implants.body)
-            return None if is_bone else implants
-    if water is not None and main_level(smooth) < lightest * water:
-        return None
-    if water is None and scene.plain.unit == "1/mm" and main_level(smooth) < _FAINTEST_METAL_PER_MM:
-        return None
-    filled = np.flatnonzero(masses > 0.3 * masses.max())
-    if scene.geometry.beam == "cone":
+    lightest = _LIGHTEST_METAL_IN_HU if scene.plain.unit == "HU" else _LIGHTEST_METAL
+    body = _usual_level(smooth)
+    if water is None or body < lightest * water:
+        body = water if water and body > _LIGHTEST_TISSUE * water else body
+        if implants := _implants(scene, request, body, slices):
+            is_bone = not request.kvp and slices.peak.max() < _brightest_bone(scene, body)
+            return nothing if is_bone else implants
+
+    main, per_mm = main_level(smooth), scene.plain.unit == "1/mm"
+    if main < (lightest * water if water else _FAINTEST_METAL * per_mm):
+        return nothing
+    known_dense = bool(water) or (per_mm and scene.is_from_tube and main > _DENSER_THAN_TISSUE)
+    if not known_dense and any(scene.geometry.added_columns):
+        return Finding(
+            "info",
+            "No metal was corrected: without kvp, what is left of truncation cannot be told from "
+            "beam hardening. If the sample is metal, give kvp.",
+        )
+    return Part(_best_slices(scene, slices), known_dense)
+
+
+def _overview(scene: Scene) -> np.ndarray:
+    """Some slices, thinned to about 512 voxels a side, with less noise."""
+    stride = max(1, scene.geometry.size // 512)
+    thinned = [
+        scene.raw[index : index + 1][0, ::stride, ::stride].copy()
+        for index in spread(scene.geometry.slices, 16)
+    ]
+    return ndimage.uniform_filter(np.stack(thinned), (1, 3, 3))
+
+
+def _measure_slices(scene: Scene) -> _Slices:
+    inner = scene.clear_of_rim
+
+    def measure(index: int) -> tuple[float, float, float]:
+        image = scene.raw[index : index + 1][0] * inner
+        pairs = np.minimum(image[1:], image[:-1])
+        return image.max(), np.minimum(pairs[:, 1:], pairs[:, :-1]).max(initial=0), image.sum()
+
+    return _Slices(*np.array(in_threads(measure, range(scene.geometry.slices))).T)
+
+
+def _usual_level(smooth: np.ndarray) -> float:
+    """The median of all that is not air, however light."""
+    return float(np.median(smooth[smooth > 0.7 * smooth[smooth > 0].mean()]))
+
+
+def _best_slices(scene: Scene, slices: _Slices) -> list[int]:
+    """Two that the part fills well, and the one with its densest material."""
+    filled = np.flatnonzero(slices.mass > 0.3 * slices.mass.max())
+    if scene.geometry.beam == "cone":  # its rows are fans only near the source's height
         nearest = np.argsort(np.abs(scene.geometry.slice_z_mm()[filled]))
         filled = np.sort(filled[nearest[: max(1, len(filled) // 2)]])
-    chosen = {*filled[spread(len(filled), 2)], filled[peaks[filled].argmax()]}
-    return Part(sorted(map(int, chosen)), known_dense=water is not None)
-
-
-def main_level(smooth: np.ndarray) -> float:
-    """The value of the material that fills most of the part, whatever haze lies around it."""
-    values = np.sort(smooth[smooth > 0])
-    mass = np.cumsum(values, dtype=np.float64)
-    level = float(values[np.searchsorted(mass, 0.4 * mass[-1])])
-    return float(np.median(values[(values > 0.55 * level) & (values < 1.8 * level)]))
+    chosen = {*filled[spread(len(filled), 2)], filled[slices.peak[filled].argmax()]}
+    return sorted(map(int, chosen))
 
 
 def _water(scene: Scene, request: Request) -> float | None:
@@ -76,18 +125,6 @@ def _water(scene: Scene, request: Request) -> float | None:
     if scene.plain.unit != "1/mm" or not (request.water_per_mm or request.kvp):
         return None
     return request.water_per_mm or float(attenuation_per_mm("water", typical_kev(request.kvp or 0)))
-
-
-def _per_slice(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
-    """Each slice's highest value that fills 2 x 2 voxels, which noise does not, and its sum."""
-
-    def measure(index: int) -> tuple[float, float]:
-        image = scene.raw[index : index + 1][0] * scene.clear_of_rim
-        pairs = np.minimum(image[1:], image[:-1])
-        return np.minimum(pairs[:, 1:], pairs[:, :-1]).max(initial=0), image.sum()
-
-    peaks, masses = np.array(in_threads(measure, range(scene.geometry.slices))).T
-    return peaks, masses
 
 
 def _bone_over_water(kev: float) -> float:
@@ -105,33 +142,46 @@ def _brightest_bone(scene: Scene, body: float) -> float:
         if body > water[-1]:  # no tissue, at any voltage in use
             return 0.0
         kev = float(np.interp(body, water, energies))
-    return 1.3 * body * _bone_over_water(kev)
+    return _DENSEST_BONE * body * _bone_over_water(kev)
 
 
-def _implants(scene: Scene, request: Request, body: float, peaks: np.ndarray) -> Implants | None:
-    threshold = 2 * body * _bone_over_water(typical_kev(request.kvp or 120))
-    densest = int(peaks.argmax())
+def _implants(scene: Scene, request: Request, body: float, slices: _Slices) -> Implants | None:
+    bone = body * _bone_over_water(typical_kev(request.kvp or _MEDICAL_KVP))
+    densest = int(slices.peak.argmax())
     image = scene.raw[densest : densest + 1][0] * scene.clear_of_rim
-    ceiling = float(image.max())
-    twelve_bit = scene.plain.unit == "HU" and _TWELVE_BIT_TOP[0] < ceiling < _TWELVE_BIT_TOP[1]
-    # A speck that hardly rises out of the noise casts no streak that could be seen.
-    steps = np.abs(np.diff(image))[image[:, 1:] > body / 2]
-    margin = 4 * float(np.median(steps)) if len(steps) else 0.0
-    if twelve_bit and (image == ceiling).sum() >= 4:
-        threshold, margin = 0.98 * ceiling, 0.0
-    if peaks[densest] < threshold + margin:
-        return None
-    # Dense bone, enamel and contrast agent shade into the threshold; metal stands apart.
-    shell = ndimage.binary_dilation(image > threshold, iterations=3)
+    if scene.plain.unit == "HU" and _is_clipped(image):
+        threshold, margin = 0.98 * float(image.max()), 0.0
+    else:  # a speck that hardly rises out of the noise casts no streak that could be seen
+        threshold, margin = _IMPLANT_OVER_BONE * bone, 4 * _noise(image, body)
+    peak = slices.peak[densest]
     if (
-        peaks[densest] < 1.3 * threshold
-        and ((image > 0.7 * threshold) & ~shell).sum() > shell.sum()
+        peak < threshold + margin
+        or (peak < _DENSEST_BONE * threshold and _shades_into(image, threshold))
+        or not _has_body(Sample.of(scene, [densest]), body, threshold)
     ):
         return None
-    # Haze around a metal part looks like a body, but rays that miss the metal show that it is none.
-    sample = Sample.of(scene, [densest])
+    return Implants(body, threshold, np.flatnonzero(slices.highest > threshold).tolist())
+
+
+def _is_clipped(image: np.ndarray) -> bool:
+    low, high = _TWELVE_BIT_TOP
+    return bool(low < image.max() < high and (image == image.max()).sum() >= 4)
+
+
+def _noise(image: np.ndarray, body: float) -> float:
+    """The usual step between neighbours in the body."""
+    steps = np.abs(np.diff(image))[image[:, 1:] > body / 2]
+    return float(np.median(steps)) if len(steps) else 0.0
+
+
+def _shades_into(image: np.ndarray, threshold: float) -> bool:
+    """Much of dense bone, enamel or contrast agent is just below the threshold; metal is not."""
+    shell = ndimage.binary_dilation(image > threshold, iterations=3)
+    return bool(((image > 0.7 * threshold) & ~shell).sum() > shell.sum())
+
+
+def _has_body(sample: Sample, body: float, threshold: float) -> bool:
+    """Haze around a metal part looks like a body, but rays that miss the metal meet none."""
     trace = sample.project(sample.fbp(sample.rays) > threshold) > 0
     shadow = sample.rays > 0.04 * body * sample.geometry.field_radius_mm
-    if (shadow & ~trace).sum() < 0.25 * (shadow & trace).sum():
-        return None
-    return Implants(body, threshold)
+    return bool((shadow & ~trace).sum() >= 0.25 * (shadow & trace).sum())

@@ -1,5 +1,7 @@
 """The metal in an image, and its trace in the rays. Arrays are ``[batch, row or view, column]``."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -9,9 +11,13 @@ _IN_TRACE = 0.02  # voxels of path through the widened mask
 
 def dilate(image: Tensor, reach: int) -> Tensor:
     """The greatest value within ``reach`` pixels along both axes."""
-    width = 2 * reach + 1
-    across = functional.max_pool2d(image.float(), (1, width), 1, (0, reach))
-    return functional.max_pool2d(across, (width, 1), 1, (reach, 0))
+    # Doubling the window takes a fraction of the time that a CPU's max_pool2d does.
+    greatest, width = functional.pad(image.float(), (reach,) * 4, value=-math.inf), 1
+    while step := min(width, 2 * reach + 1 - width):
+        greatest = torch.maximum(greatest[..., step:, :], greatest[..., :-step, :])
+        greatest = torch.maximum(greatest[..., step:], greatest[..., :-step])
+        width += step
+    return greatest
 
 
 def segment(image: Tensor, threshold: Tensor | float) -> Tensor:

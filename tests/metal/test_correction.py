@@ -10,7 +10,7 @@ from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Request, air_value
 from ctfix.data import Projections, Volume
 from ctfix.learning.weights import Weights
-from ctfix.metal import learned_parts
+from ctfix.metal import learned_parts, scene
 from ctfix.pipeline.steps import as_volume, correct
 from ctfix.profile import Keys
 from ctfix.simulate.physics import attenuation_per_mm, tube_spectrum
@@ -50,7 +50,7 @@ def plain(subject):
 
 def corrected(subject, work=None, **request):
     result, outcome = metal.correct(subject, work or Workspace(), Request(**request))
-    return result.data[:], outcome
+    return plain(result), outcome
 
 
 def within(geometry, shape, margin=0.0):
@@ -210,31 +210,87 @@ def test_bone_at_a_low_and_unknown_voltage_is_not_taken_for_metal(unit):
     assert not corrected(replace(scan, unit=unit))[1].applied
 
 
-def test_a_small_grid_shows_the_middle_of_the_whole_result_and_a_close_up_is_declined():
-    scan, _ = body_with_pins(SCANS["fan"])
+def test_a_small_grid_and_a_close_up_show_the_middle_of_the_whole_result():
+    scan, clean = body_with_pins(SCANS["fan"])
     whole, _ = corrected(replace(scan, geometry=scan.geometry.with_grid(160)))
     small, _ = corrected(replace(scan, geometry=scan.geometry.with_grid(70)))
     np.testing.assert_allclose(small, whole[:, 45:-45, 45:-45], atol=1e-6)
-    close_up = replace(scan, geometry=scan.geometry.with_grid(70, 0.01))
-    result, outcome = metal.correct(close_up, Workspace(), Request())
-    assert result is close_up
-    assert outcome.findings[0].level == "warn"
+    fine = scan.geometry.with_grid(120, 0.04)  # between the pins
+    close_up, clean = replace(scan, geometry=fine), replace(clean, geometry=fine)
+    before, after = (
+        streaks(v, plain(clean), fine) for v in (plain(close_up), corrected(close_up)[0])
+    )
+    assert after < before / 3
+    assert metal.correct(clean, Workspace(), Request())[0] is clean
 
 
-def test_a_plastic_holder_around_a_steel_part_keeps_its_value():
+HOLDERS = {
+    "block": [BALL, (1, 0, 0, 7.0, -1)],
+    "foam": [(*BALL[:4], 0.25), (1, 0, 0, 7.0, -0.25)],
+    "post": [(-10, 0, 0, 2.5, 1)],
+}
+
+
+@pytest.mark.parametrize("name", HOLDERS)
+def test_a_plastic_holder_keeps_its_value_beside_steel_in_a_noisy_scan(name):
     geometry, core = SCANS["fan"], (1, 0, 0, 7.0, 1)
-    scan = scan_of(geometry, {"plastic": [BALL, *hollow([core])], "iron": [core]}, 200)
+    scan = scan_of(geometry, {"plastic": HOLDERS[name], "iron": [core]}, 200, photons=1e4)
     volume, outcome = corrected(scan, kvp=200)
-    expected = attenuation_per_mm("plastic", outcome.measures["kev"])
-    for result in (volume, corrected(Volume(plain(scan)))[0]):
-        assert result[0][solid(geometry, [core])].mean() == pytest.approx(expected, rel=0.4)
+    outline = HOLDERS[name][0]
+    region = within(geometry, outline, 0.8) & ~within(geometry, core, -0.8)
+    expected = outline[4] * attenuation_per_mm("plastic", outcome.measures["kev"])
+    assert volume[0][region].mean() == pytest.approx(expected, rel=0.15)
+    if name == "block":
+        stack, _ = corrected(Volume(plain(scan)))
+        assert stack[0][region].mean() == pytest.approx(expected, rel=0.15)
 
 
-def test_truncation_is_not_taken_for_hardening_and_is_pointed_out():
+def test_a_cut_scan_is_continued_before_its_metal_is_corrected_and_left_alone_without_any():
     narrow = spheres.scan("fan", np.arange(0, 360, 1.5), **FINE | {"columns": 101})
-    outcomes = [corrected(scan)[1] for scan in body_with_pins(narrow)]
-    assert [outcome.applied for outcome in outcomes] == [True, False]
-    assert all("--correct truncation" in outcome.findings[-1].text for outcome in outcomes)
+    pinned, clean = body_with_pins(narrow)
+    continued, _ = truncation.correct(pinned, Workspace(), Request())
+    volume, outcome = corrected(pinned)
+    assert np.array_equal(volume, corrected(continued)[0])
+    assert set(outcome.weights) == {"truncation-rays.safetensors", "metal-implants.safetensors"}
+    assert metal.correct(clean, Workspace(), Request())[0] is clean
+
+
+def test_what_is_left_of_truncation_is_not_taken_for_hardening():
+    """A beam of one energy, whose rays were continued too far."""
+    geometry = SCANS["parallel"]
+    rays = 0.1 * spheres.exact_projections(geometry, [BALL]) ** 0.8
+    assert corrected(Projections(rays, geometry, unit="1/pixel"))[1].applied
+    continued = Projections(rays, replace(geometry, added_columns=(40, 40)), unit="1/pixel")
+    assert not corrected(continued)[1].applied
+
+
+def test_aluminium_in_a_hard_beam_is_recognised_without_kvp():
+    geometry = SCANS["fan"]
+    scan = scan_of(geometry, {"aluminium": [(*BALL[:3], 11.0, 1), PORE]}, 300, photons=1e6)
+    outcome = corrected(scan, method="linearise")[1]
+    assert outcome.applied
+    assert outcome.measures["hardening"] < 0.08
+
+
+def test_a_rod_between_bone_and_metal_keeps_its_value():
+    geometry, rod = SCANS["fan"], (0, 7, 0, 4.0, 4.4)
+    scan = scan_of(geometry, {"water": [BALL, rod, *hollow(PINS)], "iron": PINS}, 120, 1e7, 3)
+    clean = scan_of(geometry, {"water": [BALL, rod]}, 120, 1e7, 3)
+    (volume, outcome), inside = corrected(scan), within(geometry, rod, 0.6)
+    assert outcome.method == "metal-implants"
+    assert volume[0][inside].mean() == pytest.approx(plain(clean)[0][inside].mean(), rel=0.05)
+
+
+@pytest.mark.parametrize("beam", ["fan", "cone"])
+def test_slabs_around_the_metal_give_what_the_whole_volume_would(beam, monkeypatch):
+    geometry = spheres.scan(beam, range(0, 360, 4), rows=70, row_mm=0.5)
+    pins = [(-4, 1, 5, 1.0, 1), (5, -2, -4, 1.0, 1)]
+    scan = scan_of(geometry, {"water": [BALL, *hollow(pins)], "iron": pins}, 120, 1e7, scale=4)
+    assert len(scene._slabs(geometry, [15, 16, 51])) == 2
+    in_slabs, outcome = corrected(scan, method="nmar")
+    assert outcome.applied
+    monkeypatch.setattr(scene, "_slabs", lambda *_: [slice(0, geometry.slices)])
+    np.testing.assert_allclose(in_slabs, corrected(scan, method="nmar")[0], atol=1e-4)
 
 
 def test_signed_integers_are_read_whether_shifted_or_padded():

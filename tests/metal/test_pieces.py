@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 from skimage.metrics import structural_similarity
 
 from ctfix.metal.dual_domain import joint_losses
 from ctfix.metal.hardening import Hardening
 from ctfix.metal.prefilter import average_over_voxel
-from ctfix.metal.trace import bridge, normalised_bridge
+from ctfix.metal.trace import bridge, dilate, normalised_bridge
 from tests.recon import spheres
 
 
@@ -21,6 +22,13 @@ def test_bridging_is_linear_interpolation():
     ]
     result = bridge(torch.tensor(rays).float(), torch.from_numpy(trace))
     np.testing.assert_allclose(result.reshape(-1, 20), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("reach", [1, 2, 3, 12])
+def test_dilation_is_a_maximum_filter(reach):
+    images = np.random.default_rng(reach).normal(size=(2, 9, 40)).astype(np.float32)
+    expected = ndimage.maximum_filter(images, 2 * reach + 1, mode="nearest", axes=(1, 2))
+    assert np.array_equal(dilate(torch.from_numpy(images), reach), expected)
 
 
 def test_nmar_with_a_perfect_prior_restores_the_rays():

@@ -1,0 +1,66 @@
+"""Arrays that are worked out as they are read, and so take no memory or disk."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctfix.blocks.scratch import block_shape, index_ranges
+from ctfix.blocks.threads import in_threads, split
+from ctfix.data import Blocks, Index
+
+_PIECE_VALUES = 1 << 20  # so that a step's temporaries stay small
+
+
+@dataclass(frozen=True)
+class Computed:
+    """``make`` gives whole planes, for a span of ``axis``: 0 for slices, 1 for detector rows."""
+
+    shape: tuple[int, ...]
+    make: Callable[[slice], np.ndarray]
+    axis: int = 0
+
+    def __getitem__(self, index: Index, /) -> np.ndarray:
+        asked = index_ranges(self.shape, index)
+        planes, other = asked[self.axis], asked[1 - self.axis]
+        block = np.empty(block_shape(self.shape, index), np.float32)
+
+        def fill(piece: slice) -> None:
+            made = self.make(slice(planes.start + piece.start, planes.start + piece.stop))
+            made = made.swapaxes(0, self.axis)[:, other.start : other.stop : other.step]
+            block.swapaxes(0, self.axis)[piece] = made
+
+        at_once = _PIECE_VALUES * self.shape[self.axis] // math.prod(self.shape)
+        in_threads(fill, split(len(planes), at_once))
+        return block
+
+
+def window(source: Blocks, span: slice, axis: int = 0) -> Blocks:
+    """Some slices of a volume or, along axis 1, some rows of a scan."""
+
+    def read(piece: slice) -> np.ndarray:
+        moved = slice(span.start + piece.start, span.start + piece.stop)
+        return source[:, moved] if axis else source[moved]
+
+    shape = block_shape(source.shape, (slice(None), span) if axis else span)
+    return (
+        read(slice(0, shape[axis]))
+        if isinstance(source, np.ndarray)
+        else Computed(shape, read, axis)
+    )
+
+
+def recentred(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """The slices, cut or padded with zeros about their middle."""
+    if images.shape[1:] == size:
+        return images
+    result = np.zeros((len(images), *size), images.dtype)
+    common = np.minimum(images.shape[1:], size)
+    _middle(result, common)[:] = _middle(images, common)
+    return result
+
+
+def _middle(images: np.ndarray, size: np.ndarray) -> np.ndarray:
+    top, left = (images.shape[1:] - size) // 2
+    return images[:, top : top + size[0], left : left + size[1]]
