@@ -18,7 +18,7 @@ from ctfix.learning.resident import as_array, as_tensor
 from ctfix.learning.weights import Weights
 from ctfix.truncation.cylinder import cylinder_tails, smooth_views
 from ctfix.truncation.detect import NOTICEABLE_EDGE, Cut
-from ctfix.truncation.keys import Keys
+from ctfix.truncation.key_slices import KeySlices
 from ctfix.truncation.networks import INNER_RINGS, RAY_EDGES, RayModel
 from ctfix.truncation.polar import REACH, RingSampler
 from ctfix.truncation.rebin import Rebinner
@@ -96,7 +96,7 @@ def by_model(
         tails = estimate.rounds[-1] * (2 * needed - 0.5).clamp(0, 1)
         return torch.cat([rings, tails], 2), estimate.log_error.exp()
 
-    keys = Keys.choose(measured, tolerance=0.01, budget=16 + geometry.rows / 64)
+    keys = KeySlices.choose(measured, tolerance=0.01)
     sinograms, errors = keys.apply(complete, measured, work)
     shadow = (sinograms.amax((0, 1)) > 0.01 * cut.peak).cpu().numpy()
     reach = RAY_EDGES[min(np.flatnonzero(shadow).max(initial=INNER_RINGS) + 3, len(shadow))]
@@ -114,7 +114,9 @@ def by_model(
     return _continued(projections, tails, lengths, work), measures
 
 
-def _model_tail(geometry: Geometry, side: int, length: int, keys: Keys, sinograms: Tensor) -> Tail:
+def _model_tail(
+    geometry: Geometry, side: int, length: int, keys: KeySlices, sinograms: Tensor
+) -> Tail:
     """Samples the model's sinograms, and fades in what they miss at the detector's edge."""
     beyond = np.arange(length + 1)
     columns = geometry.columns - 1 + beyond if side > 0 else -beyond

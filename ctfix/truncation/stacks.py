@@ -16,7 +16,7 @@ from ctfix.learning.blockwise import batch_length
 from ctfix.learning.resident import allocate, near_models, on_host, read, write
 from ctfix.learning.weights import Weights
 from ctfix.truncation.detect import Circle
-from ctfix.truncation.keys import Keys
+from ctfix.truncation.key_slices import KeySlices
 from ctfix.truncation.networks import STACK_ANGLES, STACK_EDGES, StackModel, ring_radius
 from ctfix.truncation.pidnet import Pidnet
 from ctfix.truncation.polar import RingSampler, to_rings
@@ -42,7 +42,7 @@ class PolarStack:
         ]
         return cls(volume, images, circle, torch.cat(rings) - air)
 
-    def without(self, keys: Keys, artifacts: Tensor, work: Workspace) -> Volume:
+    def without(self, keys: KeySlices, artifacts: Tensor, work: Workspace) -> Volume:
         slices, rows, columns = self.volume.data.shape
         y, x = np.indices((rows, columns)) - np.reshape(self.circle.centre, (2, 1, 1))
         radius = np.hypot(y, x) / ring_radius(self.circle.radius)
@@ -59,7 +59,7 @@ class PolarStack:
 
 def by_pidnet(stack: PolarStack, work: Workspace, weights: Weights) -> Volume:
     model = weights.load_into(Pidnet(), work.model_device)
-    keys = Keys.choose(stack.rings, tolerance=0.02)
+    keys = KeySlices.choose(stack.rings, tolerance=0.02)
     (artifacts,) = keys.apply(lambda rings: (rings - model(rings),), stack.rings, work)
     return stack.without(keys, artifacts, work)
 
@@ -79,7 +79,7 @@ def by_model(
         assert estimate.artifact_logit is not None
         return estimate.rounds[-1], estimate.log_error.exp(), estimate.artifact_logit.sigmoid()
 
-    keys = Keys.choose(stack.rings, tolerance=0.02)
+    keys = KeySlices.choose(stack.rings, tolerance=0.02)
     artifacts, errors, chances = keys.apply(examine, stack.rings, work)
     strength = artifacts.square().mean((1, 2)).cpu().numpy() + 1e-30
     chance = np.average(chances.cpu(), weights=strength)

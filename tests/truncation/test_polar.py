@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ctfix.truncation.cylinder import cylinder_tails
-from ctfix.truncation.keys import Keys
+from ctfix.truncation.key_slices import KeySlices
 from ctfix.truncation.networks import INNER_RINGS, RAY_ANGLES, RAY_EDGES, STACK_EDGES, RayModel
 from ctfix.truncation.polar import RingSampler, centres, to_rings
 from ctfix.truncation.rebin import Rebinner
@@ -69,8 +69,14 @@ def test_the_water_cylinder_continues_a_disc_of_its_material():
 def test_key_slices_are_the_corners_and_blending_restores_the_rest():
     levels = torch.tensor([*range(1, 11), *[10] * 9, 30, 30, 30], dtype=torch.float32)
     rings = levels[:, None, None].expand(-1, 8, 8)
-    keys = Keys.choose(rings, tolerance=0.01)
+    keys = KeySlices.choose(rings, tolerance=0.01)
     assert keys.indices.tolist() == [0, 9, 18, 19, 21]
     torch.testing.assert_close(
         keys.blend(rings[keys.indices].__getitem__, slice(3, 21)), rings[3:21]
     )
+
+
+def test_slices_that_share_nothing_are_all_keys_however_many():
+    rings = torch.from_numpy(np.random.default_rng(0).random((300, 4, 4), np.float32))
+    unrelated = rings.repeat_interleave(8, 1).repeat_interleave(8, 2)
+    assert KeySlices.choose(unrelated, tolerance=0.01).indices.tolist() == list(range(300))

@@ -1,7 +1,5 @@
 """Running a model on few slices and blending between them, which also rules out steps."""
 
-import heapq
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
@@ -16,34 +14,24 @@ from ctfix.learning.blockwise import batch_length
 
 
 @dataclass(frozen=True)
-class Keys:
+class KeySlices:
     """The slices between which all others change about linearly."""
 
     indices: np.ndarray
 
     @classmethod
-    def choose(cls, rings: Tensor, tolerance: float, budget: float = math.inf) -> Self:
-        """Douglas-Peucker on blurred copies; ``tolerance`` is a share of the strongest slice.
-
-        It loosens as the count passes ``budget``, so that noise cannot make every slice a key.
-        """
+    def choose(cls, rings: Tensor, tolerance: float) -> Self:
+        """Douglas-Peucker on blurred copies; ``tolerance`` is a share of the strongest slice."""
         outline = functional.avg_pool2d(rings, 8).flatten(1).cpu().numpy()
         allowed = tolerance * np.linalg.norm(outline, axis=1).max()
-        chosen = {0, len(outline) - 1}
-        gaps: list[tuple[float, int, int, int]] = []
-
-        def examine(start: int, stop: int) -> None:
-            if stop - start > 1:
-                blend = np.linspace(outline[start], outline[stop], stop - start + 1)
-                miss = np.linalg.norm(outline[start : stop + 1] - blend, axis=1)[1:-1]
-                heapq.heappush(gaps, (-miss.max(), start, start + 1 + int(miss.argmax()), stop))
-
-        examine(0, len(outline) - 1)
-        while gaps and -gaps[0][0] > allowed * (1 + (len(chosen) / budget) ** 4):
-            _, start, worst, stop = heapq.heappop(gaps)
-            chosen.add(worst)
-            examine(start, worst)
-            examine(worst, stop)
+        chosen, gaps = {0, len(outline) - 1}, [(0, len(outline) - 1)]
+        while gaps:
+            start, stop = gaps.pop()
+            blend = np.linspace(outline[start], outline[stop], stop - start + 1)
+            miss = np.linalg.norm(outline[start : stop + 1] - blend, axis=1)[1:-1]
+            if miss.max(initial=0) > allowed:
+                chosen.add(worst := start + 1 + int(miss.argmax()))
+                gaps += (start, worst), (worst, stop)
         return cls(np.array(sorted(chosen)))
 
     @torch.no_grad()
