@@ -125,10 +125,7 @@ class Geometry:
 
     @cached_property
     def is_full_turn(self) -> bool:
-        """Whether the views leave no gap in the circle beyond a few steps."""
-        around = np.sort(self.angles_rad % math.tau)
-        largest_gap = np.diff(around, append=around[0] + math.tau).max()
-        return bool(largest_gap <= max(3 * math.tau / self.views, math.radians(5)))
+        return closes_circle(self.angles_rad)
 
     @property
     def reach_columns(self) -> tuple[float, float]:
@@ -217,6 +214,13 @@ class Geometry:
         """How near to and how far from the source a voxel can be."""
         radius_mm = min(self.field_radius_mm, self.size * self.voxel_mm / math.sqrt(2))
         return self.source_to_axis_mm + np.array([-1, 1]) * (radius_mm + self.voxel_mm)
+
+
+def closes_circle(angles_rad: np.ndarray) -> bool:
+    """Whether the distinct views leave no gap in the circle beyond a few steps."""
+    around = np.unique(np.round(angles_rad % math.tau, 7))
+    largest_gap = np.diff(around, append=around[0] + math.tau).max()
+    return bool(largest_gap <= max(3 * math.tau / len(around), math.radians(5)))
 
 
 def _covering_range(positions: np.ndarray, count: int) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from ctfix.blocks.threads import split
 from ctfix.blocks.workspace import Workspace
 from ctfix.errors import InputError
 from ctfix.prepare import detector
-from ctfix.prepare.axis import GOOD_MATCH, SCALES, Mirror, find_mirror
+from ctfix.prepare.axis import GOOD_MATCH, Mirror, find_mirror
 from ctfix.prepare.conjugates import Orbit, Pairs, opposite_pairs
 from ctfix.prepare.passes import binned, gathered, in_pieces, spread
 from ctfix.prepare.tilt import Lean, fit_lean
@@ -18,10 +18,10 @@ from ctfix.profile import Keys
 from ctfix.scan import Frames, Scan
 from ctfix.settings import Settings
 
-DOUBTFUL_MATCH = 0.5
 SINOGRAM_PIXELS = 1 << 23
 FEW_VIEWS = 180
-MIN_TILT_ROWS, TILT_SIDE, TILT_VIEWS = 32, 320, 120
+MIN_TILT_ROWS, TILT_SIDE = 32, 320
+TILT_VIEWS, BINNED_TILT_VIEWS = 120, 48  # binning takes out noise as more views would
 _STEP = "Measuring the axis"
 
 
@@ -51,22 +51,25 @@ def align(
         settings = settings.updated("default", axis_tilt_deg=0.0)
     mirror = _find_axis(views, settings.keys)
     if keys.axis_column != "auto":
-        if mirror.match > GOOD_MATCH and mirror.is_distinct:
-            settings = _compared(settings, keys.axis_column, mirror)
-        return settings, measures
+        return _compared(settings, keys.axis_column, mirror), measures
 
-    if keys.axis_tilt_deg == "auto" and lines.shape[1] >= MIN_TILT_ROWS and mirror.match:
+    if keys.axis_tilt_deg == "auto" and lines.shape[1] >= MIN_TILT_ROWS and mirror.is_found:
         lean = _find_lean(views, settings.updated("", axis_column=mirror.column).keys)
         settings = _with_tilt(settings, lean)
-        measures["axis_tilt_error_deg"] = round(lean.error_deg, 4) if lean.error_deg < 90 else None
+        measures["axis_tilt_error_deg"] = _reported(lean.error_deg)
         if settings.keys.axis_tilt_deg:
             mirror = _find_axis(views, settings.updated("", axis_column=lean.axis_column).keys)
     measures["axis_confidence"] = round(mirror.match, 3)
+    measures["axis_error_columns"] = _reported(mirror.doubt())
     return _with_axis(settings, mirror, scan.stored_axis_column), measures
 
 
+def _reported(error: float) -> float | None:
+    return round(error, 4) if math.isfinite(error) else None
+
+
 def _compared(settings: Settings, given: float, mirror: Mirror) -> Settings:
-    if abs(mirror.column - given) < max(1.5, mirror.scale / 2):
+    if mirror.admits(given):
         return settings
     return settings.noted(
         "warn",
@@ -76,28 +79,31 @@ def _compared(settings: Settings, given: float, mirror: Mirror) -> Settings:
 
 
 def _with_tilt(settings: Settings, lean: Lean) -> Settings:
-    side = max(settings.keys.rows or 1, settings.keys.columns or 1)
-    edge_shift = math.radians(abs(lean.tilt_deg)) * side / 2
+    if math.isinf(lean.error_deg):
+        return settings
+    pixels_per_deg = math.radians(max(settings.keys.rows or 1, settings.keys.columns or 1) / 2)
     # A tilt that moves nothing by a tenth of a pixel is not worth resampling for.
-    if edge_shift > 0.1 and abs(lean.tilt_deg) > 3 * lean.error_deg:
-        return settings.updated("measured", axis_tilt_deg=round(lean.tilt_deg, 4))
-    if edge_shift > 1:
-        return settings.noted(
-            "warn" if abs(lean.tilt_deg) > lean.error_deg else "info",
-            f"The axis may lean by {lean.tilt_deg:.2f} degrees, but the data are too unclear to "
-            "be sure, so it was taken as upright. Set axis_tilt_deg if you know it.",
-        )
-    return settings.updated("measured", axis_tilt_deg=0.0) if lean.error_deg < 90 else settings
+    tilt = lean.likeliest_deg if abs(lean.likeliest_deg) * pixels_per_deg > 0.1 else 0.0
+    settings = settings.updated("measured", axis_tilt_deg=round(tilt, 4))
+    if lean.error_deg * pixels_per_deg < 1:
+        return settings
+    return settings.noted(
+        "warn" if tilt else "info",
+        f"The data show the axis's tilt only to within {lean.error_deg:.2f} degrees; {tilt:.2f} "
+        "was used. Set axis_tilt_deg if you know it.",
+    )
 
 
 def _with_axis(settings: Settings, mirror: Mirror, stored: float | None) -> Settings:
+    """Where the data are in doubt, a stored axis that they do not contradict is the best guess."""
     column, source = round(mirror.column, 3), "measured"
-    if mirror.match > DOUBTFUL_MATCH and mirror.is_distinct:
+    if mirror.is_certain:
         return settings.updated(source, axis_column=column)
-    if mirror.match <= DOUBTFUL_MATCH:
-        column, source = detector.axis_column(settings.keys), "default"
-        if stored and 0 < stored < 2 * column:
-            column, source = stored, "metadata"
+    middle = detector.axis_column(settings.keys)
+    if stored and 0 < stored < 2 * middle and mirror.admits(stored):
+        column, source = stored, "metadata"
+    elif not mirror.is_found:
+        column, source = middle, "default"
     return settings.updated(source, axis_column=column).noted(
         "warn",
         f"The data do not show the rotation axis clearly; column {column:.2f} ({source}) was "
@@ -108,7 +114,7 @@ def _with_axis(settings: Settings, mirror: Mirror, stored: float | None) -> Sett
 def _find_axis(views: _Views, keys: Keys) -> Mirror:
     """From a few thin bands of rows and, if those show nothing, from the whole height."""
     if not views.orbit.has_opposites:
-        return Mirror(detector.axis_column(keys), 0.0, 1.0, False)
+        return Mirror(detector.axis_column(keys))
     height = views.lines.shape[1]
     thickness = min(height, max(2, height // 128))
     if keys.beam == "cone":  # only level with the source are opposite rays the same
@@ -119,10 +125,11 @@ def _find_axis(views: _Views, keys: Keys) -> Mirror:
         starts = spread(height - thickness + 1, 3 if views.orbit.is_closed else 24)
     bands = [slice(start, start + thickness) for start in starts]
     mirror = _find_in_bands(views, keys, bands, len(views.lines))
-    if mirror.match > DOUBTFUL_MATCH or height == thickness or views.is_axis_given:
+    is_enough = mirror.is_certain or mirror.match > GOOD_MATCH
+    if is_enough or height == thickness or views.is_axis_given:
         return mirror
     overall = _find_in_bands(views, keys, split(height, -(-height // 3)), FEW_VIEWS)
-    return max(mirror, overall, key=lambda each: each.match)
+    return min(mirror, overall, key=Mirror.doubt)
 
 
 def _find_in_bands(views: _Views, keys: Keys, bands: list[slice], most: int) -> Mirror:
@@ -131,7 +138,7 @@ def _find_in_bands(views: _Views, keys: Keys, bands: list[slice], most: int) -> 
     frames = views.upright(keys, orbit)
     sinograms = np.stack([_band(frames, band, views.work) for band in bands], axis=1)
     mirror = _settle(sinograms, orbit, keys, 1)
-    if keys.beam != "parallel" and mirror.match < 0.99:
+    if keys.beam != "parallel" and mirror.matches[0] < 0.99:
         _check_direction(views.scan, keys, mirror, sinograms, orbit)
     return mirror
 
@@ -144,18 +151,10 @@ def _band(frames: Frames, rows: slice, work: Workspace) -> np.ndarray:
     return sinogram
 
 
-def _settle(
-    sinograms: np.ndarray,
-    orbit: Orbit,
-    keys: Keys,
-    sense: int,
-    scales: tuple[float, ...] = SCALES,
-) -> Mirror:
+def _settle(sinograms: np.ndarray, orbit: Orbit, keys: Keys, sense: int) -> Mirror:
     """Fan angles count from the axis, so a second round follows if that was far off."""
-    margin = 0.02 if orbit.is_closed else 0.15  # only a full turn suits an offset detector
     for _ in range(2):
-        pairs = opposite_pairs(sinograms, orbit, sense * detector.fan_angles_rad(keys), FEW_VIEWS)
-        mirror = find_mirror(pairs, margin, scales)
+        mirror = find_mirror(sinograms, orbit, sense * detector.fan_angles_rad(keys))
         if keys.beam == "parallel" or abs(mirror.column - detector.axis_column(keys)) < 2:
             break
         keys = keys.model_copy(update={"axis_column": mirror.column})
@@ -166,14 +165,13 @@ def _check_direction(
     scan: Scan, keys: Keys, mirror: Mirror, sinograms: np.ndarray, orbit: Orbit
 ) -> None:
     """In a fan, which views hold the same ray depends on the direction of rotation."""
-    other = _settle(sinograms, orbit, keys, -1)
-    if other.scale != mirror.scale:
-        mirror = _settle(sinograms, orbit, keys, 1, (other.scale,))
-    if other.match > GOOD_MATCH and 1 - mirror.match > 2 * (1 - other.match) + 0.01:
+    looks = zip(mirror.matches, _settle(sinograms, orbit, keys, -1).matches, strict=False)
+    stated, other = next((look for look in looks if look[1] > GOOD_MATCH), (1, 0))
+    if 1 - stated > 2 * (1 - other) + 0.01:
         opposite = "clockwise" if keys.rotation == "counterclockwise" else "counterclockwise"
         raise InputError(
             f"{scan.path}: the data contradict rotation={keys.rotation}: opposite rays match "
-            f"{mirror.match:.0%}, and {other.match:.0%} the other way.\n"
+            f"{stated:.0%}, and {other:.0%} the other way.\n"
             f"Either --set rotation={opposite} or --set flip_columns="
             f"{str(not keys.flip_columns).lower()} makes the image sharp, and one of them mirrors "
             "it. Check once with a sample of known handedness, and keep the key in your profile."
@@ -186,7 +184,8 @@ def _find_lean(views: _Views, keys: Keys) -> Lean:
     down, across = -(-height // TILT_SIDE), -(-width // TILT_SIDE)
     small = detector.binned_keys(keys, down, across)
     fan = detector.fan_angles_rad(small)
-    orbit = views.orbit.paired(2 * np.abs(fan).max(), TILT_VIEWS)
+    most = BINNED_TILT_VIEWS if down * across >= 4 else TILT_VIEWS
+    orbit = views.orbit.paired(2 * np.abs(fan).max(), most)
     frames = binned(views.upright(keys, orbit), down, across)
     rows = slice(0, frames.shape[1])
     images = gathered(_STEP, frames, rows, views.work, down * across)

@@ -6,9 +6,15 @@ from typing import Self
 
 import numpy as np
 
+from ctfix.geometry import closes_circle
+
+_FEWEST_VIEWS = 7  # with fewer, a gap of a few steps may be half the circle
 # Half a turn less this much still has ends that can be extrapolated to meet.
 _LARGEST_SEAM_RAD = math.radians(6)
-_EXTRAPOLATED_OVER_RAD = math.radians(1.2)
+# Each end is extrapolated from the views in which the field's edge moves a few columns,
+_END_COLUMNS = 3
+# but from no less than this angle, and for coarse columns from no more than these.
+_SHORTEST_END_RAD, _LONGEST_END_RAD, _END_VIEWS = math.radians(1.2), math.radians(12), 16
 
 
 @dataclass(frozen=True)
@@ -25,8 +31,7 @@ class Orbit:
         gaps = np.diff(around, append=around[0] + math.tau)
         first = int(gaps.argmax() + 1) % len(views)
         angles = (np.roll(around, -first) - around[first]) % math.tau
-        is_closed = gaps.max() <= max(3 * math.tau / len(views), math.radians(5))
-        return cls(np.roll(views, -first), angles, bool(is_closed and len(views) > 6))
+        return cls(np.roll(views, -first), angles, closes_circle(angles_rad))
 
     @property
     def overlap(self) -> float:
@@ -35,17 +40,20 @@ class Orbit:
 
     @property
     def has_opposites(self) -> bool:
-        if len(self.views) < 4:
+        if len(self.views) < _FEWEST_VIEWS:
             return False
         return -self.overlap < max(_LARGEST_SEAM_RAD, 1.5 * np.diff(self.angles).min())
 
     def paired(self, fan_rad: float, most: int) -> Self:
         """Up to ``most`` views: those that hold rays which other views hold too."""
-        reach = max(self.overlap, 0) + fan_rad + _EXTRAPOLATED_OVER_RAD
+        reach = max(self.overlap, 0) + fan_rad + _SHORTEST_END_RAD
         is_near_end = (self.angles <= reach) | (self.angles >= self.angles[-1] - reach)
-        is_near_end[:2] = is_near_end[-2:] = True
+        is_near_end[:_END_VIEWS] = is_near_end[-_END_VIEWS:] = True
         near = np.flatnonzero(is_near_end)
-        chosen = near[np.linspace(0, len(near) - 1, min(most, len(near))).round().astype(int)]
+        # Around a closed orbit, an even number of steps puts each view opposite another.
+        last = len(near) if self.is_closed else len(near) - 1
+        places = np.linspace(0, last, min(most, len(near)), endpoint=not self.is_closed)
+        chosen = near[(places + 0.499).astype(int)]
         return type(self)(self.views[chosen], self.angles[chosen], self.is_closed)
 
 
@@ -65,7 +73,7 @@ def opposite_pairs(images: np.ndarray, orbit: Orbit, fan_angles: np.ndarray, mos
     if orbit.is_closed:
         images = np.concatenate([images, images[:1]])
         angles = np.append(angles, math.tau)
-    elif overlap < _EXTRAPOLATED_OVER_RAD:
+    elif overlap < _SHORTEST_END_RAD:
         # Carry both ends on until they meet.
         beyond = max(-overlap, 0) / 2 + 1e-6
         before = _extrapolated(images, angles, -beyond)
@@ -95,6 +103,7 @@ def opposite_pairs(images: np.ndarray, orbit: Orbit, fan_angles: np.ndarray, mos
 
 def _extrapolated(images: np.ndarray, angles: np.ndarray, angle: float) -> np.ndarray:
     """The straight line through the first few images, at ``angle``."""
-    count = max(2, np.count_nonzero(np.abs(angles - angles[0]) <= _EXTRAPOLATED_OVER_RAD))
+    span = np.clip(2 * _END_COLUMNS / images.shape[2], _SHORTEST_END_RAD, _LONGEST_END_RAD)
+    count = max(2, np.count_nonzero(np.abs(angles - angles[0]) <= span))
     weights = np.linalg.pinv(np.vander(angles[:count] - angle, 2))[1]
     return np.tensordot(weights.astype(np.float32), images[:count], 1)[None]

@@ -1,6 +1,6 @@
 """Filters along the columns of float32 arrays. The busiest are compiled: SciPy's are far slower."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from scipy import ndimage
@@ -28,12 +28,18 @@ def largest_at(values: np.ndarray, distances: tuple[int, ...]) -> np.ndarray:
 
 def mirrored(values: np.ndarray, axis: float) -> np.ndarray:
     """The value at each column's mirror image; NaN if that is off the detector."""
-    # By Lanczos's kernel, since linear interpolation would weaken the stripes.
-    taps = np.arange(-3, 4) - (2 * axis - round(2 * axis))
-    shifted = correlated(values, np.sinc(taps) * np.sinc(taps / 4))
+    moved = shifted(values, 2 * axis - round(2 * axis))
     columns = round(2 * axis) - np.arange(values.shape[1])
     is_on = (columns >= 0) & (columns < values.shape[1])
-    return np.where(is_on, shifted[:, columns * is_on], np.nan)
+    return np.where(is_on, moved[:, columns * is_on], np.nan)
+
+
+def shifted(values: np.ndarray, fraction: float) -> np.ndarray:
+    """The values that far to the right, by a polynomial through nine: a line would blur them."""
+    if not fraction:
+        return values
+    powers = np.vander(np.arange(-4, 5) - fraction, increasing=True)
+    return correlated(values, np.linalg.inv(powers)[0])
 
 
 def largest_opposite(values: np.ndarray, axis: float) -> np.ndarray:
@@ -45,10 +51,16 @@ def curvature(values: np.ndarray) -> np.ndarray:
     return correlated(values, np.array([1, -2, 1]))
 
 
-def blurred(values: np.ndarray, sigma: float) -> np.ndarray:
-    reach = round(4 * sigma)
-    bell = np.exp(-((np.arange(-reach, reach + 1) / sigma) ** 2) / 2)
-    return correlated(values, bell / bell.sum())
+def blurred(values: np.ndarray, sigma: float, order: int = 0) -> np.ndarray:
+    """By a Gaussian, and differentiated ``order`` times."""
+    return correlated(values, _gaussian(sigma, order))
+
+
+@cache
+def _gaussian(sigma: float, order: int) -> np.ndarray:
+    impulse = np.pad([1.0], round(4 * sigma))
+    weights = ndimage.gaussian_filter1d(impulse, sigma, order=order, mode="constant")[::-1]
+    return weights - weights.mean() if order else weights  # cut short, it would feel the level
 
 
 def above_trend(values: np.ndarray, sigma: float) -> np.ndarray:
@@ -73,9 +85,9 @@ def _correlated(lines: np.ndarray, weights: np.ndarray) -> np.ndarray:
         for column in range(len(padded)):
             padded[column] = line[min(max(column - reach, 0), width - 1)]
         for tap, weight in enumerate(weights):
-            shifted = padded[tap:]
+            tapped = padded[tap:]
             for column in range(width):
-                total[column] += weight * shifted[column]
+                total[column] += weight * tapped[column]
     return out
 
 

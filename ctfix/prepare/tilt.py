@@ -1,25 +1,39 @@
 """The lean of the rotation axis: the turn of the frames that makes opposite ones mirror images."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
 from ctfix.prepare.conjugates import Pairs
 from ctfix.prepare.detector import axis_column, centre_row, tilt_matrix
-from ctfix.prepare.kernels import resample
+from ctfix.prepare.resample import resample
 from ctfix.profile import Keys
 
 TILE = 16
+ROW_STEP = 4  # the mismatch is blurred over this many rows, and kept once for them
+BLURS, MAX_STEPS, SMALL_STEP = (4.0, 1.5), 8, 3e-3
 MAX_TILT_DEG, MAX_INEXACT_TILT_DEG = 10, 5
+USUAL_TILT_DEG = 0.5  # a vaguer measurement says less than that scanners are built upright
+# Of the mismatch: what may pull one way in all tiles. It counts where the outline is nearly round.
+COHERENT_SHARE = 0.01
+# What the mismatch of two frames changes with, and the mismatch itself.
+AXIS, TILT, STRETCH, GAP = range(4)
 
 
 @dataclass(frozen=True)
 class Lean:
     axis_column: float
-    tilt_deg: float
-    error_deg: float  # one standard error
+    tilt_deg: float = 0.0
+    error_deg: float = math.inf  # one standard error
+
+    @property
+    def likeliest_deg(self) -> float:
+        """The tilt to apply for the least expected error: none unless it beats chance (Akaike)."""
+        power, noise = self.tilt_deg**2, self.error_deg**2
+        is_shown = power > 2 * noise and self.error_deg < USUAL_TILT_DEG
+        return self.tilt_deg * power / (power + noise) if is_shown else 0.0
 
 
 def fit_lean(pairs: Pairs, keys: Keys, is_exact: bool) -> Lean:
@@ -30,75 +44,91 @@ def fit_lean(pairs: Pairs, keys: Keys, is_exact: bool) -> Lean:
     """
     column, tilt, error = axis_column(keys), 0.0, math.inf
     most = MAX_TILT_DEG if is_exact else MAX_INEXACT_TILT_DEG
-    for blur in (4.0, 1.5):
+    for blur in BLURS:
         front, back = (
             ndimage.gaussian_filter(side, (0, blur, blur), mode="nearest")
             for side in (pairs.front, pairs.back)
         )
-        for _ in range(8):
+        smooth = replace(pairs, front=front, back=back)
+        for _ in range(MAX_STEPS):
             pose = keys.model_copy(update={"axis_column": column, "axis_tilt_deg": tilt})
-            smooth = Pairs(front, back, pairs.front_seen, pairs.back_seen)
-            step, error = _step(_tile_moments(smooth, pose, blur, is_exact), is_exact)
-            column, tilt = column + step[0], tilt + step[1]
+            step, error = _step(_tile_moments(_terms(smooth, pose, blur)), is_exact)
+            column, tilt = column + step[AXIS], tilt + step[TILT]
             if abs(tilt) > most or not 0 < column < front.shape[2]:
-                return Lean(axis_column(keys), 0.0, math.inf)
-            if np.abs(step).max() < 3e-3:
+                return Lean(axis_column(keys))
+            if np.abs(step).max() < SMALL_STEP * blur:
                 break
     return Lean(float(column), float(tilt), error)
 
 
-def _tile_moments(pairs: Pairs, keys: Keys, blur: float, is_exact: bool) -> np.ndarray:
-    """Per pair and tile, products of the mismatch's change with axis, tilt, stretch, and itself."""
+def _terms(pairs: Pairs, keys: Keys, blur: float) -> np.ndarray:
+    """``[term, pair, row, column]`` on the upright detector; 0 where either side is unknown."""
     _, height, width = pairs.front.shape
     axis, matrix = axis_column(keys), tilt_matrix(keys)
-    across = np.arange(max(int(min(axis, width - 1 - axis)), 2)) + 0.5
-    across = np.concatenate([-across[::-1], across])
-    y = np.repeat(np.arange(height, dtype=float)[:, None], len(across), axis=1)
-    up, aspect = (height - 1) / 2 - y, keys.pitch_mm[0] / keys.pitch_mm[1]
-    lean = abs(matrix[0, 1]) * np.abs(up) + 2 * blur, abs(matrix[1, 0]) * np.abs(across) + 2 * blur
-    is_inside = (np.abs(across) < across[-1] - lean[0]) & (np.abs(up) < height / 2 - lean[1])
-    columns = np.clip(np.rint(axis + across).astype(int), 0, width - 1)
-    moments = []
-    for index in range(len(pairs.front)):
-        front, back = np.empty((2, *y.shape), np.float32)
-        resample(pairs.front[index], matrix, axis + across, y, front)
-        resample(pairs.back[index], matrix, axis - across, y, back)
-        if not is_exact:  # so that a stretch of several rows is a small change
-            front, back = ndimage.gaussian_filter1d([front, back], TILE / 2, 1, mode="nearest")
-        is_seen = pairs.front_seen[index][:, columns] & pairs.back_seen[index][:, columns[::-1]]
-        down, right = np.gradient(front + back)
-        turning = np.radians(right * up * aspect + down * across / aspect)
-        stretching = down * (y - centre_row(keys)) / height
-        terms = np.stack([right, turning, stretching, front - back]) * (is_inside & is_seen)
-        terms = np.pad(terms, ((0, 0), (0, -height % TILE), (0, -len(across) % TILE)))
-        tiles = terms.reshape(4, -1, TILE, terms.shape[2] // TILE, TILE).transpose(1, 3, 0, 2, 4)
-        tiles = tiles.reshape(-1, 4, TILE * TILE)
-        moments.append(tiles @ tiles.swapaxes(1, 2))
-    return np.stack(moments)
+    half = max(int(min(axis, width - 1 - axis)), 2)
+    across = np.arange(-half, half, dtype=np.float32) + 0.5
+    rows = np.arange(height, dtype=np.float32)[:, None]
+    up, aspect = (height - 1) / 2 - rows, keys.pitch_mm[0] / keys.pitch_mm[1]
+
+    x, y = axis + across.astype(float), np.arange(height, dtype=float)
+    sides = np.empty((2, len(pairs.front), height, len(x)), np.float32)
+    for frames, turned in zip((pairs.front, pairs.back), sides, strict=True):
+        for frame, out in zip(frames, turned, strict=True):
+            resample(frame, matrix, x, y, out)
+    front, back = sides[0], sides[1, ..., ::-1]
+
+    down, right = np.gradient(front + back, axis=(1, 2))
+    turning = right * np.radians(up * aspect) + down * np.radians(across / aspect)
+    stretching = down * ((rows - centre_row(keys)) / height)
+    terms = np.stack([right, turning, stretching, front - back], dtype=np.float32)
+    columns = np.clip(np.rint(x).astype(int), 0, width - 1)
+    terms *= (
+        (np.abs(across) < half - 2 * blur - np.abs(matrix[0, 1] * up))
+        & (np.abs(up) < height / 2 - 2 * blur - np.abs(matrix[1, 0] * across))
+        & (pairs.front_seen[..., columns] & pairs.back_seen[..., columns[::-1]])
+    )
+    return terms
+
+
+def _tile_moments(terms: np.ndarray) -> np.ndarray:
+    """``[pair, tile, term, term]``: the terms' products.
+
+    The terms are blurred, so that a stretch of several rows is a small change. Blurring the frames
+    would not do: a blurred stretch is not the stretch of a blur, and the rest passes for a tilt.
+    """
+    _, count, height, width = terms.shape
+    kept = np.arange(0, height + -height % TILE, ROW_STEP)[:, None] + (ROW_STEP - 1) / 2
+    blurring = np.exp(-(np.minimum(np.abs(np.arange(height) - kept) / ROW_STEP, 6) ** 2) / 2)
+    terms = np.pad(blurring.astype(np.float32) @ terms, [(0, 0)] * 3 + [(0, -width % TILE)])
+    tiles = terms.reshape(4, count, -1, TILE // ROW_STEP, terms.shape[3] // TILE, TILE)
+    tiles = tiles.transpose(1, 2, 4, 0, 3, 5).reshape(count, -1, 4, TILE * TILE // ROW_STEP)
+    return (tiles @ tiles.swapaxes(2, 3)).astype(float)
 
 
 def _step(moments: np.ndarray, is_exact: bool) -> tuple[np.ndarray, float]:
     """The change of (axis, tilt) that most reduces the mismatch, and the tilt's standard error."""
-    pair_count, moments = len(moments), moments.reshape(-1, 4, 4)
-    slopes, mismatch = moments[:, 0, 0] + moments[:, 2, 2], moments[:, 3, 3]
-    tiny = 1e-9 * slopes.max() + 1e-30
+    edges = moments[..., AXIS, AXIS] + moments[..., STRETCH, STRETCH]
+    tiny = 1e-9 * edges.max() + 1e-30
     if not is_exact:
-        free = moments[:, 2]
-        moments = moments - free[:, :, None] * free[:, None] / (free[:, 2, None, None] + tiny)
-    # Tiles that no small shift can match hold something else, such as a stripe.
-    misfit = np.maximum(moments[:, 3, 3], 0) / (slopes + tiny)
-    order = np.argsort(misfit)
-    usual = misfit[order][np.searchsorted(np.cumsum(slopes[order]), 0.8 * slopes.sum())]
-    weights = 1 / (1 + misfit / (4 * usual + 1e-3))
-    weighted = moments * weights[:, None, None]
-    normal = weighted[:, :2, :2].sum(axis=0)
-    if np.linalg.det(normal) <= 1e-9 * normal[0, 0] * normal[1, 1] + 1e-30:
+        free = moments[..., STRETCH]
+        stiffness = free[..., STRETCH, None, None] + tiny
+        moments = moments - free[..., :, None] * free[..., None, :] / stiffness
+    weights = _robust_weights(np.maximum(moments[..., GAP, GAP], 0) / (edges + tiny), edges)
+    # The pairs are much alike, so they count once.
+    tiles = np.sum(moments * weights[..., None, None], axis=0)
+    normal, pulls = tiles[:, :STRETCH, :STRETCH], tiles[:, :STRETCH, GAP]
+    total = normal.sum(axis=0)
+    if np.linalg.det(total) <= 1e-9 * total[AXIS, AXIS] * total[TILT, TILT] + 1e-30:
         return np.zeros(2), math.inf
-    inverse = np.linalg.inv(normal)
-    step = -inverse @ weighted[:, :2, 3].sum(axis=0)
-    pulls = (weighted[:, :2, 3] + weighted[:, :2, :2] @ step) @ inverse[1]
-    # The pairs are much alike, so they count once. A cone's own mismatch does not average out at
-    # all: in a smooth sample it passes for half the tilt that would cause as much.
-    scatter = 2 * np.sum(pulls.reshape(pair_count, -1).sum(axis=0) ** 2)
-    unexplained = min(weights @ moments[:, 3, 3], weights @ (mismatch - moments[:, 3, 3]))
-    return step, math.sqrt(scatter + max(unexplained, 0) * inverse[1, 1] / 4)
+    inverse = np.linalg.inv(total)
+    step = -inverse @ pulls.sum(axis=0)
+    # Each tile has a twin across the axis that repeats much of it.
+    scatter = 2 * np.sum(((pulls + normal @ step) @ inverse[TILT]) ** 2)
+    bias = COHERENT_SHARE * max(tiles[:, GAP, GAP].sum(), 0) * inverse[TILT, TILT]
+    return step, math.sqrt(scatter + bias)
+
+
+def _robust_weights(misfit: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Tiles that no small shift can match hold something else, such as a stripe."""
+    usual = np.quantile(misfit, 0.8, weights=edges + 1e-30, method="inverted_cdf")
+    return 1 / (1 + misfit / (4 * usual + 1e-3))
