@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ctfix.errors import InputError
+from ctfix.prepare.tilt import Lean
 from tests.prepare.scenes import BEADS, Rig, grains, prepared, tube
 
 TURN, SHORT, HALF = np.arange(0, 360, 2.0), np.arange(0, 200, 1.0), np.arange(0, 180, 1.0)
@@ -75,12 +76,26 @@ def test_a_centred_tubes_wall_is_not_taken_for_the_axis():
     assert result.settings.keys.axis_column == pytest.approx(rig.axis, abs=1)
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_a_featureless_sample_gives_the_axis_or_a_warning(seed):
+@pytest.mark.parametrize("seed", range(40))
+def test_a_noisy_featureless_truncated_scan_gives_the_axis_or_a_warning(seed):
+    rng = np.random.default_rng(seed)
+    beam, arc = [("parallel", 180), ("fan", 200), ("fan", 360)][seed % 3]
+    rig = Rig(beam, np.arange(120) * arc / 120, 1, 400, 0.12, shift=rng.uniform(-30, 30))
+    data = rig.project([(*rng.uniform(-3, 3, 2), None, rng.uniform(14, 30), 0.03)])
+    result = prepared(rig, noisy(data, rng.uniform(0.003, 0.03)), rings=False)
+    assert warnings(result) or result.settings.keys.axis_column == pytest.approx(rig.axis, abs=1)
+
+
+@pytest.mark.parametrize(("off", "source"), [(0.5, "metadata"), (60, "measured")])
+def test_a_stored_axis_settles_a_doubt_unless_the_data_rule_it_out(off, source):
     rig = Rig("parallel", HALF, rows=1, columns=600, pixel_mm=0.08, shift=7.3)
-    data = rig.project([(3, 2, None, 20, 0.03)])
-    result = prepared(rig, data + np.random.default_rng(seed).normal(0, 0.04, data.shape))
-    assert warnings(result) or result.settings.keys.axis_column == pytest.approx(rig.axis, abs=2)
+    data = noisy(rig.project([(3, 2, None, 20, 0.03)]), 0.02)
+    result = prepared(rig, data, scan={"stored_axis_column": rig.axis + off})
+    assert result.settings.sources["axis_column"] == source
+    assert result.settings.keys.axis_column == pytest.approx(
+        rig.axis, abs=3 * result.measures["axis_error_columns"]
+    )
+    assert "do not show the rotation axis" in warnings(result)[0]
 
 
 def test_stripes_do_not_pull_the_axis():
@@ -97,6 +112,20 @@ def test_tilt_is_measured_with_the_axis(beam, angles, tilt):
     keys = prepared(rig, noisy(rig.project(), 0.005)).settings.keys
     assert keys.axis_column == pytest.approx(rig.axis, abs=0.15)
     assert keys.axis_tilt_deg == pytest.approx(tilt, abs=0.1 if tilt else 0)
+
+
+@pytest.mark.parametrize("tilt", [1, -1])
+@pytest.mark.parametrize("ball", [(3, 2, 4, 6, 0.05), (-2, 3, -4, 5, 0.1)])
+def test_a_smooth_sample_in_a_short_wide_cone_shows_its_tilt(ball, tilt):
+    rig = Rig("cone", np.arange(0, 210, 2.0), 96, 96, to_axis=55, to_detector=110, tilt_deg=tilt)
+    keys = prepared(rig, noisy(rig.project([ball]), 0.005)).settings.keys
+    assert keys.axis_tilt_deg == pytest.approx(tilt, abs=0.1)
+
+
+def test_a_tilt_is_applied_as_far_as_it_is_likely():
+    assert Lean(0, 1.0, 0.01).likeliest_deg == pytest.approx(1, abs=1e-3)
+    assert Lean(0, -0.4, 0.2).likeliest_deg == pytest.approx(-0.32)
+    assert Lean(0, 0.2, 0.2).likeliest_deg == Lean(0, 3.0, 1.0).likeliest_deg == 0
 
 
 @pytest.mark.parametrize("ball", [(3, 2, 4, 6, 0.05), (1, 1.5, 0, 8, 0.04), (-2, 4, -6, 4, 0.1)])
