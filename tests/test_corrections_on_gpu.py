@@ -1,4 +1,4 @@
-"""Every correction gives on a GPU what it gives on the CPU."""
+"""Every correction gives on a GPU, and in bfloat16, what it gives on the CPU in float32."""
 
 from functools import cache
 
@@ -10,7 +10,7 @@ from ctfix import metal, truncation
 from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Request
 from ctfix.data import Volume
-from ctfix.learning import resident
+from ctfix.learning import resident, unet
 from ctfix.pipeline.steps import as_volume
 from tests.conftest import require
 from tests.metal import test_correction as metals
@@ -45,5 +45,19 @@ def corrected(name, method, as_stack, device, attempt=None):
 def test_the_gpu_agrees_with_the_cpu(case, card_share, monkeypatch):
     require("cuda", torch.cuda.is_available())
     monkeypatch.setattr(resident, "_SHARE_OF_CARD", card_share)
-    expected, result = corrected(*case, "cpu"), corrected(*case, "cuda", card_share)
+    assert_alike(corrected(*case, "cuda", card_share), in_float32(case, monkeypatch))
+
+
+@pytest.mark.skipif(not unet._CPU_HAS_BFLOAT16, reason="this processor has no bfloat16")
+@pytest.mark.parametrize("case", [("part", "auto", False), ("pins", "auto", False)], ids=str)
+def test_bfloat16_agrees_with_float32(case, monkeypatch):
+    assert_alike(corrected(*case, "cpu", "bfloat16"), in_float32(case, monkeypatch))
+
+
+def in_float32(case, monkeypatch):
+    monkeypatch.setattr(unet, "_CPU_HAS_BFLOAT16", False)
+    return corrected(*case, "cpu")
+
+
+def assert_alike(result, expected):
     assert np.sqrt(np.mean((result - expected) ** 2)) < 0.002 * np.percentile(expected, 95)

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
+from llvmlite.binding import get_host_cpu_features
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ctfix.blocks.threads import split
 
 TILE = 1024
+_CPU_HAS_BFLOAT16 = get_host_cpu_features().get("avx512bf16", False)
 
 
 class RingConv(nn.Conv2d):
@@ -60,7 +62,7 @@ class UNet(nn.Module):
         self, inputs: int, outputs: int, widths: Sequence[int], polar: bool = False
     ) -> None:
         super().__init__()
-        self.multiple = 2 ** len(widths)
+        self.multiple, self.polar = 2 ** len(widths), polar
         self.stem = convolution(4 * inputs, widths[0], polar)
         self.descending = nn.ModuleList(ResidualBlock(w, polar) for w in widths[:-1])
         self.halve = nn.ModuleList(nn.Conv2d(a, b, 2, 2) for a, b in pairwise(widths))
@@ -87,7 +89,8 @@ class UNet(nn.Module):
 
     def _in_one_piece(self, image: Tensor) -> Tensor:
         rows, columns = image.shape[-2:]
-        with reduced_precision(image):
+        # Rings set a whole slice's level, which bfloat16 would round.
+        with reduced_precision(image, also_on_cpu=not self.polar):
             folded = functional.pixel_unshuffle(padded(image, self.multiple), 2)
             features = self.stem(folded.contiguous(memory_format=torch.channels_last))
             skips = []
@@ -107,7 +110,7 @@ def padded(image: Tensor, multiple: int) -> Tensor:
     return functional.pad(image, (0, columns, 0, rows), "replicate") if rows or columns else image
 
 
-def reduced_precision(image: Tensor) -> torch.autocast:
-    """bfloat16 while training on a GPU; results are always computed in float32."""
-    training = image.is_cuda and torch.is_grad_enabled()
-    return torch.autocast(image.device.type, torch.bfloat16, enabled=training)
+def reduced_precision(image: Tensor, also_on_cpu: bool = False) -> torch.autocast:
+    """bfloat16 while training on a GPU and, if asked, on a CPU that computes it twice as fast."""
+    enabled = torch.is_grad_enabled() if image.is_cuda else also_on_cpu and _CPU_HAS_BFLOAT16
+    return torch.autocast(image.device.type, torch.bfloat16, enabled=enabled)
