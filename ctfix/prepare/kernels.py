@@ -18,7 +18,7 @@ LIT_COUNTS = 50
 class Counting(NamedTuple):
     """What a detector's values mean."""
 
-    count: float  # the least step that means anything, in stored values
+    one_count: float  # the least step that means anything, in stored values
     least_counts: float  # with no more than this many, a ray is starved
     ceiling: float  # infinite if none shows
     across_rows: bool  # whether neighbouring rows see much the same
@@ -41,7 +41,7 @@ def to_transmission(
     views, rows, columns = block.shape
     # The latest three rows as measured, and the transmission that one count stands for in each.
     measured, per_count = np.empty((3, columns), f32), np.empty((3, columns), f32)
-    count, ceiling = f32(counting.count), f32(counting.ceiling)
+    count, ceiling = f32(counting.one_count), f32(counting.ceiling)
     repaired = starved = saturated = 0
     for view in range(views):
         frame, scale, share = block[view], f32(1 / flux[view]), f32(flats[view] % 1)

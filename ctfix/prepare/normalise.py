@@ -79,7 +79,7 @@ def measure_response(scan: Scan, settings: Settings, sample: Sample) -> tuple[Re
         flat_views=np.array(sorted(flats) or [0], float),
         level=level,
         counting=Counting(
-            count=1.0 if are_counts else max(FINEST_TRANSMISSION * level, faintest or 0),
+            one_count=1.0 if are_counts else max(FINEST_TRANSMISSION * level, faintest or 0),
             least_counts=0.5 if sample.is_whole or faintest else 0.0,
             ceiling=sample.ceiling or math.inf,
             across_rows=across_rows,
