@@ -34,8 +34,8 @@ def taken(before: Tensor, after: Tensor) -> Tensor:
     return _blurred((before - after) * is_even, _FINE_BLUR) * is_even
 
 
-def given_back(after: Tensor, removed: Tensor) -> Tensor:
-    """What to add to ``after``, given `taken` of its slices and of `REACH` more on either side.
+def restored(after: Tensor, removed: Tensor) -> Tensor:
+    """``after`` with its features, given `taken` of its slices and of `REACH` more on each side.
 
     In matter, local means always come back. That keeps densities, and lets averaging find what it
     would have found. Finer detail comes back where it stands out from the noise around it.
@@ -49,7 +49,7 @@ def given_back(after: Tensor, removed: Tensor) -> Tensor:
         flaw, texture = _evidence(near.mean(-1), counted)
         share = torch.maximum(share, torch.maximum(flaw, texture * matter))
     broad, share = _blurred(own_cells, _BROAD_BLUR) * matter, _blurred(dilate(share, 1), 0.7)
-    return torch.lerp(_in_voxels(broad, own), own, _in_voxels(share, own)) * (own != 0)
+    return after + torch.lerp(_in_voxels(broad, own), own, _in_voxels(share, own)) * (own != 0)
 
 
 def _evidence(cells: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:

@@ -79,17 +79,20 @@ def _without_loss(
     count, *size = images.shape
     result, done = allocate(images.shape, work), 0
     nothing = torch.zeros(1, *size, device=work.model_device).expand(erased.REACH, -1, -1)
-    waiting, removed = nothing[:0], nothing
+    removed = nothing  # from the slices that wait, and from those before them
     for span in work.steps("Clearing streaks", count, batch_length(math.prod(size), work)):
         before = read(images, span, work) / level
         after = clear(span, before)
-        waiting = torch.cat([waiting, after])
+        write(result, span, after)
         beyond = nothing if span.stop == count else nothing[:0]
         removed = torch.cat([removed, erased.taken(before, after), beyond])
         while (ready := min(len(removed) - 2 * erased.REACH, len(after))) > 0:
-            restored = erased.given_back(waiting[:ready], removed[: ready + 2 * erased.REACH])
-            write(result, np.s_[done : done + ready], (waiting[:ready] + restored) * level)
-            waiting, removed, done = waiting[ready:], removed[ready:], done + ready
+            these = np.s_[done : done + ready]
+            restored = erased.restored(
+                read(result, these, work), removed[: ready + 2 * erased.REACH]
+            )
+            write(result, these, restored * level)
+            removed, done = removed[ready:], done + ready
     return on_host(result)
 
 

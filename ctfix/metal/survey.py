@@ -12,7 +12,8 @@ from ctfix.data import Finding
 from ctfix.metal.sample import Sample
 from ctfix.metal.scene import Scene
 from ctfix.metal.segment import main_level
-from ctfix.simulate.physics import attenuation_per_mm, typical_kev
+from ctfix.metal.tissue import bone_over_water, kev_of_water, water_per_mm
+from ctfix.simulate.physics import typical_kev
 
 # Times water.
 _LIGHTEST_METAL = 1.5  # magnesium
@@ -26,6 +27,7 @@ _DENSER_THAN_TISSUE = 0.1  # water at 18 keV, which is softer than any tube's be
 _IMPLANT_OVER_BONE = 2.0
 _DENSEST_BONE = 1.3  # enamel, times cortical bone
 _SMALL_ANIMAL_KVP, _MEDICAL_KVP = 50, 120
+_SOFTEST_KEV = 22  # a body that would need a softer beam is no tissue
 _TWELVE_BIT_TOP = 3900, 4100  # HU above air at which 12-bit scanners clip all metal
 
 
@@ -124,11 +126,7 @@ def _water(scene: Scene, request: Request) -> float | None:
         return 1000.0
     if scene.plain.unit != "1/mm" or not (request.water_per_mm or request.kvp):
         return None
-    return request.water_per_mm or float(attenuation_per_mm("water", typical_kev(request.kvp or 0)))
-
-
-def _bone_over_water(kev: float) -> float:
-    return float(attenuation_per_mm("bone", kev) / attenuation_per_mm("water", kev))
+    return request.water_per_mm or water_per_mm(typical_kev(request.kvp or 0))
 
 
 def _brightest_bone(scene: Scene, body: float) -> float:
@@ -137,16 +135,12 @@ def _brightest_bone(scene: Scene, body: float) -> float:
         return 0.0
     kev = typical_kev(_SMALL_ANIMAL_KVP)
     if scene.plain.unit == "1/mm":
-        energies = np.geomspace(200, 22)
-        water = attenuation_per_mm("water", energies)
-        if body > water[-1]:  # no tissue, at any voltage in use
-            return 0.0
-        kev = float(np.interp(body, water, energies))
-    return _DENSEST_BONE * body * _bone_over_water(kev)
+        kev = kev_of_water(body)
+    return _DENSEST_BONE * body * bone_over_water(kev) if kev > _SOFTEST_KEV else 0.0
 
 
 def _implants(scene: Scene, request: Request, body: float, slices: _Slices) -> Implants | None:
-    bone = body * _bone_over_water(typical_kev(request.kvp or _MEDICAL_KVP))
+    bone = body * bone_over_water(typical_kev(request.kvp or _MEDICAL_KVP))
     densest = int(slices.peak.argmax())
     image = scene.raw[densest : densest + 1][0] * scene.clear_of_rim
     if scene.plain.unit == "HU" and _is_clipped(image):

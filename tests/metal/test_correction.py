@@ -273,12 +273,12 @@ def test_aluminium_in_a_hard_beam_is_recognised_without_kvp():
 
 
 def test_a_rod_between_bone_and_metal_keeps_its_value():
-    geometry, rod = SCANS["fan"], (0, 7, 0, 4.0, 4.4)
+    geometry, rod = SCANS["fan"], (0, 7, 0, 4.5, 4.0)
     scan = scan_of(geometry, {"water": [BALL, rod, *hollow(PINS)], "iron": PINS}, 120, 1e7, 3)
     clean = scan_of(geometry, {"water": [BALL, rod]}, 120, 1e7, 3)
     (volume, outcome), inside = corrected(scan), within(geometry, rod, 0.6)
     assert outcome.method == "metal-implants"
-    assert volume[0][inside].mean() == pytest.approx(plain(clean)[0][inside].mean(), rel=0.05)
+    assert volume[0][inside].mean() == pytest.approx(plain(clean)[0][inside].mean(), rel=0.02)
 
 
 @pytest.mark.parametrize("beam", ["fan", "cone"])

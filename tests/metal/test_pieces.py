@@ -4,10 +4,12 @@ import torch
 from scipy import ndimage
 from skimage.metrics import structural_similarity
 
+from ctfix.metal import tissue
 from ctfix.metal.dual_domain import joint_losses
 from ctfix.metal.hardening import Hardening
 from ctfix.metal.prefilter import average_over_voxel
 from ctfix.metal.trace import bridge, dilate, normalised_bridge
+from ctfix.simulate.physics import attenuation_per_mm
 from tests.recon import spheres
 
 
@@ -35,6 +37,13 @@ def test_nmar_with_a_perfect_prior_restores_the_rays():
     truth = 20 * torch.rand(1, 5, 30, generator=torch.Generator().manual_seed(0))
     trace = (torch.arange(30) % 10 > 5).expand_as(truth)
     torch.testing.assert_close(normalised_bridge(truth + 99 * trace, truth, trace), truth)
+
+
+def test_the_short_tables_of_water_and_bone_agree_with_the_full_ones():
+    for kev in np.geomspace(16, 280, 30):
+        water, bone = (attenuation_per_mm(name, kev) for name in ("water", "bone"))
+        short = tissue.water_per_mm(kev), tissue.bone_over_water(kev), tissue.kev_of_water(water)
+        assert short == pytest.approx((water, bone / water, kev), rel=0.04)
 
 
 def test_the_joint_loss_is_the_papers():

@@ -1,0 +1,23 @@
+"""Water and cortical bone by energy: the full tables take a second to load, on every scan."""
+
+import numpy as np
+
+_KEV = np.array([15, 20, 25, 30, 40, 50, 60, 80, 100, 150, 300])
+_WATER_PER_MM = np.array([167, 81, 50.8, 37.6, 26.8, 22.7, 20.6, 18.4, 17.1, 15.1, 11.9]) / 1000
+_BONE_OVER_WATER = np.array([10.34, 9.46, 8.13, 6.79, 4.75, 3.58, 2.93, 2.33, 2.09, 1.89, 1.8])
+
+
+def water_per_mm(kev: float) -> float:
+    return _between(kev, _KEV, _WATER_PER_MM)
+
+
+def bone_over_water(kev: float) -> float:
+    return _between(kev, _KEV, _BONE_OVER_WATER)
+
+
+def kev_of_water(per_mm: float) -> float:
+    return _between(per_mm, _WATER_PER_MM[::-1], _KEV[::-1])
+
+
+def _between(value: float, known: np.ndarray, wanted: np.ndarray) -> float:
+    return float(np.exp(np.interp(np.log(value), np.log(known), np.log(wanted))))
