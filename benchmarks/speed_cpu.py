@@ -40,6 +40,30 @@ def write_scan(folder, beam, size, rows, views):
     return size * size * rows * views
 
 
+def write_lab_scan(folder, size=2000, views=1200):
+    """Noisy counts of two balls, with flats and a tilted axis that ctfix has to find."""
+    rng, across = np.random.default_rng(0), np.linspace(-1, 1, size, dtype=np.float32)
+    up = across[:, None]
+    across = across + 0.004 * up - 0.003
+    flat = rng.normal(2e4, 500, (size, size)).astype(np.float32)
+    noise = rng.normal(1, 0.007, (size + views, size)).astype(np.float32)
+    with h5py.File(folder / "scan.h5", "w") as file:
+        file["exchange/theta"] = angles = np.linspace(0, 360, views, endpoint=False)
+        file["exchange/data_white"] = flat[None].astype(np.uint16)
+        data = file.create_dataset("exchange/data", (views, size, size), np.uint16)
+        for view, turn in enumerate(np.cos(np.radians(angles)).tolist()):
+            chords = sum(
+                np.sqrt(np.maximum(radius**2 - (across - offset * turn) ** 2 - up**2, 0))
+                for radius, offset in ((0.8, 0.05), (0.2, 0.4))
+            )
+            data[view] = flat * np.exp(-2 * chords) * noise[view : view + size]
+    profile = {"beam": "cone", "pixel_mm": 0.1, "size": size}
+    profile |= {"source_to_axis_mm": TO_AXIS_MM, "source_to_detector_mm": TO_DETECTOR_MM}
+    (folder / "scan.yaml").write_text(json.dumps(profile))
+    print(f"\ncone beam counts, {views} views of {size} x {size}")
+    return size * size * views
+
+
 def time_ctfix(folder, updates, repeats, *options):
     command = ["ctfix", "reconstruct", "scan.h5", "--profile", "scan.yaml", "-o", "out"]
     command += ["--format", "tiff", "--engine", "cpu", *options]
@@ -150,8 +174,16 @@ def memory(folder, repeats):
         time_ctfix(folder, updates, repeats, "--memory", allowed)
 
 
+def lab(folder, repeats):
+    """Parts of a scan of a lab's usual size, which takes 10 GB of disk."""
+    per_slice = write_lab_scan(folder)
+    for first, count in ((1000, 1), (400, 1), (900, 128)):
+        time_ctfix(folder, count * per_slice, repeats, "--slices", f"{first}:{first + count}")
+    time_ctfix(folder, 2000 * per_slice / 4**3, repeats, "--bin", "4")
+
+
 if __name__ == "__main__":
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (cone, stacks, memory)}
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (cone, stacks, memory, lab)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=benchmarks)
     parser.add_argument("--repeats", type=int, default=3)
