@@ -14,6 +14,7 @@ from ctfix.learning import resident, unet
 from ctfix.pipeline.steps import as_volume
 from tests.conftest import require
 from tests.metal import test_correction as metals
+from tests.pretended_gpu import pretended_gpu
 from tests.truncation import test_correction as cuts
 
 SCANS = {
@@ -31,8 +32,8 @@ CASES = [
 
 
 @cache
-def corrected(name, method, as_stack, device, attempt=None):
-    scan, work = SCANS[name](), Workspace(engine=device, model_device=device)
+def corrected(name, method, as_stack, device, attempt=None, engine=None):
+    scan, work = SCANS[name](), Workspace(engine=engine or device, model_device=device)
     subject = Volume(cuts.plain(scan)) if as_stack else scan
     correction = truncation if name == "cut" else metal
     result, outcome = correction.correct(subject, work, Request(method=method))
@@ -46,6 +47,23 @@ def test_the_gpu_agrees_with_the_cpu(case, card_share, monkeypatch):
     require("cuda", torch.cuda.is_available())
     monkeypatch.setattr(resident, "_SHARE_OF_CARD", card_share)
     assert_alike(corrected(*case, "cuda", card_share), in_float32(case, monkeypatch))
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_a_pretended_gpu_agrees_too(case, monkeypatch):
+    """Without a GPU, this shows tensors on the wrong device and results that batches change."""
+    with pretended_gpu(monkeypatch):
+        result = corrected(*case, "cuda", engine="cpu")
+    assert_alike(result, in_float32(case, monkeypatch))
+
+
+def test_the_pretended_gpu_refuses_what_a_real_one_does(monkeypatch):
+    with pretended_gpu(monkeypatch):
+        on_card = torch.ones(2).to("cuda") * torch.tensor(2.0)
+        assert on_card.is_cuda and on_card.cpu().numpy().tolist() == [2, 2]
+        for misuse in (on_card.numpy, lambda: on_card + torch.ones(2)):
+            with pytest.raises(AssertionError):
+                misuse()
 
 
 @pytest.mark.skipif(not unet._CPU_HAS_BFLOAT16, reason="this processor has no bfloat16")
