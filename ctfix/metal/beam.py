@@ -20,7 +20,7 @@ _USUAL_HOLDER = 0.05  # times the metal; the fit scales it
 
 _NOTICEABLE_HARDENING = 0.025
 _TELLING_HARDENING = 0.08  # more than an uneven sample mimics, or than tissue gives in a hard beam
-_DENSER_THAN_BONE = 3.5  # times its surroundings
+_DENSE_INSERT, _HARDER_THAN_BONE = 3.5, 0.3  # times its surroundings, and its hardening
 
 # Tissue in a soft beam attenuates as much as aluminium in a hard one, but hardens it more.
 _DENSE_PER_MM, _FAINT_PER_MM = 0.04, 0.045
@@ -100,5 +100,5 @@ def shows_metal(scene: Scene, fit: Fit, known_dense: bool) -> bool:
         known_dense = scene.is_from_tube and main > _DENSE_PER_MM and softness < _HARD_BEAM
     if known_dense:
         return max(strengths) > _NOTICEABLE_HARDENING
-    counted = 2 if second and second[0] > _DENSER_THAN_BONE * main else 1
-    return max(strengths[:counted]) > _TELLING_HARDENING
+    has_insert = bool(second) and second[0] > _DENSE_INSERT * main
+    return strengths[0] > _TELLING_HARDENING or (has_insert and strengths[1] > _HARDER_THAN_BONE)

@@ -8,9 +8,10 @@ import numpy as np
 
 from ctfix.blocks.scratch import block_shape, index_ranges
 from ctfix.blocks.threads import in_threads, split
-from ctfix.data import Blocks, Index
+from ctfix.data import Index
 
 _PIECE_VALUES = 1 << 20  # so that a step's temporaries stay small
+_FEWEST_ROWS = 4  # a scratch file gives up a single row in very short runs
 
 
 @dataclass(frozen=True)
@@ -32,23 +33,8 @@ class Computed:
             block.swapaxes(0, self.axis)[piece] = made
 
         at_once = _PIECE_VALUES * self.shape[self.axis] // math.prod(self.shape)
-        in_threads(fill, split(len(planes), at_once))
+        in_threads(fill, split(len(planes), max(at_once, _FEWEST_ROWS * self.axis)))
         return block
-
-
-def window(source: Blocks, span: slice, axis: int = 0) -> Blocks:
-    """Some slices of a volume or, along axis 1, some rows of a scan."""
-
-    def read(piece: slice) -> np.ndarray:
-        moved = slice(span.start + piece.start, span.start + piece.stop)
-        return source[:, moved] if axis else source[moved]
-
-    shape = block_shape(source.shape, (slice(None), span) if axis else span)
-    return (
-        read(slice(0, shape[axis]))
-        if isinstance(source, np.ndarray)
-        else Computed(shape, read, axis)
-    )
 
 
 def recentred(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:

@@ -9,12 +9,13 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
+from ctfix.blocks.cropped import crop
 from ctfix.blocks.threads import in_threads, split
 from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Subject, air_value
 from ctfix.data import Blocks, FilterName, Projections, Volume
 from ctfix.geometry import Geometry
-from ctfix.metal.computed import Computed, recentred, window
+from ctfix.metal.computed import Computed, recentred
 from ctfix.metal.virtual import virtual_geometry
 from ctfix.recon.fbp import reconstruct
 from ctfix.recon.plan import DEEPEST_STACK, GROUP
@@ -89,19 +90,20 @@ class Scene:
                 result[start + index : start + index + 1] = source[index : index + 1]
 
         for slab in slabs:
-            copy(window(self.raw, slice(done, slab.start)), done)
+            copy(crop(self.raw, slice(done, slab.start)), done)
             copy(step(self._slab(slab)), slab.start)
             done = slab.stop
-        copy(window(self.raw, slice(done, self.geometry.slices)), done)
+        copy(crop(self.raw, slice(done, self.geometry.slices)), done)
         return result
 
     def _slab(self, slices: slice) -> Self:
-        rows = self.geometry.rows_needed(slices.start, slices.stop)
+        top, bottom = self.geometry.rows_needed(slices.start, slices.stop)
+        rays = self.measured
         return replace(
             self,
-            geometry=self.geometry.take_slices(slices.start, slices.stop).take_rows(*rows),
-            plain=replace(self.plain, data=window(self.raw, slices)),
-            measured=None if self.measured is None else window(self.measured, slice(*rows), 1),
+            geometry=self.geometry.take_slices(slices.start, slices.stop).take_rows(top, bottom),
+            plain=replace(self.plain, data=crop(self.raw, slices)),
+            measured=None if rays is None else crop(rays, slice(None), slice(top, bottom)),
         )
 
     def unchanged(self, subject: Subject) -> Subject:

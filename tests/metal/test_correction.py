@@ -204,9 +204,9 @@ def test_bridging_a_part_made_of_metal_is_declined():
     assert np.array_equal(volume, plain(scan))
 
 
-@pytest.mark.parametrize("unit", ["1/mm", "1/pixel"])
-def test_bone_at_a_low_and_unknown_voltage_is_not_taken_for_metal(unit):
-    scan = scan_of(SCANS["fan"], {"water": [BALL, *hollow(PINS)], "bone": PINS}, 45, 1e7)
+@pytest.mark.parametrize(("unit", "kvp"), [("1/mm", 45), ("1/mm", 60), ("1/pixel", 50)])
+def test_bone_at_a_low_and_unknown_voltage_is_not_taken_for_metal(unit, kvp):
+    scan = scan_of(SCANS["fan"], {"water": [BALL, *hollow(PINS)], "bone": PINS}, kvp, 1e7)
     assert not corrected(replace(scan, unit=unit))[1].applied
 
 
@@ -221,7 +221,8 @@ def test_a_small_grid_and_a_close_up_show_the_middle_of_the_whole_result():
         streaks(v, plain(clean), fine) for v in (plain(close_up), corrected(close_up)[0])
     )
     assert after < before / 3
-    assert metal.correct(clean, Workspace(), Request())[0] is clean
+    water = replace(scan_of(SCANS["fan"], {"water": [BALL]}, 120), geometry=fine)
+    assert metal.correct(water, Workspace(), Request())[0] is water
 
 
 HOLDERS = {
