@@ -5,6 +5,7 @@ was taken from its own surroundings in its own slice, so nothing is drawn that w
 """
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -23,7 +24,7 @@ _SPECK, _GRAIN = (0.0, 0.0, 0.0), (1.0, 1.0, 0.0)  # a Gaussian's length, width 
 _CRACKS = [(4.0, 0.55, turn * math.pi / 12) for turn in range(12)]
 
 # Each pair is where giving back begins, and where it is complete.
-_SIGNIFICANT = 4.0, 5.5  # standard deviations
+_SIGNIFICANT = 4.5, 6.0  # standard deviations
 _TEXTURED = 0.46, 0.58  # grains over specks: 0.3 to 0.4 in a scan's noise, 0.45 in white noise
 _MORE_THAN_AIR = 0.003, 0.007
 
@@ -34,50 +35,58 @@ def taken(before: Tensor, after: Tensor) -> Tensor:
     return _blurred((before - after) * is_even, _FINE_BLUR) * is_even
 
 
-def restored(after: Tensor, removed: Tensor) -> Tensor:
-    """``after`` with its features, given `taken` of its slices and of `REACH` more on each side.
+def restored(after: Tensor, removed: Tensor, near: Tensor) -> Tensor:
+    """``after`` with its features back.
 
+    ``removed`` is its `taken`, and ``near`` is that `in_cells`, with `REACH` more slices each side.
     In matter, local means always come back. That keeps densities, and lets averaging find what it
     would have found. Finer detail comes back where it stands out from the noise around it.
     """
-    own, cells = removed[REACH:-REACH], _in_cells(removed)
-    counted, own_cells = _in_cells((own != 0).float()), cells[REACH:-REACH]
-    matter = _ramp(_blurred(_in_cells(after) + own_cells, _AIR_BLUR), *_MORE_THAN_AIR)
-    share = torch.zeros_like(matter)
-    for reach in _REACHES:
-        near = cells[REACH - reach : len(cells) - REACH + reach].unfold(0, 2 * reach + 1, 1)
-        flaw, texture = _evidence(near.mean(-1), counted)
-        share = torch.maximum(share, torch.maximum(flaw, texture * matter))
-    broad, share = _blurred(own_cells, _BROAD_BLUR) * matter, _blurred(dilate(share, 1), 0.7)
-    return after + torch.lerp(_in_voxels(broad, own), own, _in_voxels(share, own)) * (own != 0)
+    own = near[REACH:-REACH]
+    matter = _ramp(_blurred(in_cells(after) + own, _AIR_BLUR), *_MORE_THAN_AIR)
+    windows = near.unfold(0, 2 * REACH + 1, 1)
+    means = [windows[..., REACH - reach : REACH + reach + 1].mean(-1) for reach in _REACHES]
+    flaw, texture = _evidence(torch.stack(means, 1), in_cells((removed != 0).float())[:, None])
+    share = _blurred(dilate(torch.maximum(flaw, texture * matter), 1), 0.7)
+    broad = _in_voxels(_blurred(own, _BROAD_BLUR) * matter, after)
+    return after + torch.lerp(broad, removed, _in_voxels(share, after)) * (removed != 0)
+
+
+def in_cells(images: Tensor) -> Tensor:
+    return functional.avg_pool2d(images, 2, ceil_mode=True)
 
 
 def _evidence(cells: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
-    """From 0 on noise to 1: of a speck, grain or crack, and of a texture."""
-    strength = _matched(cells).abs()
+    """Of a flaw and of a texture, from 0 on noise to 1; ``cells`` has a channel for each reach."""
+    score, noise = torch.zeros_like(cells), {}
     # Each shape has its own noise, so streaks raise the bar for cracks that run their way.
-    noise = _deviation(strength, counted[:, None])
-    flaw = _ramp((strength / noise).amax(1), *_SIGNIFICANT)
-    return flaw, _ramp(noise[:, 1] / noise[:, 0], *_TEXTURED)
+    for shape, mean in _matched(cells):
+        strength = mean.abs()
+        noise[shape] = _deviation(strength, counted)
+        score = torch.maximum(score, strength / _stretched(noise[shape], cells))
+    coarseness = _stretched(noise[_GRAIN] / noise[_SPECK], cells)
+    return _ramp(score.amax(1), *_SIGNIFICANT), _ramp(coarseness.amax(1), *_TEXTURED)
 
 
-def _matched(cells: Tensor) -> Tensor:
-    """The mean under each shape, less the shading around it, as ``[batch, shape, row, column]``."""
-    rows, columns = cells.shape[1:]
+def _matched(cells: Tensor) -> Iterator[tuple[tuple[float, float, float], Tensor]]:
+    """Each shape and the mean under it, less the shading around it."""
+    rows, columns = cells.shape[2:]
     padded = [32 * math.ceil(count / 32 + 0.4) for count in (rows, columns)]
     down = torch.fft.fftfreq(padded[0], device=cells.device)[:, None] * math.tau
     right = torch.fft.rfftfreq(padded[1], device=cells.device) * math.tau
-    length, width, angle = cells.new_tensor([_SPECK, _GRAIN, *_CRACKS]).T[..., None, None]
-    along = right * (length * angle.cos()) + down * (length * angle.sin())
-    across = down * (width * angle.cos()) - right * (width * angle.sin())
-    passed = torch.exp(-0.5 * (along.square() + across.square()).clamp_max(40))
-    passed *= 1 - torch.exp(-0.5 * (_SHADING**2 * (right.square() + down.square())).clamp_max(40))
-    means = torch.fft.irfft2(torch.fft.rfft2(cells, padded)[:, None] * passed, padded)
-    return means[..., :rows, :columns]
+
+    def passed(length: float, width: float, angle: float) -> Tensor:
+        along = right * math.cos(angle) + down * math.sin(angle)
+        across = down * math.cos(angle) - right * math.sin(angle)
+        return torch.exp(-0.5 * ((length * along) ** 2 + (width * across) ** 2).clamp_max(40))
+
+    spectrum = torch.fft.rfft2(cells, padded) * (1 - passed(_SHADING, _SHADING, 0))
+    for shape in (_SPECK, _GRAIN, *_CRACKS):
+        yield shape, torch.fft.irfft2(spectrum * passed(*shape), padded)[..., :rows, :columns]
 
 
 def _deviation(magnitudes: Tensor, counted: Tensor) -> Tensor:
-    """The regional standard deviation, from the mean root, which a lone feature hardly raises."""
+    """Each region's standard deviation, from the mean root, which a lone feature hardly raises."""
 
     def regional(values: Tensor) -> Tensor:
         return functional.avg_pool2d(
@@ -85,16 +94,15 @@ def _deviation(magnitudes: Tensor, counted: Tensor) -> Tensor:
         )
 
     root = regional(magnitudes.sqrt() * counted) / regional(counted).clamp_min(1e-6)
-    deviation = (root / 0.822).square() + 1e-9  # the mean root of a unit normal's magnitude
-    return functional.interpolate(deviation, magnitudes.shape[2:], mode="bilinear")
+    return (root / 0.822).square() + 1e-9  # the mean root of a unit normal's magnitude
+
+
+def _stretched(regions: Tensor, cells: Tensor) -> Tensor:
+    return functional.interpolate(regions, cells.shape[2:], mode="bilinear")
 
 
 def _ramp(values: Tensor, low: float, high: float) -> Tensor:
     return ((values - low) / (high - low)).clamp(0, 1)
-
-
-def _in_cells(images: Tensor) -> Tensor:
-    return functional.avg_pool2d(images, 2, ceil_mode=True)
 
 
 def _in_voxels(cells: Tensor, like: Tensor) -> Tensor:

@@ -78,21 +78,22 @@ def _without_loss(
     """Clear the slices, and give each its due once its neighbours are cleared as well."""
     count, *size = images.shape
     result, done = allocate(images.shape, work), 0
-    nothing = torch.zeros(1, *size, device=work.model_device).expand(erased.REACH, -1, -1)
-    removed = nothing  # from the slices that wait, and from those before them
+    nothing = torch.zeros(1, *size, device=work.model_device)
+    beyond = erased.in_cells(nothing).expand(erased.REACH, -1, -1)
+    waiting, near = nothing[:0], beyond
     for span in work.steps("Clearing streaks", count, batch_length(math.prod(size), work)):
         before = read(images, span, work) / level
         after = clear(span, before)
         write(result, span, after)
-        beyond = nothing if span.stop == count else nothing[:0]
-        removed = torch.cat([removed, erased.taken(before, after), beyond])
-        while (ready := min(len(removed) - 2 * erased.REACH, len(after))) > 0:
-            these = np.s_[done : done + ready]
-            restored = erased.restored(
-                read(result, these, work), removed[: ready + 2 * erased.REACH]
-            )
+        waiting = torch.cat([waiting, erased.taken(before, after)])
+        near = torch.cat([near, erased.in_cells(waiting[-len(after) :])])
+        if span.stop == count:
+            near = torch.cat([near, beyond])
+        while (ready := min(len(near) - 2 * erased.REACH, len(after))) > 0:
+            these, evidence = np.s_[done : done + ready], near[: ready + 2 * erased.REACH]
+            restored = erased.restored(read(result, these, work), waiting[:ready], evidence)
             write(result, these, restored * level)
-            removed, done = removed[ready:], done + ready
+            waiting, near, done = waiting[ready:], near[ready:], done + ready
     return on_host(result)
 
 
