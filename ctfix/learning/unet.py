@@ -78,10 +78,8 @@ class UNet(nn.Module):
             if image.shape[axis] > TILE + 2 * reach:
                 tiles = []
                 for tile in split(image.shape[axis], TILE):
-                    start, stop = (
-                        max(tile.start - reach, 0),
-                        min(tile.stop + reach, image.shape[axis]),
-                    )
+                    start = max(tile.start - reach, 0)
+                    stop = min(tile.stop + reach, image.shape[axis])
                     result = self.forward(image.narrow(axis, start, stop - start))
                     tiles.append(result.narrow(axis, tile.start - start, tile.stop - tile.start))
                 return torch.cat(tiles, axis)

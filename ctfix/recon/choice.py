@@ -38,9 +38,8 @@ def choose_engine(name: str) -> str:
 
 def choose_model_device(engine_asked_for: str) -> str:
     """Models run on CUDA when it is there, unless the CPU was asked for."""
-    return (
-        "cuda" if engine_asked_for != "cpu" and gpu_description() and _torch_sees_gpu() else "cpu"
-    )
+    has_cuda = engine_asked_for != "cpu" and gpu_description() and _torch_sees_gpu()
+    return "cuda" if has_cuda else "cpu"
 
 
 def examine(name: str) -> tuple[str | None, str | None]:

@@ -20,10 +20,8 @@ def project(volume: Blocks, geometry: Geometry, work: Workspace) -> Blocks:
     """
     if tuple(volume.shape) != geometry.volume_shape:
         raise ValueError(f"the volume is {volume.shape}, but the grid is {geometry.volume_shape}")
-    result, grid = (
-        work.allocate(geometry.projection_shape),
-        replace(geometry, field_radius_mm=math.inf),
-    )
+    result = work.allocate(geometry.projection_shape)
+    grid = replace(geometry, field_radius_mm=math.inf)
     with closing(load_engine(work.engine)) as engine:
         for rows in work.steps("Projecting", geometry.rows, rows_to_project(grid, engine, work)):
             start, stop = grid.slices_crossed(rows.start, rows.stop)

@@ -59,9 +59,8 @@ def field_limits(geometry: Geometry) -> np.ndarray:
 
     Whole numbers, so that every engine draws the same edge.
     """
-    radii = (
-        2 * np.minimum(geometry.seen_radii_mm(), furthest_voxel_mm(geometry)) / geometry.voxel_mm
-    )
+    radii_mm = np.minimum(geometry.seen_radii_mm(), furthest_voxel_mm(geometry))
+    radii = 2 * radii_mm / geometry.voxel_mm
     return np.where(radii < 0, -1, np.floor(np.square(radii))).astype(np.int32)
 
 

@@ -91,9 +91,8 @@ def cut_slices(bodies: Bodies, dice: Dice, padded_share: float) -> Pairs:
 
 def _off_centre(bodies: Bodies, size: int, dice: Dice) -> Tensor:
     zoom = 1 - 0.4 * dice.between(0, 1) ** 3
-    return place(bodies.take(dice)[:, None], size, dice, zoom, (1 - zoom) * dice.between(0, 1))[
-        :, 0
-    ]
+    placed = place(bodies.take(dice)[:, None], size, dice, zoom, (1 - zoom) * dice.between(0, 1))
+    return placed[:, 0]
 
 
 def _imperfect(rays: Tensor, dice: Dice) -> Tensor:

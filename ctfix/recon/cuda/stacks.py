@@ -23,9 +23,8 @@ def to_rays(images: Tensor, geometry: Geometry, *, joseph: bool) -> Tensor:
     """The transpose of backprojection or, with ``joseph``, projection."""
     grouped, shape = _grouped(images), (geometry.views, geometry.columns)
     both_ways = torch.stack([grouped, grouped.transpose(1, 2)], 1)
-    return _launch(stack_kernels.to_rays, both_ways, shape, (32, 4), geometry, joseph)[
-        : len(images)
-    ]
+    sinograms = _launch(stack_kernels.to_rays, both_ways, shape, (32, 4), geometry, joseph)
+    return sinograms[: len(images)]
 
 
 def _grouped(planes: Tensor) -> Tensor:

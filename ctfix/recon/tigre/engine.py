@@ -42,9 +42,8 @@ class TigreEngine(HostEngine):
                 filtered = np.pad(filtered, [(0, 0), (1, 1), (0, 0)], "edge")
             if geometry.beam == "fan":
                 for row in range(geometry.rows):
-                    sums[row] += _call(_one_slice(part), filtered[:, row, None], projecting=False)[
-                        0
-                    ]
+                    one = slice(row, row + 1)
+                    sums[one] += _call(_one_slice(part), filtered[:, one], projecting=False)
             else:
                 sums += _call(part, filtered, projecting=False)
         radii = squared_radii(geometry.size)

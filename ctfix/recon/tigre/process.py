@@ -22,12 +22,8 @@ class TigreProcess:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
         self._lock = threading.Lock()
         self._child: Any = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "ctfix.recon.tigre.child",
-            ],  # -P: not from the current folder
+            # -P keeps a module in the current folder from being imported.
+            [sys.executable, "-P", "-m", "ctfix.recon.tigre.child"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -65,11 +61,9 @@ class TigreProcess:
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         self.stop()
-        return (
-            lines[-1].strip(" .")
-            if lines and status > 0
-            else f"its process ended with status {status}"
-        )
+        if lines and status > 0:
+            return lines[-1].strip(" .")
+        return f"its process ended with status {status}"
 
 
 @functools.cache
