@@ -72,7 +72,9 @@ class ImplantModel(nn.Module):
             dilate(mask, 1) - (1.0 if prior is None else 0.0),
             virtual.float().expand_as(raw),
         ]
-        trust, amendment = self.image(torch.stack(planes, 1)).unbind(1)
+        stacked = torch.stack(planes, 1)
+        del planes  # over 100 MB for a large slice
+        trust, amendment = self.image(stacked).unbind(1)
         return repaired + trust * streaks / 4 + 0.1 * amendment
 
 
