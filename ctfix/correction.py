@@ -5,7 +5,7 @@ subject, a workspace and a request, and returns a subject and an `Outcome`. Proj
 back as a volume on their grid.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,15 +24,10 @@ class Request:
 
     method: str = "auto"
     weights: Path | None = None
+    truncation_weights: Path | None = None  # for a correction that needs that one first
     kvp: float | None = None
     water_per_mm: float | None = None
     sample_diameter_mm: float | None = None
-
-
-def spread(count: int, most: int) -> list[int]:
-    """Up to ``most`` indices, evenly spread over ``count`` items."""
-    taken = min(count, most)
-    return [int((index + 0.5) * count / taken) for index in range(taken)]
 
 
 def air_value(volume: Volume) -> float:
@@ -57,14 +52,8 @@ def air_value(volume: Volume) -> float:
     return float(low) if image.min() > 0 and low < 0.6 * high else 0.0
 
 
-def chosen_method(
-    correction: str, request: Request, methods: Sequence[str], method_of_model: Mapping[str, str]
-) -> str:
+def chosen_method(correction: str, request: Request, method_of_model: Mapping[str, str]) -> str:
     """The method asked for; with ``auto``, the one that the user's weights belong to."""
-    if request.method not in methods:
-        raise InputError(
-            f"There is no {correction} method {request.method!r}. Use one of: {', '.join(methods)}."
-        )
     if request.weights is None:
         return request.method
     model = Weights.open(request.weights).model

@@ -12,6 +12,10 @@ Index = slice | tuple[slice, slice]
 Unit = Literal["1/mm", "1/pixel", "HU", "unknown"]
 
 
+def on_both_axes(index: Index) -> tuple[slice, slice]:
+    return index if isinstance(index, tuple) else (index, slice(None))
+
+
 class Blocks(Protocol):
     """A 3-D float32 array, perhaps too large for memory, read by slicing its first two axes.
 
@@ -61,3 +65,4 @@ class Outcome:
     findings: tuple[Finding, ...] = ()
     measures: dict[str, Any] = field(default_factory=dict)
     weights: dict[str, str] = field(default_factory=dict)  # file name to SHA-256
+    preceded_by: "Outcome | None" = None  # another correction, without which this one would err

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ctfix.data import Finding, Index, Volume
+from ctfix.data import Finding, Index, Volume, on_both_axes
 from ctfix.errors import InputError
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Frames:
             yield from self.read(indices, slice(None))
 
     def __getitem__(self, index: Index, /) -> np.ndarray:
-        frames, rows = index if isinstance(index, tuple) else (index, slice(None))
+        frames, rows = on_both_axes(index)
         return self.read(np.arange(len(self))[frames], rows).astype(np.float32, copy=False)
 
 

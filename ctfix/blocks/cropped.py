@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctfix.data import Blocks, Index
+from ctfix.data import Blocks, Index, on_both_axes
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Cropped:
         return tuple(map(len, self.box))
 
     def __getitem__(self, index: Index, /) -> np.ndarray:
-        first, second = index if isinstance(index, tuple) else (index, slice(None))
+        first, second = on_both_axes(index)
         asked = self.box[0][first], self.box[1][second], self.box[2]
         planes, rows, columns = (slice(span.start, span.stop, span.step) for span in asked)
         return self.whole[planes, rows][:, :, columns]

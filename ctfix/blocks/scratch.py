@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ctfix.data import Index
+from ctfix.data import Index, on_both_axes
 from ctfix.errors import InputError
 
 
@@ -69,7 +69,7 @@ def check_scratch(folder: Path | None, size: int) -> None:
 
 def index_ranges(shape: tuple[int, ...], index: Index) -> tuple[range, range]:
     """What ``index`` selects along the first two axes."""
-    planes, rows = index if isinstance(index, tuple) else (index, slice(None))
+    planes, rows = on_both_axes(index)
     return range(shape[0])[planes], range(shape[1])[rows]
 
 

@@ -19,9 +19,3 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
     """``function`` of each item, in order."""
     with ThreadPoolExecutor(thread_count()) as pool:
         return list(pool.map(function, items))
-
-
-def split(count: int, step: int) -> list[slice]:
-    """Consecutive slices of at most ``step`` items."""
-    step = max(step, 1)
-    return [slice(start, min(start + step, count)) for start in range(0, count, step)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ctfix.blocks.memory import Ledger
 from ctfix.blocks.scratch import ScratchArray, block_shape, check_scratch
-from ctfix.blocks.threads import split
+from ctfix.blocks.spans import split
 from ctfix.data import Blocks, Index
 
 # Called with a pass's name, the items done and the items in all.

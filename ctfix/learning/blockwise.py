@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ctfix.blocks.threads import split
+from ctfix.blocks.spans import split
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Blocks
 from ctfix.learning.resident import allocate, read, write

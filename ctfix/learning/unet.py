@@ -8,7 +8,7 @@ from llvmlite.binding import get_host_cpu_features
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ctfix.blocks.threads import split
+from ctfix.blocks.spans import split
 
 TILE = 1024
 _CPU_HAS_BFLOAT16 = get_host_cpu_features().get("avx512bf16", False)

@@ -20,7 +20,7 @@ _METHOD_OF_MODEL = {"metal-parts": "auto", "metal-implants": "auto", "dual-domai
 
 
 def correct(subject: Subject, work: Workspace, request: Request) -> tuple[Subject, Outcome]:
-    request = replace(request, method=chosen_method("metal", request, METHODS, _METHOD_OF_MODEL))
+    request = replace(request, method=chosen_method("metal", request, _METHOD_OF_MODEL))
     if request.method == "dual-domain" and isinstance(subject, Volume):
         raise InputError("--method dual-domain needs projections. For a stack, use --method auto.")
     whole, continuing = _whole(subject, work, request)
@@ -30,10 +30,7 @@ def correct(subject: Subject, work: Workspace, request: Request) -> tuple[Subjec
         unchanged = subject if continuing else scene.unchanged(subject)
         return unchanged, Outcome("metal", request.method, False, (answer,))
     corrected, outcome = answer
-    if continuing:
-        findings, weights = continuing.findings + outcome.findings, continuing.weights
-        outcome = replace(outcome, findings=findings, weights=weights | outcome.weights)
-    return scene.on_grid_of(whole, corrected), outcome
+    return scene.on_grid_of(whole, corrected), replace(outcome, preceded_by=continuing)
 
 
 def _whole(subject: Subject, work: Workspace, request: Request) -> tuple[Subject, Outcome | None]:
@@ -43,7 +40,8 @@ def _whole(subject: Subject, work: Workspace, request: Request) -> tuple[Subject
     cut = find_cut(subject)
     if cut is None or cut.views_share <= 0.5:
         return subject, None
-    return truncation.correct(subject, work, replace(request, method="auto", weights=None))
+    request = replace(request, method="auto", weights=request.truncation_weights)
+    return truncation.correct(subject, work, request)
 
 
 def _answer(scene: Scene, request: Request) -> tuple[Blocks, Outcome] | Finding:

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from ctfix.blocks.computed import Computed
 from ctfix.correction import Request
 from ctfix.data import Blocks, Finding, Outcome
 from ctfix.learning.weights import Weights
 from ctfix.metal.beam import Fit, fit_beam, shows_metal
-from ctfix.metal.computed import Computed
 from ctfix.metal.prefilter import average_over_voxel
 from ctfix.metal.scene import Scene
 from ctfix.metal.segment import shares

@@ -9,13 +9,14 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
+from ctfix.blocks.computed import Computed
 from ctfix.blocks.cropped import crop
-from ctfix.blocks.threads import in_threads, split
+from ctfix.blocks.spans import split
+from ctfix.blocks.threads import in_threads
 from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Subject, air_value
 from ctfix.data import Blocks, FilterName, Projections, Volume
 from ctfix.geometry import Geometry
-from ctfix.metal.computed import Computed, recentred
 from ctfix.metal.virtual import virtual_geometry
 from ctfix.recon.fbp import reconstruct
 from ctfix.recon.plan import DEEPEST_STACK, GROUP
@@ -45,7 +46,7 @@ class Scene:
         floor = _LOWEST_HU_ABOVE_AIR if subject.unit == "HU" else -math.inf
 
         def above_air(span: slice) -> np.ndarray:
-            return recentred(np.maximum(source[span] - air, floor), geometry.volume_shape[1:])
+            return _recentred(np.maximum(source[span] - air, floor), geometry.volume_shape[1:])
 
         plain = replace(subject, data=Computed(geometry.volume_shape, above_air))
         return cls(geometry, plain, None, "ramp", work)
@@ -122,7 +123,7 @@ class Scene:
                 lambda change, image: _enlarged(change, zoom, image.shape[1]) * (image != 0),
             )
         shape = subject.geometry.volume_shape
-        fitted = Computed(shape, lambda span: recentred(corrected[span], shape[1:]))
+        fitted = Computed(shape, lambda span: _recentred(corrected[span], shape[1:]))
         return replace(self.plain, data=corrected if corrected.shape == shape else fitted)
 
     def _shares_voxels(self, subject: Subject) -> bool:
@@ -144,8 +145,8 @@ class Scene:
 
     def _change_of_stack(self, change: np.ndarray, image: np.ndarray) -> np.ndarray:
         """The filler outside a scanner's own field of view is not part of the image."""
-        filler = recentred(self._outside_field, image.shape[1:]) & (image == image[0, 0, 0])
-        return recentred(change, image.shape[1:]) * ~filler
+        filler = _recentred(self._outside_field, image.shape[1:]) & (image == image[0, 0, 0])
+        return _recentred(change, image.shape[1:]) * ~filler
 
     @cached_property
     def _outside_field(self) -> np.ndarray:
@@ -178,3 +179,18 @@ def _slabs(geometry: Geometry, slices: Iterable[int]) -> list[slice]:
         else:
             runs.append(slice(start, stop))
     return runs
+
+
+def _recentred(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """The slices, cut or padded with zeros about their middle."""
+    if images.shape[1:] == size:
+        return images
+    result = np.zeros((len(images), *size), images.dtype)
+    common = np.minimum(images.shape[1:], size)
+    _middle(result, common)[:] = _middle(images, common)
+    return result
+
+
+def _middle(images: np.ndarray, size: np.ndarray) -> np.ndarray:
+    top, left = (images.shape[1:] - size) // 2
+    return images[:, top : top + size[0], left : left + size[1]]

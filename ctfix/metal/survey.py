@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from ctfix.blocks.spans import spread
 from ctfix.blocks.threads import in_threads
-from ctfix.correction import Request, spread
+from ctfix.correction import Request
 from ctfix.data import Finding
 from ctfix.metal.sample import Sample
 from ctfix.metal.scene import Scene

@@ -1,6 +1,6 @@
 """One scan or stack, from its frames to a folder of slices with their report."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -44,8 +44,9 @@ def process_part(
 
     surveyed, limits = survey(volume.data, work), limits_in(keys)
     comparisons = _compare(prepared.subject, volume, surveyed, outcomes, work)
+    tried = [outcome.correction for outcome in outcomes]
     assessment = assess(
-        volume, surveyed, prepared.subject, prepared.measures, limits, job.corrections, comparisons
+        volume, surveyed, prepared.subject, prepared.measures, limits, tried, comparisons
     )
     watch.lap("measure")
 
@@ -67,7 +68,7 @@ def process_part(
             "geometry": prepared.settings.as_json(),
             "sources": prepared.settings.all_sources(),
             "preparation": prepared.measures,
-            "corrections": [asdict(outcome) for outcome in outcomes],
+            "corrections": [record.correction(outcome) for outcome in outcomes],
             "change": change(comparisons) if comparisons else None,
             "measures": assessment.measures,
             "limits": limits,

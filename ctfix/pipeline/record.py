@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ctfix.data import Finding
+from ctfix.data import Finding, Outcome
 from ctfix.pipeline.job import Job
 from ctfix.pipeline.publish import REPORT
 from ctfix.qa.html import render
@@ -44,6 +44,11 @@ def heading(job: Job, findings: Iterable[Finding]) -> dict[str, Any]:
         "finished": datetime.now().astimezone().isoformat(timespec="seconds"),
         "versions": {name: str(sys.modules[name].__version__) for name in used},
     }
+
+
+def correction(outcome: Outcome) -> dict[str, Any]:
+    """One that preceded it has its own entry."""
+    return {key: value for key, value in asdict(outcome).items() if key != "preceded_by"}
 
 
 def plain(value: Any) -> Any:

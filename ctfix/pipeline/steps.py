@@ -34,7 +34,7 @@ def check_request(corrections: Sequence[CorrectionName], method: str, weights: P
     if weights and not weights.is_file():
         raise InputError(f"{weights}: no such file. Give a model from 'ctfix train'.")
     for name in corrections:
-        methods = dict.fromkeys(["auto", *import_module(f"ctfix.{name}").METHODS])
+        methods = import_module(f"ctfix.{name}").METHODS
         if method not in methods:
             raise InputError(f"{name} has no method {method!r}. Give one of {', '.join(methods)}.")
 
@@ -52,11 +52,13 @@ def correct(
         request = Request(
             method=method,
             weights=weights or getattr(keys, f"{name}_weights"),
+            truncation_weights=keys.truncation_weights,
             kvp=keys.kvp,
             water_per_mm=keys.water_per_mm,
             sample_diameter_mm=keys.sample_diameter_mm,
         )
         subject, outcome = import_module(f"ctfix.{name}").correct(subject, work, request)
+        outcomes += [outcome.preceded_by] if outcome.preceded_by else []
         outcomes.append(noting_unused_weights(outcome, request))
     return subject, outcomes
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ctfix.correction import spread
+from ctfix.blocks.spans import spread
 from ctfix.data import Volume
 from ctfix.pipeline import steps
 from ctfix.pipeline.job import Options
@@ -28,7 +28,7 @@ def read_sample(path: Path, profile: str | None, slices: int, width: int) -> Vol
     if isinstance(source, Stack):
         frames = source.volume.data
         assert isinstance(frames, Frames)
-        few = replace(source.volume, data=frames.take(np.array(spread(len(frames), slices))))
+        few = replace(source.volume, data=frames.take(spread(len(frames), slices)))
         return _as_volume(replace(source, volume=few, headers=()), settings)
     volume = _as_volume(source, settings, max(planned_geometry(source, settings).size // width, 1))
     kept = spread(volume.data.shape[0], slices)

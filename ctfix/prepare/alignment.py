@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ctfix.blocks.threads import split
+from ctfix.blocks.spans import split, spread
 from ctfix.blocks.workspace import Workspace
 from ctfix.errors import InputError
 from ctfix.prepare import detector
 from ctfix.prepare.axis import GOOD_MATCH, Mirror, find_mirror
 from ctfix.prepare.conjugates import Orbit, Pairs, opposite_pairs
-from ctfix.prepare.passes import binned, gathered, in_pieces, spread
+from ctfix.prepare.passes import binned, gathered, in_pieces
 from ctfix.prepare.tilt import Lean, fit_lean
 from ctfix.profile import Keys
 from ctfix.scan import Frames, Scan

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from ctfix.blocks.spans import spread
 from ctfix.errors import InputError
-from ctfix.prepare.passes import spread
 from ctfix.scan import Frames, Scan
 from ctfix.settings import Settings
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ctfix.blocks.spans import spread
 from ctfix.blocks.workspace import Workspace
-from ctfix.prepare.passes import in_pieces, spread
+from ctfix.prepare.passes import in_pieces
 from ctfix.scan import Frames
 
 BAND_ROWS = 16

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ctfix.blocks.threads import in_threads, split, thread_count
+from ctfix.blocks.spans import pieces_of
+from ctfix.blocks.threads import in_threads, thread_count
 from ctfix.blocks.workspace import Store, Workspace
 from ctfix.scan import Frames
 
@@ -40,11 +41,6 @@ def in_pieces(
     for span in work.steps(name, len(frames), batch):
         results += in_threads(run, pieces_of(span, piece))
     return results
-
-
-def pieces_of(span: slice, step: int) -> list[slice]:
-    pieces = split(span.stop - span.start, step)
-    return [slice(span.start + piece.start, span.start + piece.stop) for piece in pieces]
 
 
 def stored(name: str, frames: Frames, rows: slice, work: Workspace, shrunk: int = 1) -> Store:
@@ -108,9 +104,3 @@ def binned(frames: Frames, down: int, across: int) -> Frames:
         return reduce(np.add, columns) / (down * across)
 
     return Frames((count, height, width), read, frames.grain)
-
-
-def spread(count: int, most: int) -> np.ndarray:
-    """Up to ``most`` indices below ``count``, evenly apart."""
-    taken = min(count, most)
-    return (np.arange(taken) * count + count // 2) // taken

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from ctfix.correction import spread
+from ctfix.blocks.spans import spread
 from ctfix.data import Projections
 
 RUN = 5  # views that must agree on each side of a jump, so that one bad frame is none

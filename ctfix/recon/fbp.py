@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from ctfix.blocks.threads import split
+from ctfix.blocks.spans import split
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Projections, Volume
 from ctfix.recon.engines import load_engine

@@ -3,7 +3,8 @@
 import numpy as np
 import scipy.fft
 
-from ctfix.blocks.threads import in_threads, split
+from ctfix.blocks.spans import split
+from ctfix.blocks.threads import in_threads
 from ctfix.data import FilterName
 from ctfix.geometry import Geometry
 from ctfix.recon.filters import RowFilter

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ctfix.blocks.threads import split
+from ctfix.blocks.spans import split
 from ctfix.blocks.workspace import LARGEST_BLOCK_BYTES, Workspace
 from ctfix.geometry import Geometry
 from ctfix.recon.engines import Engine

@@ -19,7 +19,7 @@ _WORST_OVER_EXPECTED = 7  # on the measured scans of benchmarks/truncation_quali
 
 
 def correct(subject: Subject, work: Workspace, request: Request) -> tuple[Subject, Outcome]:
-    method = chosen_method("truncation", request, METHODS, _METHOD_OF_MODEL)
+    method = chosen_method("truncation", request, _METHOD_OF_MODEL)
     if isinstance(subject, Projections):
         return _correct_scan(subject, work, request, method)
     if method == "extrapolate":

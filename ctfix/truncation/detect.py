@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctfix.correction import spread
+from ctfix.blocks.spans import spread
 from ctfix.data import Projections, Volume
 
 # Edge values as shares of the scan's peak.

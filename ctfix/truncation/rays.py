@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ctfix.blocks.threads import split
+from ctfix.blocks.spans import split
 from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Request
-from ctfix.data import Blocks, Index, Projections
+from ctfix.data import Blocks, Index, Projections, on_both_axes
 from ctfix.geometry import Geometry
 from ctfix.learning.blockwise import batch_length
 from ctfix.learning.resident import as_array, as_tensor
@@ -43,7 +43,7 @@ class Continued:
 
     @torch.no_grad()
     def __getitem__(self, index: Index, /) -> np.ndarray:
-        views, rows = index if isinstance(index, tuple) else (index, slice(None))
+        views, rows = on_both_axes(index)
         first, stop, _ = rows.indices(self.shape[1])
         measured = as_tensor(self.measured[:, first:stop], self.work)
         wide = measured.new_empty(self.shape[0], stop - first, self.shape[2])

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from ctfix.blocks.scratch import ScratchArray
-from ctfix.blocks.threads import in_threads, split
+from ctfix.blocks.spans import split
+from ctfix.blocks.threads import in_threads
 from ctfix.blocks.workspace import Workspace, writing
 from ctfix.errors import InputError
 

@@ -252,7 +252,7 @@ def test_a_cut_scan_is_continued_before_its_metal_is_corrected_and_left_alone_wi
     continued, _ = truncation.correct(pinned, Workspace(), Request())
     volume, outcome = corrected(pinned)
     assert np.array_equal(volume, corrected(continued)[0])
-    assert set(outcome.weights) == {"truncation-rays.safetensors", "metal-implants.safetensors"}
+    assert (outcome.preceded_by.method, outcome.method) == ("truncation-rays", "metal-implants")
     assert metal.correct(clean, Workspace(), Request())[0] is clean
 
 

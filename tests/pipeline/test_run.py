@@ -10,13 +10,17 @@ import tifffile
 
 from ctfix.blocks.scratch import ScratchArray
 from ctfix.pipeline.export import export
-from ctfix.pipeline.job import Options
+from ctfix.pipeline.job import Job, Options
+from ctfix.pipeline.run import run
 from ctfix.pipeline.space import needed_bytes
 from ctfix.prepare import prepare
 from ctfix.profile import Choices, read_choices
 from ctfix.readers import open_input
+from ctfix.resources import shipped
 from ctfix.settings import resolve
+from tests.metal.test_correction import FINE, body_with_pins
 from tests.pipeline.scans import contents, read_tiffs, reconstruct, report_of, small_scan
+from tests.recon import spheres
 
 
 def test_a_stacked_scan_gets_one_layout_for_each_part(tmp_path, monkeypatch):
@@ -107,3 +111,27 @@ def test_the_disk_estimate_covers_the_scratch_files_and_the_result(slices, tmp_p
     [part] = open_input(scan, choices)
     estimate = sum(needed_bytes(part, resolve(part, choices), Options(**options), 2_000_000))
     assert 0.8 * max(peaks) < estimate < 2 * max(peaks)
+
+
+def test_a_correction_that_metal_needed_first_is_reported_and_not_asked_for(tmp_path):
+    narrow = spheres.scan("fan", np.arange(0, 360, 1.5), **FINE | {"columns": 101})
+    scan, _ = body_with_pins(narrow)
+    with h5py.File(tmp_path / "scan.h5", "w") as file:
+        file["exchange/data"] = scan.data
+    settings = (
+        *("beam=fan", "arc_deg=360", "values=line_integrals"),
+        f"pixel_mm={narrow.column_mm}",
+        *(
+            f"source_to_{end}_mm={getattr(narrow, f'source_to_{end}_mm')}"
+            for end in ("axis", "detector")
+        ),
+    )
+    options = Options(settings=settings, weights=shipped("weights") / "metal-implants.safetensors")
+    paths = {"source": tmp_path / "scan.h5", "output": tmp_path / "out"}
+    report = run(
+        Job(command="metal", corrections=("metal",), options=options, **paths), lambda *_: None
+    )
+    applied = [one["correction"] for one in report["corrections"] if one["applied"]]
+    assert applied == ["truncation", "metal"]
+    texts = " ".join(one["text"] for one in report["findings"])
+    assert "--correct truncation" not in texts and "was not used" not in texts

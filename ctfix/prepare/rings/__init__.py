@@ -10,11 +10,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ctfix.blocks.spans import pieces_of
 from ctfix.blocks.threads import in_threads, thread_count
 from ctfix.blocks.workspace import Store, Workspace
 from ctfix.geometry import Geometry
 from ctfix.prepare.kernels import fill_gaps
-from ctfix.prepare.passes import pieces_of
 from ctfix.prepare.rings.erratic import erratic_columns
 from ctfix.prepare.rings.faint import sparing_faint_features
 from ctfix.prepare.rings.sectors import SECTORS, sector_means, sectors_of

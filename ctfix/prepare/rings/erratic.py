@@ -3,9 +3,9 @@
 import numpy as np
 
 from ctfix.blocks.compiled import compiled
+from ctfix.blocks.spans import spread
 from ctfix.geometry import Geometry
 from ctfix.prepare.filters import curvature, largest_at, largest_opposite, widened
-from ctfix.prepare.passes import spread
 from ctfix.prepare.rings.sectors import SECTORS, ranked, sector_median
 
 VIEWS_PER_SECTOR = 16

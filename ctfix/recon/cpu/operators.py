@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from ctfix.blocks.threads import in_threads, split, thread_count
+from ctfix.blocks.spans import split
+from ctfix.blocks.threads import in_threads, thread_count
 from ctfix.blocks.workspace import Store, writing
 from ctfix.geometry import Geometry
 from ctfix.recon.cpu.kernels import Resampling, sweep

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ctfix.blocks.threads import split
+from ctfix.blocks.spans import split
 from ctfix.blocks.workspace import Store, Workspace
 from ctfix.data import FilterName
 from ctfix.geometry import Geometry

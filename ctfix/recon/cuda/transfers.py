@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ctfix.blocks.threads import split, thread_count
+from ctfix.blocks.spans import split
+from ctfix.blocks.threads import thread_count
 from ctfix.blocks.workspace import Store
 
 PIECE_BYTES = 16 << 20

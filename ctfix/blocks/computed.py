@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctfix.blocks.scratch import block_shape, index_ranges
-from ctfix.blocks.threads import in_threads, split
+from ctfix.blocks.spans import split
+from ctfix.blocks.threads import in_threads
 from ctfix.data import Index
 
 _PIECE_VALUES = 1 << 20  # so that a step's temporaries stay small
@@ -35,18 +36,3 @@ class Computed:
         at_once = _PIECE_VALUES * self.shape[self.axis] // math.prod(self.shape)
         in_threads(fill, split(len(planes), max(at_once, _FEWEST_ROWS * self.axis)))
         return block
-
-
-def recentred(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """The slices, cut or padded with zeros about their middle."""
-    if images.shape[1:] == size:
-        return images
-    result = np.zeros((len(images), *size), images.dtype)
-    common = np.minimum(images.shape[1:], size)
-    _middle(result, common)[:] = _middle(images, common)
-    return result
-
-
-def _middle(images: np.ndarray, size: np.ndarray) -> np.ndarray:
-    top, left = (images.shape[1:] - size) // 2
-    return images[:, top : top + size[0], left : left + size[1]]
