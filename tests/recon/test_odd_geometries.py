@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from scipy.ndimage import map_coordinates
 
+from ctfix.blocks.workspace import Workspace
 from ctfix.geometry import Geometry
 from ctfix.recon.cpu import operators
-from tests.recon.spheres import positions
+from ctfix.recon.projection import project
+from tests.recon.spheres import positions, scan
 
 
 def random_geometry(rng):
@@ -74,3 +76,19 @@ def test_projection_samples_each_plane_that_a_ray_crosses(seed):
     found = np.full(geometry.projection_shape, np.nan, np.float32)
     operators.project(volume, geometry, found)
     assert np.abs(found - expected).max() < 3e-4 * geometry.size * geometry.voxel_mm
+
+
+@pytest.mark.parametrize("beam", ["fan", "cone"])
+@pytest.mark.parametrize("rows", [1, 20])
+def test_skipping_empty_space_loses_no_voxel(beam, rows):
+    """Projection is linear, and beside a volume of ones no space is empty."""
+    geometry = scan(beam, range(0, 360, 7), rows=rows, size=150, voxel_mm=0.2)
+    rng = np.random.default_rng(0)
+    ones = np.ones(geometry.volume_shape, np.float32)
+    specks = 100 * (rng.random(ones.shape) < 6 / ones.size) * ones
+    specks[0, 0, 0] = specks[-1, 31, 32] = 100
+    alone, together, background = (
+        project(v, geometry, Workspace())[:] for v in (specks, specks + ones, ones)
+    )
+    assert alone.max() > 10
+    np.testing.assert_allclose(alone, together - background, atol=2e-3)

@@ -68,9 +68,19 @@ def _voxel_taps(
 
 @inlined
 def _ray_taps(
-    taps: Taps, rays: Rays, turn: np.ndarray, view: int, column: int, first: int, count: int
+    taps: Taps,
+    rays: Rays,
+    turn: np.ndarray,
+    view: int,
+    column: int,
+    first: int,
+    count: int,
+    filled: np.ndarray,
 ) -> tuple[int, int]:
-    """One tap per plane of voxels that the ray crosses. Returns as `_voxel_taps` does."""
+    """One tap per plane of voxels that the ray crosses. Returns as `_voxel_taps` does.
+
+    There are none if it misses the ``filled`` range of these planes, as rows or as columns.
+    """
     cos, sin, half = turn[0, view], turn[1, view], (rays.size - 1) / 2
     along = (column - rays.axis_column) / rays.columns_per_voxel
     lean = along * rays.divergence
@@ -78,12 +88,15 @@ def _ray_taps(
     major, minor = half - along * sin, half + along * cos
     ahead, aside = -cos - lean * sin, lean * cos - sin
     major_stride, minor_stride = taps.strides
+    start, stop = filled[0, 0], filled[0, 1]
     if abs(aside) > abs(ahead):
         major, minor, ahead, aside = minor, major, aside, ahead
         minor_stride, major_stride = taps.strides
+        start, stop = filled[1, 0], filled[1, 1]
     slope, widening = aside / ahead, rays.divergence / ahead
     entry, distance = minor + slope * (first - major), f32(1 + widening * (first - major))
-    if max(entry, entry + slope * count) <= -1 or min(entry, entry + slope * count) >= rays.size:
+    leaving = entry + slope * count
+    if max(entry, leaving) <= start - 1 or min(entry, leaving) >= stop:
         count = 0
     length = f32(rays.voxel_mm * math.sqrt(1 + slope * slope))
     for tap in range(count):
@@ -142,6 +155,7 @@ def sweep(
     rays: Rays,
     turn: np.ndarray,
     field_limit: int,
+    filled: np.ndarray,
     resampling: Resampling,
     taps_at_once: int,
     projecting: bool,
@@ -155,16 +169,18 @@ def sweep(
     taps = Taps(weights, places, steps, (lines.shape[1] * lines.shape[2], lines.shape[2]))
     total = rays.size if projecting else turn.shape[1]
     for first in range(0, total, taps_at_once):
-        most = min(taps_at_once, total - first)
+        most, ranges = min(taps_at_once, total - first), filled[first // taps_at_once * projecting]
         for band, j, down in np.ndindex(-((top - bottom) // BAND), right - left, BAND):
             i, j = top + band * BAND + down, left + j
             if i >= bottom:
                 continue
             if projecting:
-                count, apart = _ray_taps(taps, rays, turn, i, j, first, most)
+                count, apart = _ray_taps(taps, rays, turn, i, j, first, most, ranges)
             elif (2 * i + 1 - rays.size) ** 2 + (2 * j + 1 - rays.size) ** 2 <= field_limit:
                 count, apart = _voxel_taps(taps, rays, turn, i, j, first, most)
             else:
+                count = apart = 0
+            if not count:
                 continue
             if transposed:
                 _spread_taps(taps, count, apart, source, sums[i, j])

@@ -57,7 +57,7 @@ def project(volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
     sums = _zero_lines((geometry.views, geometry.columns, geometry.rows), geometry)
     resampling, slices = _resampling(geometry, projecting=True)
     lines = _lines(volume.transpose(1, 2, 0), geometry, slices)
-    _sweep(sums, lines, geometry, resampling, projecting=True)
+    _sweep(sums, lines, geometry, resampling, projecting=True, is_filled=volume.any(axis=0))
     _store(sums, out.transpose(0, 2, 1))
     if geometry.beam == "cone":
         out *= climbs(geometry).astype(np.float32)
@@ -88,10 +88,12 @@ def _sweep(
     *,
     projecting: bool,
     transposed: bool = False,
+    is_filled: np.ndarray | None = None,
 ) -> None:
     turn, limit = directions(geometry)[:, views].copy(), int(field_limits(geometry).max())
     at_once = MOST_TAPS if sums.shape[2] == 1 else min(max(SOURCE_FLOATS // sums.shape[2], 16), 32)
-    arguments = Rays.of(geometry), turn, limit, resampling, at_once, projecting, transposed
+    filled = _filled_ranges(is_filled, geometry.size, at_once)
+    arguments = Rays.of(geometry), turn, limit, filled, resampling, at_once, projecting, transposed
     sweep_tile = partial(sweep, sums, _depth(geometry, projecting), lines, *arguments)
     outer, inner = (geometry.views, geometry.columns) if projecting else (geometry.size,) * 2
     enough = math.sqrt(outer * inner / (12 * thread_count()))  # to keep all threads busy
@@ -106,6 +108,16 @@ def _sweep(
             sweep_tile(tile)
     else:
         in_threads(sweep_tile, tiles)
+
+
+def _filled_ranges(is_filled: np.ndarray | None, size: int, at_once: int) -> np.ndarray:
+    """``[group, rows|columns, start|stop]``: where each group of planes holds anything but 0."""
+    firsts = np.arange(0, size, at_once)
+    if is_filled is None:
+        return np.tile([0, size], (len(firsts), 2, 1))
+    groups = np.stack([np.logical_or.reduceat(one, firsts) for one in (is_filled, is_filled.T)], 1)
+    ranges = np.stack([groups.argmax(2), size - groups[..., ::-1].argmax(2)], 2)
+    return np.where(groups.any(2, keepdims=True), ranges, [4 * size, -4 * size])
 
 
 def _resampling(geometry: Geometry, projecting: bool) -> tuple[Resampling, range]:
