@@ -57,7 +57,7 @@ def project(volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
     sums = _zero_lines((geometry.views, geometry.columns, geometry.rows), geometry)
     resampling, slices = _resampling(geometry, projecting=True)
     lines = _lines(volume.transpose(1, 2, 0), geometry, slices)
-    _sweep(sums, lines, geometry, resampling, projecting=True, is_filled=volume.any(axis=0))
+    _sweep(sums, lines, geometry, resampling, projecting=True, is_filled=np.any(volume, axis=0))
     _store(sums, out.transpose(0, 2, 1))
     if geometry.beam == "cone":
         out *= climbs(geometry).astype(np.float32)
