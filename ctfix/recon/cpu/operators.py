@@ -91,10 +91,11 @@ def _sweep(
     is_filled: np.ndarray | None = None,
 ) -> None:
     turn, limit = directions(geometry)[:, views].copy(), int(field_limits(geometry).max())
-    at_once = MOST_TAPS if sums.shape[2] == 1 else min(max(SOURCE_FLOATS // sums.shape[2], 16), 32)
+    depth = _depth(geometry, projecting)
+    at_once = MOST_TAPS if sums.shape[2] == 1 else 32 if 32 * depth <= SOURCE_FLOATS else 16
     filled = _filled_ranges(is_filled, geometry.size, at_once)
     arguments = Rays.of(geometry), turn, limit, filled, resampling, at_once, projecting, transposed
-    sweep_tile = partial(sweep, sums, _depth(geometry, projecting), lines, *arguments)
+    sweep_tile = partial(sweep, sums, depth, lines, *arguments)
     outer, inner = (geometry.views, geometry.columns) if projecting else (geometry.size,) * 2
     enough = math.sqrt(outer * inner / (12 * thread_count()))  # to keep all threads busy
     width = next((width for width in TILE_WIDTHS if width <= enough), TILE_WIDTHS[-1])
