@@ -154,7 +154,8 @@ def _decode(page: TiffPage, rows: slice) -> np.ndarray:
         if not 0 < size <= file.size - offset:
             raise EOFError("the file ends early")
         file.seek(offset)
-        segment, (*_, y, x, _), _ = page.decode(file.read(size), index, jpegtables=page.jpegtables)
+        data = file.read(size)  # before asking for the decoder, which may move in the file
+        segment, (*_, y, x, _), _ = page.decode(data, index, jpegtables=page.jpegtables)
         assert segment is not None
         target = image[y - top : y - top + height, x : x + width]
         target[:] = segment[0, : target.shape[0], : target.shape[1], 0]

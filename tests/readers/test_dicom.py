@@ -156,10 +156,12 @@ def rewritten(folder, change, **how):
     ],
 )
 @pytest.mark.parametrize("is_cut", [False, True])
-def test_signed_values_in_each_jpeg_family(tmp_path, syntax, encode, is_cut):
+@pytest.mark.parametrize("padding", [0, 64])
+def test_signed_values_in_each_jpeg_family(tmp_path, syntax, encode, is_cut, padding):
     def compress(dataset):
         data = bytes(encode(dataset.pixel_array))
-        dataset.PixelData = encapsulate([data[:-30] if is_cut else data], fragments_per_frame=2)
+        padded = (data[:-30] if is_cut else data) + bytes(padding)
+        dataset.PixelData = encapsulate([padded], fragments_per_frame=2)
         dataset.file_meta.TransferSyntaxUID = syntax
         dataset.BitsStored = 13 if syntax == uid.JPEGLosslessSV1 else 16
 

@@ -105,6 +105,19 @@ def test_virtual_frames_come_from_wherever_they_lie(tmp_path, monkeypatch):
     assert scan.frames.is_slow and not scan.missing
 
 
+def test_virtual_modules_that_grow_with_their_sources(tmp_path):
+    store(tmp_path / "b.h5", name="d", maxshape=(growing := (None, 7, 10)))
+    layout = h5py.VirtualLayout(DATA.shape, DATA.dtype, growing)
+    source = h5py.VirtualSource("b.h5", "d", DATA.shape, maxshape=growing)
+    for module in np.s_[: h5py.h5s.UNLIMITED, :3], np.s_[: h5py.h5s.UNLIMITED, 3:]:
+        layout[module] = source[module]
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_virtual_dataset("exchange/data", layout)
+    scan = scan_in(tmp_path / "a.h5")
+    assert_reads_as(scan.frames, DATA)
+    assert not scan.missing
+
+
 def test_virtual_frames_that_no_source_holds_are_missing(tmp_path):
     store(tmp_path / "short.h5", DATA[:8], "d")
     path = virtual(tmp_path / "a.h5", [(np.s_[1:], "short.h5", "d", (11, 7, 10), np.s_[:])])

@@ -42,6 +42,12 @@ def test_tiff_layouts(tmp_path, data, how, is_slow):
         assert frames.is_slow == is_slow
 
 
+def test_jpeg_strips_read_as_tifffile_reads_them(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (2, 20, 36), np.uint8)
+    paths = tiffs(tmp_path, images, compression="jpeg", rowsperstrip=8)
+    assert_reads_as(series_frames(paths), np.stack([tifffile.imread(path) for path in paths]))
+
+
 def test_only_the_wanted_strips_are_decoded(tmp_path):
     (path,) = tiffs(tmp_path, DATA[:1], compression="zlib", rowsperstrip=10)
     path.write_bytes(path.read_bytes()[:-20])

@@ -30,7 +30,7 @@ def is_available(syntax: uid.UID) -> bool:
 
 def decode_frame(data: bytes, runner: DecodeRunner) -> bytes:
     # libjpeg would make up the rest of an image that is cut short.
-    if b"\xff\xd9" not in data[-16:]:
+    if b"\xff\xd9" not in data.rstrip(b"\0")[-16:]:
         raise EOFError("its image ends early")
     image = getattr(imagecodecs, _CODECS[runner.transfer_syntax])(data)
     runner.set_option("bits_allocated", 8 * image.itemsize)

@@ -30,7 +30,10 @@ def read(path: Path, keys: Keys) -> Scan:
         name = keys.frames_dataset or _find_frames(path, file, keys.series)
         stored = stored_frames(path, file, name)
         if not stored.is_written.any():
-            raise InputError(f"{path}: {name} was never written in full. Is the scan finished?")
+            raise InputError(
+                f"{path}: {name} was never written in full. Is the scan finished?\n"
+                "If chunks were left out on purpose, write the array out whole."
+            )
         frames, group = stored.frames, file[dirname(name) or "/"]
         angles, findings = _angles(path, file, name, len(frames), keys.angles_dataset)
         if "image_key" in group:

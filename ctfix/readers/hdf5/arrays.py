@@ -135,8 +135,7 @@ def _virtual(path: Path, dataset: h5py.Dataset, by_rows: bool, whole: Frames, de
             origin = _whole_frames(source.src_space, array.shape)
             is_alike = is_one_frame or array.shape[1:] == dataset.shape[1:]
             if by_rows or not (is_alike and target.size and origin.size):
-                first, last = (end[int(by_rows)] for end in source.vspace.get_select_bounds())
-                is_written[first : last + 1] = True
+                is_written[_extent(source.vspace, int(by_rows))] = True
                 continue
             part = _stored(home, source.dset_name, array, is_one_frame, depth - 1)
         # A detector that was stopped leaves fewer frames than were planned.
@@ -155,6 +154,15 @@ def _virtual(path: Path, dataset: h5py.Dataset, by_rows: bool, whole: Frames, de
 
     grain, is_slow = max(part.grain for part in parts), any(part.is_slow for part in parts)
     return Stored(Frames(whole.shape, read, grain, is_slow), is_written)
+
+
+def _extent(space: h5py.h5s.SpaceID, axis: int) -> slice:
+    """From the first index selected to the last. HDF5 gives no bounds for an unlimited one."""
+    if space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and space.is_regular_hyperslab():
+        start, stride, count, block = (each[axis] for each in space.get_regular_hyperslab())
+        return slice(start, start + stride * (count - 1) + block)
+    first, last = (end[axis] for end in space.get_select_bounds())
+    return slice(first, last + 1)
 
 
 def _whole_frames(space: h5py.h5s.SpaceID, shape: tuple[int, ...]) -> np.ndarray:
