@@ -30,6 +30,10 @@ def correct_part(scene: Scene, found: Part, request: Request) -> tuple[Blocks, O
         return Finding("info", "No metal artifacts were found, so none were corrected.")
     if request.method == "dual-domain":
         return _by_dual_domain(scene, request)
+    if found.fills_corners:  # the edge of the field would be drawn across the part as a crack
+        # Only now: once padded, a piece cut out of a larger sample would pass for a whole part.
+        scene = scene.with_corners()
+        fit = fit_beam(scene, found.slices, request.kvp)
     traces_all = len(fit.levels) > 1 and scene.geometry.beam == "cone"  # else slab by slab
     scene.work.check_room(*[scene.raw.shape] * 2, *[scene.geometry.projection_shape] * traces_all)
     images, physical = _by_physics(scene, fit, request)

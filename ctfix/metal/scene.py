@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -79,6 +79,13 @@ class Scene:
     def fbp(self, rays: Blocks) -> Blocks:
         return reconstruct(Projections(rays, self.geometry, self.filter), self.work).data
 
+    def with_corners(self) -> Self:
+        """A stack's scene, padded with air until its field of view holds the slices' corners."""
+        size = self.geometry.size + 2 * math.ceil(self.geometry.size * (math.sqrt(2) - 1) / 2)
+        geometry = virtual_geometry(size, self.geometry.slices)
+        raw = Computed(geometry.volume_shape, lambda span: _recentred(self.raw[span], (size, size)))
+        return replace(self, geometry=geometry, plain=replace(self.plain, data=raw))
+
     def in_slabs(self, step: Callable[[Self], Blocks], slices: Iterable[int]) -> Blocks:
         """The volume, with ``step`` applied to each slab that shares rays with ``slices``."""
         slabs = _slabs(self.geometry, slices)
@@ -114,14 +121,11 @@ class Scene:
     def on_grid_of(self, subject: Subject, corrected: Blocks) -> Volume:
         """``corrected`` on the subject's own grid and in its own unit."""
         if isinstance(subject, Volume):
-            return self._added(subject, corrected, self._change_of_stack)
+            return self._merged(subject, corrected, self._slice_of_stack)
         if not self._shares_voxels(subject):
-            zoom = subject.geometry.voxel_mm / self.geometry.voxel_mm
-            return self._added(
-                reconstruct(subject, self.work),
-                corrected,
-                lambda change, image: _enlarged(change, zoom, image.shape[1]) * (image != 0),
-            )
+            step = subject.geometry.voxel_mm / self.geometry.voxel_mm
+            close_up = reconstruct(subject, self.work)
+            return self._merged(close_up, corrected, partial(_slice_of_close_up, step=step))
         shape = subject.geometry.volume_shape
         fitted = Computed(shape, lambda span: _recentred(corrected[span], shape[1:]))
         return replace(self.plain, data=corrected if corrected.shape == shape else fitted)
@@ -130,23 +134,21 @@ class Scene:
         own_mm = self.geometry.voxel_mm
         return isinstance(subject, Projections) and subject.geometry.voxel_mm == own_mm
 
-    def _added(
-        self, own: Volume, corrected: Blocks, fitted: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    ) -> Volume:
-        """``own`` takes only the correction's change, and so stays as sharp as it was."""
+    def _merged(self, own: Volume, corrected: Blocks, merge: Callable[..., np.ndarray]) -> Volume:
+        """``merge`` gets each slice of ``own``, and the scene's before and after its correction."""
         result = self.work.allocate(own.data.shape)
 
-        def add(one: slice) -> None:
-            image = own.data[one]
-            result[one] = image + fitted(corrected[one] - self.raw[one], image)
+        def fill(one: slice) -> None:
+            result[one] = merge(own.data[one], self.raw[one], corrected[one])
 
-        in_threads(add, split(result.shape[0], 1))
+        in_threads(fill, split(result.shape[0], 1))
         return replace(own, data=result)
 
-    def _change_of_stack(self, change: np.ndarray, image: np.ndarray) -> np.ndarray:
+    def _slice_of_stack(self, own: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """The filler outside a scanner's own field of view is not part of the image."""
-        filler = _recentred(self._outside_field, image.shape[1:]) & (image == image[0, 0, 0])
-        return _recentred(change, image.shape[1:]) * ~filler
+        filler = _recentred(self._outside_field, own.shape[1:]) & (own == own[0, 0, 0])
+        change = _recentred(after, before.shape[1:]) - before
+        return own + _recentred(change, own.shape[1:]) * ~filler
 
     @cached_property
     def _outside_field(self) -> np.ndarray:
@@ -161,10 +163,18 @@ def _over_the_field(grid: Geometry) -> Geometry:
     return replace(grid, size=grid.size + 2 * math.ceil((field - grid.size) / 2))
 
 
-def _enlarged(images: np.ndarray, step: float, size: int) -> np.ndarray:
-    """The middle of one slice, sampled ``size`` times at ``step`` voxels."""
-    first = (images.shape[1] - 1 - step * (size - 1)) / 2
-    return ndimage.affine_transform(images[0], [step, step], first, (size, size))[None]
+def _slice_of_close_up(
+    own: np.ndarray, before: np.ndarray, after: np.ndarray, step: float
+) -> np.ndarray:
+    """The middle of ``after``, sampled every ``step`` voxels, unless nothing was corrected.
+
+    Adding only the change would leave a moire of fine streaks, and a spline would ring at metal.
+    """
+    if np.array_equal(before, after):
+        return own
+    first = (after.shape[1] - 1 - step * (own.shape[1] - 1)) / 2
+    enlarged = ndimage.affine_transform(after[0], [step, step], first, own.shape[1:], order=1)
+    return enlarged * (own != 0)
 
 
 def _slabs(geometry: Geometry, slices: Iterable[int]) -> list[slice]:

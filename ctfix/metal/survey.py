@@ -25,6 +25,7 @@ _LIGHTEST_TISSUE = 0.6
 _FAINTEST_METAL = 0.028  # aluminium at 300 keV
 _DENSER_THAN_TISSUE = 0.1  # water at 18 keV, which is softer than any tube's beam
 
+_MORE_THAN_HAZE = 0.3  # times a part's main material
 _IMPLANT_OVER_BONE = 2.0
 _DENSEST_BONE = 1.3  # enamel, times cortical bone
 _SMALL_ANIMAL_KVP, _MEDICAL_KVP = 50, 120
@@ -45,6 +46,7 @@ class Part:
 
     slices: list[int]  # that show it best
     known_dense: bool  # rather than tissue or plastic in a soft beam
+    fills_corners: bool  # of a stack that was cropped close to it
 
 
 class _Slices(NamedTuple):
@@ -53,6 +55,7 @@ class _Slices(NamedTuple):
     highest: np.ndarray
     peak: np.ndarray  # the highest value that fills 2 x 2 voxels, which noise does not
     mass: np.ndarray
+    corner: np.ndarray  # the peak outside the field of view
 
 
 def survey(scene: Scene, request: Request) -> Implants | Part | Finding:
@@ -82,7 +85,8 @@ def survey(scene: Scene, request: Request) -> Implants | Part | Finding:
             "No metal was corrected: without kvp, what is left of truncation cannot be told from "
             "beam hardening. If the sample is metal, give kvp.",
         )
-    return Part(_best_slices(scene, slices), known_dense)
+    fills_corners = scene.is_virtual and bool(slices.corner.max() > _MORE_THAN_HAZE * main)
+    return Part(_best_slices(scene, slices), known_dense, fills_corners)
 
 
 def _overview(scene: Scene) -> np.ndarray:
@@ -97,13 +101,21 @@ def _overview(scene: Scene) -> np.ndarray:
 
 def _measure_slices(scene: Scene) -> _Slices:
     inner = scene.clear_of_rim
+    corners = (scene.geometry.voxel_radius_mm() > scene.geometry.field_radius_mm)[1:, 1:]
 
-    def measure(index: int) -> tuple[float, float, float]:
-        image = scene.raw[index : index + 1][0] * inner
-        pairs = np.minimum(image[1:], image[:-1])
-        return image.max(), np.minimum(pairs[:, 1:], pairs[:, :-1]).max(initial=0), image.sum()
+    def measure(index: int) -> tuple[float, ...]:
+        image = scene.raw[index : index + 1][0]
+        corner = _solid(image)[corners].max(initial=0) if scene.is_virtual else 0.0
+        image = image * inner
+        return image.max(), _solid(image).max(initial=0), image.sum(), corner
 
     return _Slices(*np.array(in_threads(measure, range(scene.geometry.slices))).T)
+
+
+def _solid(image: np.ndarray) -> np.ndarray:
+    """The least of each 2 x 2 voxels."""
+    pairs = np.minimum(image[1:], image[:-1])
+    return np.minimum(pairs[:, 1:], pairs[:, :-1])
 
 
 def _usual_level(smooth: np.ndarray) -> float:
@@ -112,13 +124,13 @@ def _usual_level(smooth: np.ndarray) -> float:
 
 
 def _best_slices(scene: Scene, slices: _Slices) -> list[int]:
-    """Two that the part fills well, and the one with its densest material."""
+    """One that the part fills well, its fullest, and the one with its densest material."""
     filled = np.flatnonzero(slices.mass > 0.3 * slices.mass.max())
     if scene.geometry.beam == "cone":  # its rows are fans only near the source's height
         nearest = np.argsort(np.abs(scene.geometry.slice_z_mm()[filled]))
         filled = np.sort(filled[nearest[: max(1, len(filled) // 2)]])
-    chosen = {*filled[spread(len(filled), 2)], filled[slices.peak[filled].argmax()]}
-    return sorted(map(int, chosen))
+    chosen = len(filled) // 2, slices.mass[filled].argmax(), slices.peak[filled].argmax()
+    return sorted({int(filled[index]) for index in chosen})
 
 
 def _water(scene: Scene, request: Request) -> float | None:

@@ -225,6 +225,46 @@ def test_a_small_grid_and_a_close_up_show_the_middle_of_the_whole_result():
     assert metal.correct(water, Workspace(), Request())[0] is water
 
 
+def test_a_close_up_has_no_moire_and_no_dark_ring_around_the_metal():
+    scan, clean = body_with_pins(SCANS["fan"])
+    fine = scan.geometry.with_grid(180, 0.08)
+    scan, truth = replace(scan, geometry=fine), plain(replace(clean, geometry=fine))
+    volume, _ = corrected(scan)
+    assert streaks(volume, truth, fine) < 0.1 * streaks(plain(scan), truth, fine)
+    assert volume[0][within(fine, PINS[0], -1)].min() > 0.5 * np.median(truth)
+
+
+def test_a_part_that_is_thin_near_the_cones_middle_gets_no_dense_core():
+    geometry = spheres.scan(
+        "cone",
+        range(0, 360, 3),
+        columns=129,
+        column_mm=0.5,
+        rows=100,
+        source_to_axis_mm=80.0,
+        source_to_detector_mm=160.0,
+    )
+    balls = [(-6, 0, 5, 4.5, 1), (7, 0, -5, 3, 1)]
+    volume, _ = corrected(scan_of(geometry, {"iron": balls}, 200, 1e6), kvp=200, method="linearise")
+    depth = spheres.depths(geometry, balls)[0]
+    core, shell = volume[depth > 3], volume[(depth > 0.7) & (depth < 1.5)]
+    assert core.mean() == pytest.approx(shell.mean(), rel=0.04)
+
+
+def test_a_part_in_the_corner_of_a_cropped_stack_gets_no_crack():
+    geometry, balls = SCANS["fan"], [(0, 0, 0, 7, 1), (8, 8, 0, 2.5, 1)]
+    box = np.s_[..., 24:-24, 24:-24]
+    volume, outcome = corrected(Volume(plain(scan_of(geometry, {"iron": balls}, 200))[box]))
+    centre, corner = (volume[0][within(geometry, ball, 0.4)[box]] for ball in balls)
+    assert outcome.applied
+    assert corner.min() > 0.95 * centre.mean()
+
+
+def test_a_stack_that_was_cropped_through_its_part_is_left_alone():
+    image = plain(scan_of(SCANS["fan"], {"iron": [BALL]}, 240))
+    assert not corrected(Volume(image[:, 28:-28, 28:-28]))[1].applied
+
+
 HOLDERS = {
     "block": [BALL, (1, 0, 0, 7.0, -1)],
     "foam": [(*BALL[:4], 0.25), (1, 0, 0, 7.0, -0.25)],
