@@ -7,8 +7,10 @@ import pytest
 from scipy.ndimage import map_coordinates
 
 from ctfix.blocks.workspace import Workspace
+from ctfix.data import Projections
 from ctfix.geometry import Geometry
 from ctfix.recon.cpu import operators
+from ctfix.recon.fbp import reconstruct
 from ctfix.recon.projection import project
 from tests.recon.spheres import positions, scan
 
@@ -92,3 +94,13 @@ def test_skipping_empty_space_loses_no_voxel(beam, rows):
     )
     assert alone.max() > 10
     np.testing.assert_allclose(alone, together - background, atol=2e-3)
+
+
+def test_a_cone_rounds_alike_in_blocks_of_any_size():
+    """A network in bfloat16 would magnify the last digit."""
+    geometry = scan("cone", range(0, 360, 10), rows=140, size=45, voxel_mm=0.5, centre_row=60.3)
+    rng, works = np.random.default_rng(0), (Workspace(), Workspace(memory_bytes=1))
+    rays = Projections(rng.random(geometry.projection_shape, np.float32), geometry)
+    volume = rng.random(geometry.volume_shape, np.float32)
+    np.testing.assert_array_equal(*(reconstruct(rays, work).data[:] for work in works))
+    np.testing.assert_array_equal(*(project(volume, geometry, work)[:] for work in works))

@@ -17,6 +17,8 @@ from ctfix.recon.rays import Rays
 
 f32 = np.float32
 unsigned = np.uint64  # unsigned indices let a loop be vectorised
+# Fast mathematics without approximate division, which only the vectorised part of a loop would use.
+_EXACT_DIVISION = {"nnan", "ninf", "nsz", "contract", "reassoc"}
 BAND = 4  # lines side by side are done together, since they read much the same
 inlined = numba.njit(inline="always")
 
@@ -94,15 +96,19 @@ def _ray_taps(
         minor_stride, major_stride = taps.strides
         start, stop = filled[1, 0], filled[1, 1]
     slope, widening = aside / ahead, rays.divergence / ahead
-    entry, distance = minor + slope * (first - major), f32(1 + widening * (first - major))
+    # Planes count from the middle one, so that each rounds alike whichever list it is in.
+    middle = rays.size // 2
+    crossing, distance = minor + slope * (middle - major), f32(1 + widening * (middle - major))
+    entry = crossing + slope * (first - middle)
     leaving = entry + slope * count
     if max(entry, leaving) <= start - 1 or min(entry, leaving) >= stop:
         count = 0
     length = f32(rays.voxel_mm * math.sqrt(1 + slope * slope))
     for tap in range(count):
-        step = (distance + f32(widening) * f32(tap)) * f32(1 / rays.rows_per_slice)
+        plane = f32(np.int32(first - middle + tap))
+        step = (distance + f32(widening) * plane) * f32(1 / rays.rows_per_slice)
         weight = length if step > 0 else f32(0)  # nothing behind the source is crossed
-        line = _set_tap(taps, tap, f32(entry) + f32(slope) * f32(tap), rays.size, weight)
+        line = _set_tap(taps, tap, f32(crossing) + f32(slope) * plane, rays.size, weight)
         taps.places[START, tap] = (first + tap) * major_stride + line * minor_stride
         taps.steps[tap] = step
     return count, minor_stride
@@ -115,7 +121,7 @@ def _fix_positions(taps: Taps, count: int, resampling: Resampling) -> int:
     Returns how many samples, with the values below them, one vector of any of the lines holds.
     """
     longest = 1
-    source_level = np.int64(resampling.source_level * ONE + 0.5)
+    source_level = math.floor(resampling.source_level * ONE + 0.5)
     whole, fraction = divmod(np.int64(math.floor(resampling.sums_level * 4096 + 0.5)), 4096)
     for tap in range(count):
         step = min(max(taps.steps[tap], f32(resampling.least_step)), f32(resampling.largest_step))
@@ -147,7 +153,7 @@ def _spread_taps(taps: Taps, count: int, apart: int, source: np.ndarray, line: n
                 source[unsigned(start + z)] += weight * line[z]
 
 
-@partial(compiled, fastmath=True, _nrt=False)  # no reference counts in the loops
+@partial(compiled, fastmath=_EXACT_DIVISION, _nrt=False)  # no reference counts in the loops
 def sweep(
     sums: np.ndarray,
     depth: int,
