@@ -55,7 +55,7 @@ class ImageResNet(nn.Module):
         self.head = silenced(convolution(32, 1))
 
     def forward(self, image: Tensor) -> Tensor:
-        with reduced_precision(image):
+        with reduced_precision(image, also_on_cpu=True):
             change = self.head(self.body(image[:, None] * (4 / _LEVEL)))[:, 0]
         return image + change.float() * (_LEVEL / 4)
 
