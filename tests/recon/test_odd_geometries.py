@@ -1,16 +1,16 @@
 """The CPU kernels against the plainest possible code, on seeded random geometries."""
 
+import platform
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy.ndimage import map_coordinates
 
+from ctfix.blocks.spans import split
 from ctfix.blocks.workspace import Workspace
-from ctfix.data import Projections
 from ctfix.geometry import Geometry
 from ctfix.recon.cpu import operators
-from ctfix.recon.fbp import reconstruct
 from ctfix.recon.projection import project
 from tests.recon.spheres import positions, scan
 
@@ -96,11 +96,18 @@ def test_skipping_empty_space_loses_no_voxel(beam, rows):
     np.testing.assert_allclose(alone, together - background, atol=2e-3)
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="elsewhere the last digit may differ")
 def test_a_cone_rounds_alike_in_blocks_of_any_size():
     """A network in bfloat16 would magnify the last digit."""
     geometry = scan("cone", range(0, 360, 10), rows=140, size=45, voxel_mm=0.5, centre_row=60.3)
     rng, works = np.random.default_rng(0), (Workspace(), Workspace(memory_bytes=1))
-    rays = Projections(rng.random(geometry.projection_shape, np.float32), geometry)
-    volume = rng.random(geometry.volume_shape, np.float32)
-    np.testing.assert_array_equal(*(reconstruct(rays, work).data[:] for work in works))
-    np.testing.assert_array_equal(*(project(volume, geometry, work)[:] for work in works))
+    rays = rng.random(geometry.projection_shape, np.float32)
+    whole, in_slabs = np.empty((2, *geometry.volume_shape), np.float32)
+    operators.backproject([(slice(None), rays)], geometry, whole, slice(None))
+    for slab in split(geometry.slices, 17):
+        start, stop = geometry.rows_needed(slab.start, slab.stop)
+        chunks = [(views, rays[views, start:stop]) for views in split(geometry.views, 7)]
+        part = geometry.take_slices(slab.start, slab.stop).take_rows(start, stop)
+        operators.backproject(chunks, part, in_slabs, slab)
+    np.testing.assert_array_equal(whole, in_slabs)
+    np.testing.assert_array_equal(*(project(whole, geometry, work)[:] for work in works))
