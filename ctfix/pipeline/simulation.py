@@ -63,10 +63,8 @@ def simulate(
     if grid.field_radius_mm >= geometry.source_to_axis_mm or not 0 < grid.size <= _LARGEST_GRID:
         raise InputError("The object would reach the source, or is too large. Lower --truncate.")
     rays, voxels = math.prod(geometry.projection_shape), math.prod(geometry.volume_shape)
-    scratch = 4 * len(specimen.materials) * rays
-    check_space(
-        output, output.parent, [(4 * (rays + voxels), scratch * (scratch > work.free_bytes / 2))]
-    )
+    scratch = sum(work.scratch_bytes(*[geometry.projection_shape] * len(specimen.materials)))
+    check_space(output, output.parent, [(4 * (rays + voxels), scratch)])
     partial = output.with_name(f".{output.name}.partial")
     try:
         write_scan(

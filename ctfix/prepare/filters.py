@@ -7,13 +7,6 @@ from scipy import ndimage
 
 from ctfix.blocks.compiled import compiled
 
-MAD_TO_SIGMA = 1.48
-
-
-def typical_size(values: np.ndarray) -> np.ndarray:
-    """Each row's standard deviation about zero, whatever its outliers."""
-    return MAD_TO_SIGMA * np.median(np.abs(values), axis=-1, keepdims=True)
-
 
 def widened(values: np.ndarray, reach: int) -> np.ndarray:
     """The largest value within ``reach`` columns."""

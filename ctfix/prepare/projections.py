@@ -48,6 +48,11 @@ def prepare_scan(
     keys, bins = settings.keys, (min(binning, scan.frames.shape[1]), binning)
     coarse = detector.binned_keys(keys, *bins)
     whole = detector.ideal_geometry(coarse, calibrated.angles_rad)
+    if whole.seen_radius_mm <= 0:
+        raise InputError(
+            f"{scan.path}: with the axis at column {keys.axis_column:g}, on the detector's edge, "
+            "no voxel is seen from every side. Check axis_column."
+        )
     if max(whole.size, whole.slices) > MAX_SIDE:
         raise InputError(
             f"{scan.path}: voxel_mm={keys.voxel_mm} makes {whole.slices} slices of {whole.size} "

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from ctfix.data import Unit
-from ctfix.qa.statistics import robust_sigma
+from ctfix.noise import robust_sigma
 
 AIR = {"HU": -1000.0, "1/mm": 0.0, "1/pixel": 0.0}
 COARSE_SIZE = 256

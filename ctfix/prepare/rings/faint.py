@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from ctfix.noise import robust_sigma_of_rows
 from ctfix.prepare.filters import (
     above_trend,
     correlated,
     largest_opposite,
     mirrored,
-    typical_size,
     widened,
 )
 from ctfix.prepare.rings.stripes import WIDEST_STRIPE
@@ -33,7 +33,7 @@ def sparing_faint_features(
     own, known = slice(reach, reach + count), np.nan_to_num(stripes)
     if not known[own].any():
         return bands[own]
-    usual, strength = typical_size(known), np.abs(known)
+    usual, strength = robust_sigma_of_rows(known), np.abs(known)
     evidence = np.clip(known + bands, -LARGEST_EVIDENCE * usual, LARGEST_EVIDENCE * usual)
     is_central = np.abs(np.arange(stripes.shape[1]) - axis) <= WIDEST_STRIPE
     is_doubtful = is_central | _resembles_crack(evidence[own], axis)
@@ -55,6 +55,6 @@ def _resembles_crack(offsets: np.ndarray, axis: float) -> np.ndarray:
     shape = above_trend(ring, sigma=CRACK_REACH / 2.5)[np.abs(depth) <= CRACK_REACH]
     is_left = np.arange(offsets.shape[1]) < axis
     score = np.where(is_left, correlated(offsets, shape), correlated(offsets, shape[::-1]))
-    opposite, chance = mirrored(score, axis), typical_size(score)
+    opposite, chance = mirrored(score, axis), robust_sigma_of_rows(score)
     is_paired = (score * opposite > 0) & (np.abs(score + opposite) > BOTH_SIDES * 2**0.5 * chance)
     return widened(is_paired | (np.abs(score) > ONE_SIDE * chance), CRACK_MARGIN)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ctfix.noise import robust_sigma_of_rows
 from ctfix.prepare.filters import (
     above_trend,
     blurred,
@@ -11,7 +12,6 @@ from ctfix.prepare.filters import (
     curvature,
     median_of_nine,
     mirrored,
-    typical_size,
     widened,
 )
 from ctfix.prepare.rings import features
@@ -77,6 +77,9 @@ def _usual_stripe(steady: Steady, axis: float) -> tuple[np.ndarray, np.ndarray]:
     opposite = mirrored(steady.median, axis)
     is_paired = ~np.isnan(opposite[0])
     odd, even = ((steady.median + sign * opposite)[:, is_paired] / math.sqrt(2) for sign in (-1, 1))
-    usual, above_noise = typical_size(odd), typical_size(odd / steady.error[:, is_paired])
+    usual, above_noise = (
+        robust_sigma_of_rows(odd),
+        robust_sigma_of_rows(odd / steady.error[:, is_paired]),
+    )
     by_chance = 1 + LONE_STRIPE_ERRORS / math.sqrt(is_paired.sum())
-    return usual, (above_noise > by_chance) & (typical_size(even) < 2 * usual)
+    return usual, (above_noise > by_chance) & (robust_sigma_of_rows(even) < 2 * usual)

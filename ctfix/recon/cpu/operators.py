@@ -25,7 +25,9 @@ from ctfix.recon.weights import climbs
 
 TILE_WIDTHS = 64, 32, 16  # wider tiles reuse more of what they load
 BAND_FLOATS = 1 << 20
-SOURCE_FLOATS = 2048  # under one line's taps, which the next finds in the first-level cache
+# Lines up to this deep take 32 taps at once, and deeper ones 16: the next line then finds their
+# source in the first-level cache.
+SHALLOW = 64
 CACHE_LINE_FLOATS = 16
 
 
@@ -92,7 +94,7 @@ def _sweep(
 ) -> None:
     turn, limit = directions(geometry)[:, views].copy(), int(field_limits(geometry).max())
     depth = _depth(geometry, projecting)
-    at_once = MOST_TAPS if sums.shape[2] == 1 else 32 if 32 * depth <= SOURCE_FLOATS else 16
+    at_once = MOST_TAPS if sums.shape[2] == 1 else 32 if depth <= SHALLOW else 16
     filled = _filled_ranges(is_filled, geometry.size, at_once)
     arguments = Rays.of(geometry), turn, limit, filled, resampling, at_once, projecting, transposed
     sweep_tile = partial(sweep, sums, depth, lines, *arguments)
