@@ -1,8 +1,9 @@
 """Threads for work that releases the interpreter's lock: NumPy, SciPy and compiled kernels."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from threading import Thread
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -15,7 +16,40 @@ def thread_count() -> int:
     return int(os.environ.get("NUMBA_NUM_THREADS") or allowed or 1)
 
 
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """``function`` of each item, in order."""
-    with ThreadPoolExecutor(thread_count()) as pool:
-        return list(pool.map(function, items))
+def in_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], fewest_threads: int = 1
+) -> list[Result]:
+    """``function`` of each item, in order. After an error or a signal, no more are begun.
+
+    The caller works too, and takes no lock for an item. An executor does, and a signal's
+    exception can leave that lock held, so that the command never ends.
+    """
+    queue = deque(enumerate(items))
+    results: dict[int, Result] = {}
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        while True:
+            try:
+                index, item = queue.popleft()
+            except IndexError:
+                return
+            try:
+                results[index] = function(item)
+            except BaseException as error:
+                errors.append(error)
+                queue.clear()
+
+    helpers = []
+    try:
+        for _ in range(min(max(thread_count(), fewest_threads), len(queue)) - 1):
+            (helper := Thread(target=work, daemon=True)).start()
+            helpers.append(helper)
+        work()
+    finally:
+        queue.clear()
+        for helper in helpers:
+            helper.join()
+    if errors:
+        raise errors[0]
+    return [results[index] for index in range(len(results))]
