@@ -162,7 +162,7 @@ def _numbers(values: ArrayLike, name: str | Path) -> np.ndarray:
 
 def _frames(array: np.ndarray) -> Frames:
     check_size(_ARRAY, *array.shape)
-    return Frames(array.shape, lambda indices, rows: array[indices, rows])
+    return Frames.of(array)
 
 
 def _from_array(values: ArrayLike, kind: InputKind | None) -> Scan | Stack:

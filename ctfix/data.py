@@ -7,8 +7,10 @@ import numpy as np
 
 from ctfix.geometry import Geometry
 
+Array = Any  # NumPy's or PyTorch's
 FilterName = Literal["ramp", "shepp-logan", "cosine", "hamming", "hann"]
 Index = slice | tuple[slice, slice]
+Spacing = tuple[float, float, float] | None  # of slices, rows and columns; None if unknown
 Unit = Literal["1/mm", "1/pixel", "HU", "unknown"]
 
 
@@ -28,6 +30,14 @@ class Blocks(Protocol):
     def __getitem__(self, index: Index, /) -> np.ndarray: ...
 
 
+def unmoved(blocks: Blocks, index: Index) -> Array:
+    """``blocks[index]``, but as a tensor if it is held or made as one, so that it stays on a GPU.
+
+    Such blocks have a method of this name.
+    """
+    return getattr(blocks, "unmoved", blocks.__getitem__)(index)
+
+
 @dataclass(frozen=True)
 class Projections:
     """Line integrals ``[view, row, column]`` and how to reconstruct them."""
@@ -37,13 +47,19 @@ class Projections:
     filter: FilterName = "ramp"
     unit: Unit = "1/mm"  # of the reconstruction
 
+    @property
+    def spacing_mm(self) -> Spacing:
+        """Of the reconstruction."""
+        grid = self.geometry
+        return None if self.unit == "1/pixel" else (grid.slice_mm, grid.voxel_mm, grid.voxel_mm)
+
 
 @dataclass(frozen=True)
 class Volume:
-    """Slices ``[slice, row, column]``; the spacing is in the same order, and None if unknown."""
+    """Slices ``[slice, row, column]``."""
 
     data: Blocks
-    spacing_mm: tuple[float, float, float] | None = None
+    spacing_mm: Spacing = None
     unit: Unit = "unknown"
 
 

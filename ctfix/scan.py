@@ -42,6 +42,11 @@ class Frames:
     grain: int = 1  # this many frames are compressed together, and best read together
     is_slow: bool = False  # a few rows cost as much as many, as when they are compressed
 
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Frames":
+        count, rows, columns = array.shape
+        return cls((count, rows, columns), lambda indices, rows: array[indices, rows])
+
     def __len__(self) -> int:
         return self.shape[0]
 

@@ -4,11 +4,14 @@ With ``CTFIX_REQUIRE_ENGINES=cuda,tigre``, a test of those engines fails instead
 """
 
 import os
+from contextlib import nullcontext
 
 import pytest
 import torch
 
 from ctfix.recon import choice
+from tests.interpreter import interpreting
+from tests.pretended_gpu import pretended_gpu
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
@@ -32,18 +35,18 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(params=["real", "pretended"])
+def gpu(request):
+    """Within the test, ``cuda`` is a device."""
+    if request.param == "real":
+        require("cuda", torch.cuda.is_available())
+    with pretended_gpu() if request.param == "pretended" else nullcontext():
+        yield
+
+
 @pytest.fixture
-def triton_device(monkeypatch):
+def triton_device():
     """Where Triton's kernels run: on the GPU, or else in the interpreter."""
-    interpreter = pytest.importorskip("triton.runtime.interpreter")
-    if torch.cuda.is_available():
-        return "cuda"
-    patch = interpreter._patch_lang_tensor
-
-    def patch_for_new_numpy(tensor, scope):
-        """Triton 3.6 calls int() on an array of one element, which NumPy 2.4 refuses."""
-        patch(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
-
-    monkeypatch.setattr(interpreter, "_patch_lang_tensor", patch_for_new_numpy)
-    return "cpu"
+    has_gpu = torch.cuda.is_available()
+    with nullcontext() if has_gpu else interpreting():
+        yield "cuda" if has_gpu else "cpu"

@@ -12,7 +12,6 @@ from ctfix.correction import Request
 from ctfix.data import Volume
 from ctfix.learning import resident, unet
 from ctfix.pipeline.steps import as_volume
-from tests.conftest import require
 from tests.metal import test_correction as metals
 from tests.pretended_gpu import pretended_gpu
 from tests.truncation import test_correction as cuts
@@ -32,8 +31,8 @@ CASES = [
 
 
 @cache
-def corrected(name, method, as_stack, device, attempt=None, engine=None):
-    scan, work = SCANS[name](), Workspace(engine=engine or device, model_device=device)
+def corrected(name, method, as_stack, device, attempt=None):
+    scan, work = SCANS[name](), Workspace(engine=device, model_device=device)
     subject = Volume(cuts.plain(scan)) if as_stack else scan
     correction = truncation if name == "cut" else metal
     result, outcome = correction.correct(subject, work, Request(method=method))
@@ -43,27 +42,24 @@ def corrected(name, method, as_stack, device, attempt=None, engine=None):
 
 @pytest.mark.parametrize("card_share", [1 / 24, 0], ids=["on the card", "streamed"])
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_the_gpu_agrees_with_the_cpu(case, card_share, monkeypatch):
-    require("cuda", torch.cuda.is_available())
+def test_the_gpu_agrees_with_the_cpu(case, card_share, gpu, monkeypatch):
     monkeypatch.setattr(resident, "_SHARE_OF_CARD", card_share)
     assert_alike(corrected(*case, "cuda", card_share), in_float32(case, monkeypatch))
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_a_pretended_gpu_agrees_too(case, monkeypatch):
-    """Without a GPU, this shows tensors on the wrong device and results that batches change."""
-    with pretended_gpu(monkeypatch):
-        result = corrected(*case, "cuda", engine="cpu")
-    assert_alike(result, in_float32(case, monkeypatch))
-
-
-def test_the_pretended_gpu_refuses_what_a_real_one_does(monkeypatch):
-    with pretended_gpu(monkeypatch):
+def test_the_pretended_gpu_refuses_what_a_real_one_does():
+    with pretended_gpu():
         on_card = torch.ones(2).to("cuda") * torch.tensor(2.0)
         assert on_card.is_cuda and on_card.cpu().numpy().tolist() == [2, 2]
-        for misuse in (on_card.numpy, lambda: on_card + torch.ones(2)):
+        for misuse in (
+            on_card.numpy,
+            lambda: on_card + torch.ones(2),
+            lambda: on_card * np.ones(2),
+        ):
             with pytest.raises(AssertionError):
                 misuse()
+    with pretended_gpu(total_bytes=100), pytest.raises(torch.OutOfMemoryError):
+        torch.ones(26, device="cuda")
 
 
 @pytest.mark.skipif(not unet._CPU_HAS_BFLOAT16, reason="this processor has no bfloat16")

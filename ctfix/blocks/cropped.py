@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctfix.data import Blocks, Index, on_both_axes
+from ctfix.data import Array, Blocks, Index, on_both_axes, unmoved
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,17 @@ class Cropped:
         return tuple(map(len, self.box))
 
     def __getitem__(self, index: Index, /) -> np.ndarray:
+        planes, rows, columns = self._in_whole(index)
+        return self.whole[planes, rows][:, :, columns]
+
+    def unmoved(self, index: Index) -> Array:
+        planes, rows, columns = self._in_whole(index)
+        return unmoved(self.whole, (planes, rows))[:, :, columns]
+
+    def _in_whole(self, index: Index) -> list[slice]:
         first, second = on_both_axes(index)
         asked = self.box[0][first], self.box[1][second], self.box[2]
-        planes, rows, columns = (slice(span.start, span.stop, span.step) for span in asked)
-        return self.whole[planes, rows][:, :, columns]
+        return [slice(span.start, span.stop, span.step) for span in asked]
 
 
 def crop(data: Blocks, *cuts: slice | range) -> Blocks:

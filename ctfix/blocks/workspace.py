@@ -31,6 +31,7 @@ class Workspace:
     memory_bytes: int = 4 << 30  # for the whole process
     scratch: Path | None = None
     engine: str = "cpu"
+    preparation_device: str = "cpu"
     model_device: str = "cpu"
     progress: Progress = field(default=lambda name, done, total: None)
     ledger: Ledger = field(default_factory=Ledger, repr=False, compare=False)
@@ -64,7 +65,7 @@ class Workspace:
 
     def block_length(self, bytes_each: int, share: float = 0.5) -> int:
         """How many items fit in a share of the free memory; at least one."""
-        return max(1, int(min(share * self.free_bytes, LARGEST_BLOCK_BYTES) // max(bytes_each, 1)))
+        return items_within(int(share * self.free_bytes), bytes_each)
 
     def spans(self, name: str, count: int, bytes_each: int) -> Iterator[slice]:
         """Split ``count`` items into blocks whose working memory fits, and report progress."""
@@ -76,6 +77,11 @@ class Workspace:
             self.progress(name, span.start, count)
             yield span
         self.progress(name, count, count)
+
+
+def items_within(room_bytes: int, bytes_each: int) -> int:
+    """How many make a block; at least one."""
+    return max(1, min(room_bytes, LARGEST_BLOCK_BYTES) // max(bytes_each, 1))
 
 
 @contextmanager

@@ -14,7 +14,7 @@ def doctor() -> None:
     Example: ctfix doctor
     """
     from ctfix.blocks.threads import thread_count
-    from ctfix.inspection.engines import examine_engines
+    from ctfix.inspection.engines import examine_engines, examine_preparation
     from ctfix.recon import choice
     from ctfix.recon.cpu.simd import LANES
 
@@ -29,5 +29,11 @@ def doctor() -> None:
         print(f"{one.engine:<7}{'works' if one.works else problem}")
     taken = next((one.engine for one in engines if one.works), "cpu")
     print(f"\n--engine auto takes {taken}, and models run on {choice.choose_model_device('auto')}.")
-    if failed := [one.engine for one in engines if one.failure]:
+    failed = [one.engine for one in engines if one.failure]
+    if taken == "cuda" and (failure := examine_preparation()):
+        print(f"Frames are prepared on the CPU, because on the GPU {failure}.")
+        failed.append("preparation")
+    elif taken == "cuda":
+        print("Frames are prepared on the GPU.")
+    if failed:
         raise CtfixError(f"Failed the self-test: {', '.join(failed)}.")

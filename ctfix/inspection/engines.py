@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ctfix.prepare.checks import difference_from_cpu
 from ctfix.recon import choice
 from ctfix.recon.checks import round_trip_error
 
@@ -27,3 +28,8 @@ def examine_engines() -> list[Health]:
     wrong = None if error <= LARGEST_ROUND_TRIP_ERROR else f"a test object is off by {error:.1%}"
     on_gpu = (Health(name, *choice.examine(name)) for name in choice.GPU_ENGINES)
     return [*on_gpu, Health("cpu", None, wrong)]
+
+
+def examine_preparation() -> str | None:
+    """Why frames cannot be prepared on a GPU whose ``cuda`` engine works."""
+    return choice.failure("preparation", difference_from_cpu, remember=False)

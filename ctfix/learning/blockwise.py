@@ -9,7 +9,8 @@ from torch import Tensor
 from ctfix.blocks.spans import split
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Blocks
-from ctfix.learning.resident import allocate, read, write
+from ctfix.learning.resident import allocate, read
+from ctfix.recon.cuda.card import usable_bytes, write
 
 _WORKING_BYTES = 600  # that a network needs for each pixel of one image
 _ROWS_AT_ONCE = 32  # a scratch file gives up rows in short runs, so read several together
@@ -19,8 +20,7 @@ def batch_length(pixels_each: int, work: Workspace) -> int:
     """One image at a time keeps a CPU's caches warm; a GPU needs many."""
     if work.model_device == "cpu":
         return 1
-    card_bytes = torch.cuda.get_device_properties(0).total_memory
-    return max(1, min(card_bytes // 4 // _WORKING_BYTES, 1 << 23) // pixels_each)
+    return max(1, min(usable_bytes() // 4 // _WORKING_BYTES, 1 << 23) // pixels_each)
 
 
 @torch.no_grad()

@@ -83,7 +83,7 @@ class Traced:
         def restore(raw: Tensor, mask: Tensor, image: Tensor) -> Tensor:
             return torch.where(shown(raw, mask, self.found.threshold), raw, image)
 
-        return resident.on_host(self.slices(restore, self.raw, self.mask, body))
+        return self.slices(restore, self.raw, self.mask, body)
 
 
 def _by_interpolation(traced: Traced, normalised: bool) -> Blocks:

@@ -13,13 +13,14 @@ from torch.nn import functional
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Blocks
 from ctfix.learning.blockwise import batch_length, map_rows, map_slices
-from ctfix.learning.resident import allocate, as_array, on_host, read, write
+from ctfix.learning.resident import allocate, read
 from ctfix.learning.weights import Weights
 from ctfix.metal import erased
 from ctfix.metal.dual_domain import TRAINING_VOXEL_MM, DualDomain
 from ctfix.metal.networks import PartModel
 from ctfix.metal.scene import Scene
 from ctfix.metal.virtual import virtual_geometry
+from ctfix.recon.cuda.card import as_array, write
 from ctfix.recon.projection import project
 
 # A stack's rays were not measured, and lack what its reconstruction threw outside the field.
@@ -94,7 +95,7 @@ def _without_loss(
             restored = erased.restored(read(result, these, work), waiting[:ready], evidence)
             write(result, these, restored * level)
             waiting, near, done = waiting[ready:], near[ready:], done + ready
-    return on_host(result)
+    return result
 
 
 def _departure(before: Tensor, after: Tensor) -> float:
@@ -113,5 +114,5 @@ def dual_domain(scene: Scene, weights: Weights) -> Blocks:
     def clear(batch: Tensor) -> Tensor:
         return model.image(batch * scale) / scale * (batch != 0)
 
-    images = scene.fbp(on_host(map_rows("Correcting rays", model.rays, work, scene.rays)))
-    return on_host(map_slices("Correcting slices", clear, work, images))
+    images = scene.fbp(map_rows("Correcting rays", model.rays, work, scene.rays))
+    return map_slices("Correcting slices", clear, work, images)

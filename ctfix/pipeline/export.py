@@ -1,15 +1,14 @@
 """Writes a volume as one folder of slices for each format."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ctfix.blocks.cropped import crop
+from ctfix.blocks.threads import in_threads
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Finding, Volume
 from ctfix.pipeline.crop import region
@@ -17,40 +16,47 @@ from ctfix.pipeline.job import Format, Options
 from ctfix.pipeline.publish import slice_name
 from ctfix.writers.description import Description
 from ctfix.writers.scale import Scale
-from ctfix.writers.tiff import encode_tiff
+from ctfix.writers.tiff import Tiffs
 
-# Enough to hide a network share's delay for each file.
+# At least: enough to hide a network share's delay for each file.
 WRITING_THREADS = 4
 
 
 @dataclass(frozen=True)
 class _Series:
     record: dict[str, Any]  # for the report
-    encode: Callable[[int, np.ndarray], bytes | memoryview]
+    write: Callable[[Path, int, np.ndarray], object]
 
 
 def export(
-    folder: Path, volume: Volume, description: Description, options: Options, work: Workspace
+    folder: Path,
+    volume: Volume,
+    description: Description,
+    options: Options,
+    work: Workspace,
+    written: Collection[Format],
 ) -> tuple[dict[str, Any], list[Finding]]:
-    """Write the slices, and say what was written."""
+    """Write the formats that are not yet ``written``, and describe them all."""
     rows, columns = region(options, volume.data.shape[1:])
+    slice_voxels = len(rows) * volume.data.shape[2]  # rows are read whole
     volume = replace(volume, data=crop(volume.data, slice(None), rows, columns))
     description = replace(description, skipped=(rows.start, columns.start))
     window = Scale.spanning(*options.window) if options.window else None
     every = [_series(name, volume, description, window) for name in options.formats]
-    for series in every:
+    wanted = [series for series in every if series.record["folder"] not in written]
+    for series in wanted:
         (folder / series.record["folder"]).mkdir(parents=True)
 
-    def write(index: int, image: np.ndarray) -> int:
-        for series in every:
+    def write(numbered: tuple[int, np.ndarray]) -> int:
+        index, image = numbered
+        for series in wanted:
             path = folder / series.record["folder"] / slice_name(index, series.record["suffix"])
-            path.write_bytes(series.encode(index, image))
+            series.write(path, index, image)
         return window.count_clipped(image) if window else 0
 
     count, clipped = volume.data.shape[0], 0
-    with ThreadPoolExecutor(WRITING_THREADS) as pool:
-        for span in work.spans("Writing", count, 16 * len(rows) * len(columns)):
-            clipped += sum(pool.map(write, range(count)[span], volume.data[span]))
+    for span in work.spans("Writing", count, 16 * slice_voxels) if wanted else ():
+        clipped += sum(in_threads(write, enumerate(volume.data[span], span.start), WRITING_THREADS))
     record = {
         "unit": volume.unit,
         "shape": list(volume.data.shape),
@@ -73,10 +79,10 @@ def _series(
 
         series = Series.create(volume, description)
         record |= {"suffix": ".dcm", "unit": series.unit, **asdict(series.scale)}
-        return _Series(record, series.encode)
+        return _Series(record, lambda path, *numbered: path.write_bytes(series.encode(*numbered)))
     scale = None
     if name == "tiff16":
         scale = window or Scale.covering(*description.value_range)
         record |= {"window": scale.window, **asdict(scale)}
-    encode = partial(encode_tiff, volume=volume, scale=scale)
-    return _Series(record, lambda _, image: encode(image))
+    tiffs = Tiffs.create(volume.data.shape[1:], volume.unit, volume.spacing_mm, scale)
+    return _Series(record, lambda path, _, image: tiffs.write(path, image))

@@ -12,6 +12,7 @@ from ctfix.pipeline import record, steps
 from ctfix.pipeline.crop import take_slices
 from ctfix.pipeline.export import export
 from ctfix.pipeline.job import Job, path_digest
+from ctfix.pipeline.outlet import Outlet
 from ctfix.prepare import Prepared, prepare
 from ctfix.qa.assess import Comparison, assess, change
 from ctfix.qa.report import report_page, thumbnail
@@ -38,11 +39,14 @@ def process_part(
         prepared.subject, work, keys, job.corrections, job.method, options.weights
     )
     watch.lap("correct")
-    volume = steps.as_volume(corrected, work)
+    outlet = (
+        Outlet(corrected, folder, options, work) if isinstance(corrected, Projections) else None
+    )
+    volume = steps.as_volume(corrected, work, outlet)
     del corrected  # frees its memory or scratch file
     watch.lap("reconstruct")
 
-    surveyed, limits = survey(volume.data, work), limits_in(keys)
+    surveyed, limits = outlet.survey() if outlet else survey(volume.data, work), limits_in(keys)
     comparisons = _compare(prepared.subject, volume, surveyed, outcomes, work)
     tried = [outcome.correction for outcome in outcomes]
     assessment = assess(
@@ -52,7 +56,8 @@ def process_part(
 
     description = _describe(job, prepared, volume, surveyed, outcomes)
     prepared = replace(prepared, subject=volume)  # the files can have the input's memory or disk
-    written, on_writing = export(folder, volume, description, options, work)
+    early = outlet.written if outlet else ()
+    written, on_writing = export(folder, volume, description, options, work, early)
     files = ["report.html"]
     if job.command == "batch":
         files.append(THUMBNAIL)

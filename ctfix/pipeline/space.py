@@ -34,7 +34,8 @@ def needed_bytes(
     asked = range(count * options.binning)[slice(*options.slices or (None,))]
     first, slices = asked.start // options.binning, math.ceil(len(asked) / options.binning)
     voxels = math.prod(map(len, region(options, (rows, columns))))
-    result = sum(slices * (voxels * VOXEL_BYTES[name] + FILE_BYTES) for name in options.formats)
+    series = {name: slices * (voxels * VOXEL_BYTES[name] + FILE_BYTES) for name in options.formats}
+    result = sum(series.values())
     work, volume = Workspace(memory_bytes=memory_bytes), (slices, rows, columns)
     if isinstance(part, Stack):
         return result + REPORT_BYTES, sum(work.scratch_bytes(volume))
@@ -42,8 +43,11 @@ def needed_bytes(
     geometry = geometry.take_slices(first, first + slices).take_rows(start, stop)
     filtered = geometry.views, rows_held(geometry, DEEPEST_SLAB), geometry.columns
     sizes = work.scratch_bytes(geometry.projection_shape, volume, filtered)
-    # The projections are gone before the first file is written.
-    return result + REPORT_BYTES, max(sum(sizes) - result, sizes[1])
+    projections, copy, ring = sizes
+    # The projections are gone before any but float TIFFs are written. Those may be the only copy.
+    beside = copy if options.region or "tiff" not in series else 0
+    early = projections + ring + max(beside + series.get("tiff", 0), copy)
+    return result + REPORT_BYTES, max(early - result, copy)
 
 
 def check_space(source: Path, folder: Path, needs: Sequence[tuple[int, int]]) -> None:

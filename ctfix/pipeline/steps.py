@@ -4,21 +4,24 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from ctfix.blocks.workspace import Progress, Workspace
+from ctfix.blocks.workspace import Progress, Store, Workspace
 from ctfix.correction import Request, Subject, noting_unused_weights
 from ctfix.data import Outcome, Volume
 from ctfix.errors import InputError
 from ctfix.pipeline.job import CorrectionName, Options
 from ctfix.pipeline.memory import memory_bytes
+from ctfix.prepare.checks import difference_from_cpu
 from ctfix.profile import Keys
-from ctfix.recon.choice import choose_engine, choose_model_device
+from ctfix.recon.choice import choose_engine, choose_model_device, choose_preparation_device
 
 
 def workspace(options: Options, scratch: Path | None, progress: Progress) -> Workspace:
+    engine = choose_engine(options.engine)
     return Workspace(
         memory_bytes=memory_bytes(options.memory),
         scratch=scratch,
-        engine=choose_engine(options.engine),
+        engine=engine,
+        preparation_device=choose_preparation_device(engine, difference_from_cpu),
         model_device=choose_model_device(options.engine),
         progress=progress,
     )
@@ -63,10 +66,10 @@ def correct(
     return subject, outcomes
 
 
-def as_volume(subject: Subject, work: Workspace) -> Volume:
-    """The subject, reconstructed unless it already is."""
+def as_volume(subject: Subject, work: Workspace, store: Store | None = None) -> Volume:
+    """The subject, reconstructed into the ``store`` unless it already is."""
     if isinstance(subject, Volume):
         return subject
     from ctfix.recon.fbp import reconstruct  # a stack need not wait for the compiler to load
 
-    return reconstruct(subject, work)
+    return reconstruct(subject, work, store)

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ctfix.data import Array
 from ctfix.geometry import Geometry
-from ctfix.prepare.resample import resample
+from ctfix.prepare.device import HOST, Device
 from ctfix.profile import Keys
 from ctfix.scan import Frames
 
@@ -43,7 +44,9 @@ def tilt_matrix(keys: Keys) -> np.ndarray:
     return matrix
 
 
-def upright(frames: Frames, keys: Keys, warps: np.ndarray | None, flatten: bool) -> Frames:
+def upright(
+    frames: Frames, keys: Keys, warps: np.ndarray | None, flatten: bool, device: Device = HOST
+) -> Frames:
     """One resampling for tilt, each view's warp and, if asked, the detector's curve."""
     count, height, width = frames.shape
     is_curved = flatten and keys.detector == "curved"
@@ -60,7 +63,7 @@ def upright(frames: Frames, keys: Keys, warps: np.ndarray | None, flatten: bool)
         x = axis_column(keys) + fan * per_radian
         squeeze = np.cos(fan) if keys.beam == "cone" else np.ones(columns)
 
-    def read(views: np.ndarray, rows: slice) -> np.ndarray:
+    def read(views: np.ndarray, rows: slice) -> Array:
         y = np.arange(height, dtype=float)[rows] - level
         ends = np.outer(y[[0, -1]], squeeze)
         outline = np.array([[u, v, 1] for u in x[[0, -1]] for v in (ends.min(), ends.max())])
@@ -69,10 +72,7 @@ def upright(frames: Frames, keys: Keys, warps: np.ndarray | None, flatten: bool)
         start = int(np.clip(reached.min() - 1, 0, height - 1))
         stop = int(np.clip(reached.max() + 3, start + 1, height))
         block = frames.read(views, slice(start, stop))
-        out = np.empty((len(views), len(y), len(x)), np.float32)
-        for view, frame, result in zip(views, block, out, strict=True):
-            resample(frame, _lowering(-start) @ matrices[view], x, y, result, squeeze)
-        return out
+        return device.resample(block, _lowering(-start) @ matrices[views], x, y, squeeze)
 
     return Frames((count, height, len(x)), read, frames.grain)
 
@@ -81,16 +81,16 @@ def _lowering(rows: float) -> np.ndarray:
     return np.array([[1, 0, 0], [0, 1, rows], [0, 0, 1]], float)
 
 
-def unmirrored(frames: Frames, keys: Keys) -> Frames:
-    down, across = (-1 if flip else 1 for flip in (keys.flip_rows, keys.flip_columns))
+def unmirrored(frames: Frames, keys: Keys, device: Device) -> Frames:
+    axes = (1,) * keys.flip_rows + (2,) * keys.flip_columns
     height = frames.shape[1]
 
-    def read(views: np.ndarray, rows: slice) -> np.ndarray:
+    def read(views: np.ndarray, rows: slice) -> Array:
         start, stop, _ = rows.indices(height)
         rows = slice(height - stop, height - start) if keys.flip_rows else rows
-        return frames.read(views, rows)[:, ::down, ::across]
+        return device.flip(frames.read(views, rows), axes)
 
-    return replace(frames, read=read)
+    return replace(frames, read=read) if axes else frames
 
 
 def binned_keys(keys: Keys, down: int, across: int) -> Keys:

@@ -1,4 +1,4 @@
-"""Dividing by the flat and repairing pixels, in one pass where NumPy would need many."""
+"""The CPU's loops over every pixel, each in one pass where NumPy would need many."""
 
 import math
 from typing import NamedTuple
@@ -11,8 +11,9 @@ f32 = np.float32
 
 # A pixel is hot when it is this much brighter than every neighbour, beyond its noise.
 HOT_FACTOR, HOT_MARGIN = f32(1.3), f32(0.05)
+HOT_SIGMAS = 4
 # Neighbours with this many counts prove that a pixel without any is dead, not starved.
-LIT_COUNTS = 50
+LIT_COUNTS, LIT_TRANSMISSION = 50, 0.01
 
 
 class Counting(NamedTuple):
@@ -80,9 +81,9 @@ def _clean_row(
         if not _is_suspect(value, values[abs(column - 1)], least * count):
             continue
         darkest, brightest = _neighbours(measured, row, column, len(out), counting.across_rows)
-        noise = 4 * math.sqrt(max(brightest, count) * count)
+        noise = HOT_SIGMAS * math.sqrt(max(brightest, count) * count)
         is_empty = value <= least * count
-        if is_empty and darkest > max(LIT_COUNTS * count, 0.01):
+        if is_empty and darkest > max(LIT_COUNTS * count, LIT_TRANSMISSION):
             line[column] = np.nan
         elif is_empty:
             line[column], starved = count / 2, starved + 1
@@ -152,3 +153,28 @@ def _has_gaps(line: np.ndarray) -> bool:
     for column in range(len(line)):
         found |= not math.isfinite(line[column])
     return found
+
+
+@compiled
+def add_views(block: np.ndarray, views: np.ndarray, total: np.ndarray) -> None:
+    for view in views:
+        for row in range(len(total)):
+            for column in range(total.shape[1]):
+                total[row, column] += block[view, row, column]
+
+
+@compiled
+def jitters(block: np.ndarray, views: np.ndarray, steady_bend: np.ndarray) -> np.ndarray:
+    _, rows, columns = block.shape
+    totals = np.zeros((len(views), rows, columns), np.float32)
+    share, last = np.float32(1 / views.shape[1]), columns - 1
+    for sector in range(len(views)):
+        for view in views[sector]:
+            for row in range(rows):
+                line, steady, total = block[view, row], steady_bend[row], totals[sector, row]
+                for left in range(last - 1):
+                    bend = line[left] - line[left + 1] + line[left + 2] - line[left + 1]
+                    total[left + 1] += share * abs(bend - steady[left + 1])
+                total[0] += share * abs(line[1] - line[0] - steady[0])
+                total[last] += share * abs(line[last - 1] - line[last] - steady[last])
+    return totals

@@ -2,14 +2,18 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from ctfix.data import Array
 from ctfix.errors import InputError
 from ctfix.prepare import exposure
+from ctfix.prepare.device import HOST, Device
 from ctfix.prepare.exposure import Sample
-from ctfix.prepare.kernels import Counting, fill_gaps, to_transmission
+from ctfix.prepare.kernels import Counting
 from ctfix.scan import Frames, Scan
 from ctfix.settings import Settings
 
@@ -89,43 +93,41 @@ def measure_response(scan: Scan, settings: Settings, sample: Sample) -> tuple[Re
     return response, settings
 
 
-def line_integrals(frames: Frames, response: Response | None, tally: Tally | None = None) -> Frames:
+def line_integrals(
+    frames: Frames, response: Response | None, tally: Tally | None = None, device: Device = HOST
+) -> Frames:
     """The frames as finite line integrals; without a response they are line integrals already."""
     height = frames.shape[1]
+    repair = _normalising(response, device) if response else partial(_filled, device)
 
-    def read(views: np.ndarray, rows: slice) -> np.ndarray:
+    def read(views: np.ndarray, rows: slice) -> Array:
         counts: Counter[str] = Counter()
         start, stop, _ = rows.indices(height)
-        block = None if response else frames.read(views, rows).astype(np.float32, copy=False)
-        if block is None or not np.isfinite([block.min(), block.max()]).all():
+        block = None if response else device.load(frames.read(views, rows))
+        if block is None or not (math.isfinite(block.min()) and math.isfinite(block.max())):
             # With the rows next to these, a pixel is repaired alike whichever rows are asked for.
             wider = slice(max(start - 1, 0), min(stop + 1, height))
-            block = np.ascontiguousarray(frames.read(views, wider), np.float32)
-            if response:
-                counts = _normalise(block, response, views, wider.start)
-            else:
-                counts["repaired"] = sum(fill_gaps(frame, 0.0) for frame in block)
+            block, counts = repair(device.load(frames.read(views, wider)), views, wider.start)
             block = block[:, start - wider.start : stop - wider.start]
         if tally is not None:
-            tally.append(counts + Counter(pixels=block.size))
+            tally.append(counts + Counter(pixels=math.prod(block.shape)))
         return block
 
     return replace(frames, read=read)
 
 
-def _normalise(
-    block: np.ndarray, response: Response, views: np.ndarray, first_row: int
-) -> Counter[str]:
-    """In place."""
-    flats = np.interp(views, response.flat_views, np.arange(len(response.gains)))
-    repaired, starved, saturated = to_transmission(
-        block,
-        response.dark,
-        response.gains,
-        first_row,
-        flats,
-        response.flux[views],
-        response.counting,
-    )
-    np.negative(np.log(block, out=block), out=block)
-    return Counter(repaired=repaired, starved=starved, saturated=saturated)
+def _filled(device: Device, block: Array, *_: object) -> tuple[Array, Counter[str]]:
+    return block, Counter(repaired=device.fill_gaps(block, 0.0))
+
+
+def _normalising(response: Response, device: Device) -> Callable[..., tuple[Array, Counter[str]]]:
+    dark, gains = device.load(response.dark), device.load(response.gains)
+
+    def normalise(block: Array, views: np.ndarray, first_row: int) -> tuple[Array, Counter[str]]:
+        flats = np.interp(views, response.flat_views, np.arange(len(gains)))
+        block, (repaired, starved, saturated) = device.normalise(
+            block, dark, gains, first_row, flats, response.flux[views], response.counting
+        )
+        return block, Counter(repaired=repaired, starved=starved, saturated=saturated)
+
+    return normalise

@@ -1,6 +1,7 @@
-"""Running a chain of `Frames`: in pieces that stay in the processor's cache, on every core."""
+"""Running a chain of `Frames`: in pieces, so that some are read while others are worked on."""
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
@@ -10,10 +11,11 @@ import numpy as np
 
 from ctfix.blocks.spans import pieces_of
 from ctfix.blocks.threads import in_threads, thread_count
-from ctfix.blocks.workspace import Store, Workspace
+from ctfix.blocks.workspace import Store, Workspace, items_within
+from ctfix.data import Array
+from ctfix.prepare.device import HOST, Device
 from ctfix.scan import Frames
 
-PIECE_BYTES = 2 << 20
 COPIES = 8  # of a piece, alive at once along the longest chain
 Result = TypeVar("Result")
 
@@ -23,19 +25,21 @@ def in_pieces(
     frames: Frames,
     rows: slice,
     work: Workspace,
-    use: Callable[[slice, np.ndarray], Result],
+    use: Callable[[slice, Array], Result],
     shrunk: int = 1,
+    device: Device = HOST,
 ) -> list[Result]:
     """``use(views, block)`` for consecutive views. ``shrunk`` source pixels made each pixel."""
     frame_bytes = 4 * (rows.stop - rows.start) * frames.shape[2] * shrunk
-    wanted = max(PIECE_BYTES // frame_bytes, frames.grain, 1)
-    piece = min(wanted, work.block_length(COPIES * frame_bytes))
+    room, threads = device.room(work) // 2, thread_count()
+    liked = min(device.piece_bytes, room // (COPIES * threads)) // frame_bytes
+    piece = min(max(liked, frames.grain, 1), items_within(room, COPIES * frame_bytes))
     # Each batch ends by waiting for its slowest piece, so it is long unless memory is short.
-    at_once = max(1, work.free_bytes // 2 // (COPIES * frame_bytes * piece))
-    batch = piece * (at_once if at_once < thread_count() else 8 * thread_count())
+    at_once = max(1, room // (COPIES * frame_bytes * piece))
+    batch = piece * (at_once if at_once < threads else 8 * threads)
 
     def run(views: slice) -> Result:
-        return use(views, frames[views, rows])
+        return use(views, frames.read(np.arange(views.start, views.stop), rows))
 
     results = []
     for span in work.steps(name, len(frames), batch):
@@ -43,9 +47,11 @@ def in_pieces(
     return results
 
 
-def stored(name: str, frames: Frames, rows: slice, work: Workspace, shrunk: int = 1) -> Store:
-    store = work.allocate((len(frames), rows.stop - rows.start, frames.shape[2]))
-    _fill(name, store, frames, rows, work, shrunk)
+def stored(
+    name: str, frames: Frames, rows: slice, work: Workspace, shrunk: int = 1, device: Device = HOST
+) -> Store:
+    store = device.allocate((len(frames), rows.stop - rows.start, frames.shape[2]), work)
+    _fill(name, store, frames, rows, work, shrunk, device)
     return store
 
 
@@ -68,26 +74,32 @@ def held(frames: Frames, work: Workspace) -> Frames:
         return frames
     array = np.empty(frames.shape, dtype)
     _fill("Unpacking", array, frames, slice(0, height), work)
-    return Frames(frames.shape, lambda indices, rows: array[indices, rows])
+    return Frames.of(array)
 
 
 def _fill(
-    name: str, target: Store, frames: Frames, rows: slice, work: Workspace, shrunk: int = 1
+    name: str,
+    target: Store,
+    frames: Frames,
+    rows: slice,
+    work: Workspace,
+    shrunk: int = 1,
+    device: Device = HOST,
 ) -> None:
     """In bands of rows where the views that are compressed together would not fit whole."""
 
-    def put(band: slice, views: slice, block: np.ndarray) -> None:
-        target[views, band.start - rows.start : band.stop - rows.start] = block
+    def put(band: slice, views: slice, block: Array) -> None:
+        device.write(target, (views, slice(band.start - rows.start, band.stop - rows.start)), block)
 
     height, grain = rows.stop - rows.start, min(frames.grain, len(frames))
-    fitting = work.block_length(COPIES * 4 * grain * frames.shape[2] * shrunk)
+    fitting = items_within(device.room(work) // 2, COPIES * 4 * grain * frames.shape[2] * shrunk)
     if grain == 1 or height <= fitting:
-        in_pieces(name, frames, rows, work, partial(put, rows), shrunk)
+        in_pieces(name, frames, rows, work, partial(put, rows), shrunk, device)
         return
     quiet = replace(work, progress=lambda *_: None)
     for span in work.steps(name, height, 1 << int(math.log2(fitting))):  # as chunks are cut
         band = slice(rows.start + span.start, rows.start + span.stop)
-        in_pieces(name, frames, band, quiet, partial(put, band), shrunk)
+        in_pieces(name, frames, band, quiet, partial(put, band), shrunk, device)
 
 
 def binned(frames: Frames, down: int, across: int) -> Frames:
@@ -96,11 +108,11 @@ def binned(frames: Frames, down: int, across: int) -> Frames:
         return frames
     count, height, width = len(frames), frames.shape[1] // down, frames.shape[2] // across
 
-    def read(indices: np.ndarray, rows: slice) -> np.ndarray:
+    def read(indices: np.ndarray, rows: slice) -> Array:
         start, stop, _ = rows.indices(height)
         block = frames.read(indices, slice(start * down, stop * down))
-        lines = block.reshape(len(block), stop - start, down, -1).sum(axis=2, dtype=np.float32)
+        lines = block.reshape(len(block), stop - start, down, -1).sum(2)
         columns = [lines[..., first : width * across : across] for first in range(across)]
-        return reduce(np.add, columns) / (down * across)
+        return reduce(operator.add, columns) / (down * across)
 
     return Frames((count, height, width), read, frames.grain)

@@ -8,12 +8,13 @@ import numpy as np
 
 from ctfix.blocks.cropped import crop
 from ctfix.blocks.workspace import Workspace
-from ctfix.data import Projections
+from ctfix.data import Array, Projections
 from ctfix.errors import InputError
 from ctfix.geometry import Geometry
 from ctfix.prepare import detector
 from ctfix.prepare.calibration import calibrate
 from ctfix.prepare.conjugates import Orbit
+from ctfix.prepare.device import opened
 from ctfix.prepare.normalise import Tally, line_integrals
 from ctfix.prepare.passes import binned, stored
 from ctfix.prepare.prepared import Prepared, choose_slices
@@ -64,14 +65,17 @@ def prepare_scan(
     geometry = whole.take_slices(taken.start, taken.stop).take_rows(rows.start, rows.stop)
 
     tally: Tally = []
-    frames = _hardened(line_integrals(scan.frames, calibrated.response, tally), keys.beam_hardening)
     warps = detector.binned_warps(scan.warps, *bins)
-    frames = detector.upright(binned(frames, *bins), coarse, warps, flatten=True)
-    frames = detector.unmirrored(frames, coarse)
     halo = rows_compared(whole) if keys.rings else 0
     read = slice(max(rows.start - halo, 0), min(rows.stop + halo, whole.rows))
-    store = stored("Reading projections", frames, read, work, binning**2)
-    striped = remove_stripes(store, geometry, work, keys.rings is True) if keys.rings else 0
+    with opened(work.preparation_device) as device:
+        frames = line_integrals(scan.frames, calibrated.response, tally, device)
+        frames = binned(_hardened(frames, keys.beam_hardening), *bins)
+        frames = detector.upright(frames, coarse, warps, flatten=True, device=device)
+        frames = detector.unmirrored(frames, coarse, device)
+        store = stored("Reading projections", frames, read, work, binning**2, device)
+        always = keys.rings is True
+        striped = remove_stripes(store, geometry, work, always, device) if keys.rings else 0
     data = crop(store, slice(None), slice(rows.start - read.start, rows.stop - read.start))
 
     counts = sum(tally, Counter())
@@ -123,8 +127,8 @@ def _noting_coverage(settings: Settings, geometry: Geometry) -> Settings:
 def _hardened(lines: Frames, strength: float) -> Frames:
     """Undo beam hardening, which makes long paths read short, with p + strength p²."""
 
-    def read(views: np.ndarray, rows: slice) -> np.ndarray:
+    def read(views: np.ndarray, rows: slice) -> Array:
         block = lines.read(views, rows)
-        return block * (1 + strength * np.maximum(block, 0))
+        return block * (1 + strength * block.clip(0))
 
     return replace(lines, read=read) if strength else lines

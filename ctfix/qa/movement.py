@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from ctfix.blocks.spans import spread
-from ctfix.data import Projections
+from ctfix.data import Projections, unmoved
 
 RUN = 5  # views that must agree on each side of a jump, so that one bad frame is none
 EXPLAINED = 0.6  # the share of a view's mismatch that a shift must remove
@@ -33,7 +33,8 @@ def movement(projections: Projections, sinogram: np.ndarray) -> float | None:
     if geometry.rows < FEWEST_ROWS:
         return jump
     chosen = spread(len(views), UPRIGHT_VIEWS)
-    upright = np.concatenate([projections.data[view : view + 1].mean(2) for view in views[chosen]])
+    frames = (unmoved(projections.data, np.s_[view : view + 1])[0] for view in views[chosen])
+    upright = np.array([frame.mean(1).tolist() for frame in frames], np.float32)
     return max(jump, _largest_jump(upright, turned[chosen], geometry.is_full_turn))
 
 

@@ -1,10 +1,14 @@
 """One pass over a volume, gathering all that the scales, measures and pictures need."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from ctfix.blocks.threads import in_threads
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Blocks
 
@@ -34,22 +38,39 @@ class Survey:
         return float(dark), float(bright)
 
 
-def survey(volume: Blocks, work: Workspace) -> Survey:
-    slices, rows, columns = volume.shape
-    step = math.ceil(math.sqrt(rows * columns / max(SAMPLED_VOXELS / slices, 1024)))
-    not_finite, parts = 0, []
-    for span in work.spans("Measuring", slices, 8 * rows * columns):
-        block = volume[span]
-        lows, highs = block.min((1, 2)), block.max((1, 2))
-        if not np.isfinite([lows, highs]).all():
-            finite = np.isfinite(block)
-            not_finite += block.size - int(np.count_nonzero(finite))
-            block = np.where(finite, block, np.float32(0))
-            lows, highs = block.min((1, 2)), block.max((1, 2))
-        cuts = block[:, ::step, ::step], block[:, rows // 2], block[:, :, columns // 2]
-        parts.append((lows, highs, *(cut.copy() for cut in cuts)))
-    lows, highs, grid, front, side = map(np.concatenate, zip(*parts, strict=True))
+class Glance(NamedTuple):
+    """What a survey takes from one slice."""
 
+    low: float
+    high: float
+    not_finite: int
+    grid: np.ndarray
+    front: np.ndarray
+    side: np.ndarray
+
+
+def glance(image: np.ndarray, slices: int) -> Glance:
+    """At one of so many ``slices``."""
+    (rows, columns), not_finite = image.shape, 0
+    low, high = image.min(), image.max()
+    if not np.isfinite([low, high]).all():
+        finite = np.isfinite(image)
+        not_finite, image = int(np.count_nonzero(~finite)), np.where(finite, image, np.float32(0))
+        low, high = image.min(), image.max()
+    step = math.ceil(math.sqrt(rows * columns / max(SAMPLED_VOXELS / slices, 1024)))
+    cuts = image[::step, ::step], image[rows // 2], image[:, columns // 2]
+    return Glance(low, high, not_finite, *(cut.copy() for cut in cuts))
+
+
+def survey(volume: Blocks, work: Workspace) -> Survey:
+    (slices, rows, columns), glances = volume.shape, []
+    for span in work.spans("Measuring", slices, 8 * rows * columns):
+        glances += in_threads(partial(glance, slices=slices), volume[span])
+    return summed_up(glances)
+
+
+def summed_up(glances: Iterable[Glance]) -> Survey:
+    lows, highs, not_finite, grid, front, side = map(np.array, zip(*glances, strict=True))
     seen = grid != grid[:, :1, :1]
     variance = grid.var((1, 2), dtype=np.float64)
     # Many slices of mere noise must not outweigh the few that hold a small object.
@@ -59,7 +80,7 @@ def survey(volume: Blocks, work: Workspace) -> Survey:
     return Survey(
         low=float(lows.min()),
         high=float(highs.max()),
-        not_finite=not_finite,
+        not_finite=int(not_finite.sum()),
         sample=grid[seen] if seen.any() else grid.ravel(),
         typical_slices=tuple(np.unique(typical).tolist()),
         brightest_slice=int(highs.argmax()),

@@ -10,9 +10,6 @@ from ctfix.geometry import Beam, Geometry
 from ctfix.recon.fbp import reconstruct
 from ctfix.recon.projection import project
 
-# Lets TIGRE's coarser interpolation pass, but not a tenth of a voxel's shift.
-LARGEST_DIFFERENCE = 0.015
-
 
 def difference_from_cpu(engine: str) -> float:
     """The largest relative difference over small scans of each beam; NaN if any value is."""

@@ -5,6 +5,8 @@ import ctypes
 import hashlib
 import logging
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib import metadata
 from importlib.util import find_spec
 
@@ -15,6 +17,10 @@ from ctfix.errors import InputError
 
 GPU_ENGINES = ("cuda", "tigre")  # fastest first
 TIGRE_GUIDE = "https://github.com/CERN/TIGRE/blob/master/Frontispiece/python_installation.md"
+# Lets TIGRE's coarser interpolation pass, but not a tenth of a voxel's shift.
+LARGEST_DIFFERENCE = 0.015
+
+SelfTest = Callable[[], float]  # gives the difference from the CPU's result
 
 
 def choose_engine(name: str) -> str:
@@ -22,14 +28,14 @@ def choose_engine(name: str) -> str:
     if name == "cpu" or (name == "auto" and not gpu_description()):
         return "cpu"
     if name != "auto":
-        if problem := _absence(name) or _failure(name, remember=True):
+        if problem := _absence(name) or _engine_failure(name, remember=True):
             raise InputError(
                 f"--engine {name}: {problem}. 'ctfix doctor' lists the engines that work."
             )
         return name
     problems = []
     for engine in GPU_ENGINES:
-        if not (problem := _absence(engine) or _failure(engine, remember=True)):
+        if not (problem := _absence(engine) or _engine_failure(engine, remember=True)):
             return engine
         problems.append(problem)
     logging.getLogger("ctfix").warning("The GPU is not used to reconstruct: %s.", problems[0])
@@ -42,10 +48,19 @@ def choose_model_device(engine_asked_for: str) -> str:
     return "cuda" if has_cuda else "cpu"
 
 
+def choose_preparation_device(engine: str, test: SelfTest) -> str:
+    """Frames are prepared on the GPU beside the ``cuda`` engine, if that passes its own test."""
+    if engine != "cuda":
+        return "cpu"
+    if problem := failure("preparation", test, remember=True):
+        logging.getLogger("ctfix").warning("The GPU is not used to prepare frames: %s.", problem)
+    return "cpu" if problem else "cuda"
+
+
 def examine(name: str) -> tuple[str | None, str | None]:
     """Why a GPU engine is absent, and why it fails its test, which is run afresh."""
     absence = _absence(name)
-    return absence, None if absence else _failure(name, remember=False)
+    return absence, None if absence else _engine_failure(name, remember=False)
 
 
 def gpu_description() -> str | None:
@@ -89,8 +104,14 @@ def _torch_sees_gpu() -> bool:
     return torch.cuda.is_available()
 
 
-def _failure(name: str, *, remember: bool) -> str | None:
-    """Test an engine unless, with ``remember``, it has passed with this GPU and these packages."""
+def _engine_failure(name: str, *, remember: bool) -> str | None:
+    from ctfix.recon.checks import difference_from_cpu
+
+    return failure(name, partial(difference_from_cpu, name), remember=remember)
+
+
+def failure(name: str, test: SelfTest, *, remember: bool) -> str | None:
+    """Run the test unless, with ``remember``, it has passed with this GPU and these packages."""
     setup = __version__, gpu_description(), *map(package_version, ("torch", "triton", "tigre"))
     digest = hashlib.sha256(repr(setup).encode()).hexdigest()[:16]
     passed = platformdirs.user_cache_path("ctfix") / f"{name}-passed-{digest}"
@@ -98,10 +119,8 @@ def _failure(name: str, *, remember: bool) -> str | None:
         if remember and passed.exists():
             return None
         passed.unlink(missing_ok=True)
-    from ctfix.recon.checks import LARGEST_DIFFERENCE, difference_from_cpu
-
     try:
-        difference = difference_from_cpu(name)
+        difference = test()
     except Exception as error:  # drivers and compilers fail in every way
         cause = str(error).strip().splitlines() or [type(error).__name__]
         return f"its self-test stopped ({cause[0].rstrip('.')})"

@@ -7,10 +7,9 @@ from typing import Protocol
 import numpy as np
 
 from ctfix.blocks.workspace import Store, Workspace
-from ctfix.data import FilterName
+from ctfix.data import Array, Blocks, FilterName
 from ctfix.geometry import Geometry
 from ctfix.recon.filters import RowFilter
-from ctfix.recon.weights import Array
 
 
 class Engine(Protocol):
@@ -22,6 +21,9 @@ class Engine(Protocol):
     def close(self) -> None:
         """Wait until all results are stored, and let go of the device."""
 
+    def drop_slab(self) -> None:
+        """Wait until the last slab is stored, unless `room` has allowed for holding it."""
+
     def room(self, work: Workspace) -> int:
         """The bytes that its blocks may take."""
 
@@ -31,12 +33,15 @@ class Engine(Protocol):
 
     def row_filter(self, geometry: Geometry, name: FilterName) -> RowFilter: ...
 
-    def filter(self, block: np.ndarray, row_filter: RowFilter, out: Array) -> None: ...
+    def filter(self, scan: Blocks, rows: slice, row_filter: RowFilter, out: Array) -> None: ...
 
     def backproject(
         self, chunks: Iterable[tuple[slice, Array]], geometry: Geometry, volume: Store, slab: slice
     ) -> None:
-        """Sum filtered views, given as their range and their data; 0 outside the field."""
+        """Sum filtered views, given as their range and their data; 0 outside the field.
+
+        The slices are stored whole, in the background, while the next slab is made.
+        """
 
     def project(self, volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
         """Integrate along each ray; in cone beam the end slices are continued."""

@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from ctfix.data import FilterName
+from ctfix.data import Array, FilterName
 from ctfix.geometry import Geometry
 from ctfix.recon.rays import furthest_voxel_mm
-from ctfix.recon.weights import Array, Place, cosine_weights, ray_weights
+from ctfix.recon.weights import Place, cosine_weights, ray_weights
 
 
 @dataclass(frozen=True)

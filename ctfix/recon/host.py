@@ -1,11 +1,14 @@
 """What engines share whose arrays are NumPy's."""
 
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
 import numpy as np
 import scipy.fft
 
 from ctfix.blocks.spans import split
 from ctfix.blocks.threads import in_threads
-from ctfix.data import FilterName
+from ctfix.data import Blocks, FilterName
 from ctfix.geometry import Geometry
 from ctfix.recon.filters import RowFilter
 
@@ -15,8 +18,21 @@ FILTERED_AT_ONCE = 1 << 17  # samples; with their spectra they fit a core's cach
 class HostEngine:
     concatenate = staticmethod(np.concatenate)
 
+    def __init__(self) -> None:
+        self._storer = ThreadPoolExecutor(1)
+        self._storing: list[Future[None]] = []
+
     def close(self) -> None:
-        """Nothing runs in the background."""
+        with self._storer:
+            self.drop_slab()
+
+    def drop_slab(self) -> None:
+        while self._storing:
+            self._storing.pop().result()
+
+    def _in_background(self, store_slab: Callable[[], None]) -> None:
+        self.drop_slab()
+        self._storing.append(self._storer.submit(store_slab))
 
     def empty(self, shape: tuple[int, ...]) -> np.ndarray:
         return np.empty(shape, np.float32)
@@ -24,10 +40,12 @@ class HostEngine:
     def row_filter(self, geometry: Geometry, name: FilterName) -> RowFilter:
         return RowFilter.create(geometry, name, lambda array: array.astype(np.float32), scipy.fft)
 
-    def filter(self, block: np.ndarray, row_filter: RowFilter, out: np.ndarray) -> None:
+    def filter(self, scan: Blocks, rows: slice, row_filter: RowFilter, out: np.ndarray) -> None:
+        block, row_filter = scan[:, rows], row_filter.take(rows=rows)
+
         def filter_views(views: slice) -> None:
-            for rows in split(block.shape[1], FILTERED_AT_ONCE // row_filter.length):
-                out[views, rows] = row_filter.take(views, rows)(block[views, rows])
+            for few in split(block.shape[1], FILTERED_AT_ONCE // row_filter.length):
+                out[views, few] = row_filter.take(views, few)(block[views, few])
 
         at_once = FILTERED_AT_ONCE // (block.shape[1] * row_filter.length)
         in_threads(filter_views, split(len(block), at_once))

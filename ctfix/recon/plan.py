@@ -22,6 +22,7 @@ class Plan:
     slab_depth: int
     rows_held: int  # filtered
     rows_fit: bool  # in the engine's memory, beside a slab
+    spare_slab_fits: bool  # so that one can be stored while the next is made
     rows_at_once: int  # read and filtered
     views_at_once: int  # backprojected
 
@@ -37,17 +38,18 @@ def plan_reconstruction(
     else:
         depth = min(_slab_depth(engine, room, slice_bytes + row_bytes), DEEPEST_STACK)
     rows = rows_held(filtered, depth)
-    fit = rows * row_bytes + min(depth, filtered.slices) * slice_bytes <= SLAB_SHARE * room
-    # Rows are read while no slab is held, and may be computed as they are read.
-    reading = min(
-        0.4 * (1 - fit * rows * row_bytes / max(room, 1)) * work.free_bytes, LARGEST_BLOCK_BYTES
-    )
+    slab_bytes = min(depth, filtered.slices) * slice_bytes
+    fit, spare = (rows * row_bytes + count * slab_bytes <= SLAB_SHARE * room for count in (1, 2.5))
+    # Rows are read before their slab is held, and may be computed as they are read.
+    held_share = (fit * rows * row_bytes + spare * 1.5 * slab_bytes) / max(room, 1)
+    reading = min(0.4 * (1 - held_share) * work.free_bytes, room, LARGEST_BLOCK_BYTES)
     view_bytes = 4 * rows * filtered.columns
     chunk_bytes = min(int(CHUNK_SHARE * room), max(engine.chunk_bytes, FEWEST_VIEWS * view_bytes))
     return Plan(
         slab_depth=depth,
         rows_held=rows,
         rows_fit=fit,
+        spare_slab_fits=spare,
         rows_at_once=max(1, int(reading // (4 * filtered.views * measured_columns + row_bytes))),
         views_at_once=_whole_groups(chunk_bytes // view_bytes),
     )

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ctfix.blocks.workspace import Workspace, writing
+from ctfix.data import Array
 from ctfix.recon.engines import Engine
-from ctfix.recon.weights import Array
 
 
 class RowRing:

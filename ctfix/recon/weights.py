@@ -6,13 +6,12 @@ The arithmetic on whole arrays uses operators alone, so it serves NumPy and PyTo
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from ctfix.data import Array
 from ctfix.geometry import Geometry
 
-Array = Any  # NumPy's or PyTorch's
 Place = Callable[[np.ndarray], Array]  # makes a float32 array where the work is done
 
 SAME_ANGLE = 0.1  # of the mean step

@@ -14,8 +14,9 @@ from ctfix.correction import Request
 from ctfix.data import Blocks, Index, Projections, on_both_axes
 from ctfix.geometry import Geometry
 from ctfix.learning.blockwise import batch_length
-from ctfix.learning.resident import as_array, as_tensor
+from ctfix.learning.resident import near_models, read
 from ctfix.learning.weights import Weights
+from ctfix.recon.cuda.card import as_array
 from ctfix.truncation.cylinder import cylinder_tails, smooth_views
 from ctfix.truncation.detect import NOTICEABLE_EDGE, Cut
 from ctfix.truncation.key_slices import KeySlices
@@ -41,11 +42,14 @@ class Continued:
         views, rows, columns = self.measured.shape
         return views, rows, columns + sum(self.lengths)
 
-    @torch.no_grad()
     def __getitem__(self, index: Index, /) -> np.ndarray:
+        return as_array(self.unmoved(index))
+
+    @torch.no_grad()
+    def unmoved(self, index: Index) -> Tensor:
         views, rows = on_both_axes(index)
         first, stop, _ = rows.indices(self.shape[1])
-        measured = as_tensor(self.measured[:, first:stop], self.work)
+        measured = read(self.measured, np.s_[:, first:stop], self.work)
         wide = measured.new_empty(self.shape[0], stop - first, self.shape[2])
         start, end = self.lengths[0], self.shape[2] - self.lengths[1]
         wide[..., start:end] = measured
@@ -56,7 +60,7 @@ class Continued:
                 sinograms[..., :start] = self.tails[0](these, given[..., :32].flip(2)).flip(2)
             if self.lengths[1]:
                 sinograms[..., end:] = self.tails[1](these, given[..., -32:])
-        return as_array(wide)[views]
+        return wide[views]
 
 
 def by_cylinder(projections: Projections, work: Workspace, request: Request) -> Projections:
@@ -80,11 +84,12 @@ def by_cylinder(projections: Projections, work: Workspace, request: Request) -> 
 def by_model(
     projections: Projections, cut: Cut, work: Workspace, request: Request, weights: Weights
 ) -> tuple[Projections, dict[str, float]]:
+    projections = replace(projections, data=near_models(projections.data, work))
     geometry = projections.geometry
     rebin = Rebinner(geometry, work.model_device)
     spans = work.spans("Measuring truncation", geometry.rows, 8 * geometry.views * geometry.columns)
     measured = torch.cat(
-        [rebin(as_tensor(projections.data[:, span], work)).cpu() for span in spans]
+        [rebin(read(projections.data, np.s_[:, span], work)).cpu() for span in spans]
     )
     model = weights.load_into(RayModel(), work.model_device)
     extent = (request.sample_diameter_mm or 0) / 2 / geometry.seen_radius_mm

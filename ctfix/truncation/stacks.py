@@ -13,8 +13,9 @@ from torch import Tensor
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Blocks, Volume
 from ctfix.learning.blockwise import batch_length
-from ctfix.learning.resident import allocate, near_models, on_host, read, write
+from ctfix.learning.resident import allocate, near_models, read
 from ctfix.learning.weights import Weights
+from ctfix.recon.cuda.card import write
 from ctfix.truncation.detect import Circle
 from ctfix.truncation.key_slices import KeySlices
 from ctfix.truncation.networks import STACK_ANGLES, STACK_EDGES, StackModel, ring_radius
@@ -54,7 +55,7 @@ class PolarStack:
             artifact = sample(keys.blend(artifacts.__getitem__, batch))
             artifact *= inside | (images != images[:, :1, :1])  # the filler outside stays
             write(result, batch, images - artifact)
-        return replace(self.volume, data=on_host(result))
+        return replace(self.volume, data=result)
 
 
 def by_pidnet(stack: PolarStack, work: Workspace, weights: Weights) -> Volume:

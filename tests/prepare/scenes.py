@@ -103,19 +103,15 @@ def chord(source, ray, shape, turn=1):
     return 2 * attenuation * stretch * np.sqrt(np.maximum(radius**2 - miss, 0))
 
 
-def as_frames(array):
-    return Frames(array.shape, lambda indices, rows: array[indices, rows])
-
-
 def prepared(rig, data, *, flats=None, darks=None, scan=None, work=None, options=None, **keys):
     """``data`` through the whole of preparation, as line integrals unless there are flats."""
     found = Scan(
         path=Path("scan"),
         format="test",
-        frames=data if isinstance(data, Frames) else as_frames(data),
+        frames=data if isinstance(data, Frames) else Frames.of(data),
         angles_deg=rig.angles_deg,
-        flats={view: as_frames(flat) for view, flat in (flats or {}).items()},
-        darks=None if darks is None else as_frames(darks),
+        flats={view: Frames.of(flat) for view, flat in (flats or {}).items()},
+        darks=None if darks is None else Frames.of(darks),
         metadata=rig.keys,
         **(scan or {}),
     )

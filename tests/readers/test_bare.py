@@ -7,7 +7,7 @@ from ctfix.data import Volume
 from ctfix.errors import InputError
 from ctfix.readers import scan_entries
 from ctfix.writers.scale import Scale
-from ctfix.writers.tiff import encode_tiff
+from ctfix.writers.tiff import Tiffs
 from tests.prepare.scenes import Rig
 from tests.readers.opening import PARALLEL, loaded, opened, ramp
 
@@ -149,8 +149,9 @@ def test_imagej_calibration_is_read_and_dots_per_inch_are_not(tmp_path):
 @pytest.mark.parametrize("scale", [None, Scale(0.5, -10)])
 def test_a_result_reads_back_as_the_stack_that_it_was(tmp_path, scale):
     volume = Volume(DATA.astype(np.float32), (0.3, 0.2, 0.1), "1/mm")
+    tiffs = Tiffs.create(DATA.shape[1:], volume.unit, volume.spacing_mm, scale)
     for index, image in enumerate(volume.data):
-        (tmp_path / f"slice_{index:05}.tif").write_bytes(encode_tiff(image, volume, scale))
+        tiffs.write(tmp_path / f"slice_{index:05}.tif", image)
     found = loaded(tmp_path).subject
     np.testing.assert_array_equal(found.data[:], DATA)
     assert (found.spacing_mm, found.unit) == (volume.spacing_mm, "1/mm")

@@ -53,7 +53,7 @@ def test_a_missing_engine_is_an_error_that_says_how_to_get_it(monkeypatch):
 
 
 def test_each_engine_passes_its_self_test(engine):
-    assert checks.difference_from_cpu(engine) < checks.LARGEST_DIFFERENCE / 2
+    assert checks.difference_from_cpu(engine) < choice.LARGEST_DIFFERENCE / 2
 
 
 def test_without_a_gpu_neither_the_doctor_nor_auto_imports_torch(monkeypatch):

@@ -32,26 +32,37 @@ np.save(sys.argv[1], np.concatenate(results))
 print(LANES)
 """
 
+# Each launch is compiled with the arguments that it really has, and then left out.
 GPU_SCRIPT = """
+import sys
+from unittest.mock import Mock
+import numpy as np
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from ctfix.recon.cuda import cone_kernels, cones, stack_kernels
+from ctfix.prepare.cuda import device
+from ctfix.prepare.kernels import Counting
+from ctfix.recon.cuda import cones, stacks
+from tests.recon.spheres import scan
 
-stacks = [stack_kernels.to_voxels, stack_kernels.to_rays]
-for kernel, constants in [
-    *((k, {"joseph": j, "across": 8, "down": 16}) for k in stacks for j in (False, True)),
-    (cone_kernels.backproject, {"across": 8, "down": 16, "depth": cones.DEPTH}),
-    (cone_kernels.make_cells, {"width": cones.CELLS}),
-    (cone_kernels.project, {"across": cones.ROWS, "down": cones.COLUMNS}),
-]:
-    pointers = [p.name for p in kernel.params[:3] if not p.do_not_specialize]
-    signature = {
-        p.name: "constexpr" if p.is_constexpr else "i32" if p.do_not_specialize else "fp32"
-        for p in kernel.params
-    } | dict.fromkeys(pointers, "*fp32")
-    aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(pointers))}
-    source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
-    print("ld.global.v4" in triton.compile(source, GPUTarget("cuda", 90, 32)).asm["ptx"])
+target, run = GPUTarget("cuda", int(sys.argv[1]), 32), triton.JITFunction.run
+triton.runtime.driver.set_active(Mock(get_current_target=lambda: target))
+
+def compile_only(kernel, *arguments, warmup, **keywords):
+    ptx = run(kernel, *arguments, warmup=True, **keywords).asm["ptx"]
+    print(f"{kernel.__name__}:{'ld.global.v4' in ptx}")
+
+triton.JITFunction.run, device.Transfers = compile_only, Mock
+fan, cone, card = scan("fan"), scan("cone"), device.CudaDevice()
+for joseph in (False, True):
+    stacks.to_voxels(torch.ones(1, fan.views, fan.columns), fan, joseph=joseph)
+    stacks.to_rays(torch.ones(1, fan.size, fan.size), fan, joseph=joseph)
+cones.backproject(torch.ones(cone.projection_shape), cone, torch.ones(cone.volume_shape))
+cones.project(torch.ones(cone.volume_shape), cone)
+block, ones = torch.ones(3, 3, 3), np.ones(3)
+for across_rows in (False, True):
+    card.normalise(block, block[0], block, 0, ones, ones, Counting(1, 0.5, np.inf, across_rows))
+card.resample(block, block.numpy(), ones, ones, ones)
 """
 
 
@@ -72,6 +83,14 @@ def test_every_vector_width_gives_the_same_result(target, lanes, tmp_path):
     assert np.abs(other - native).max() < 1e-4 * np.abs(native).max()
 
 
-def test_the_gpu_kernels_compile_for_an_h100_with_wide_loads():
+@pytest.mark.parametrize("capability", ["86", "90"], ids=["RTX A4000", "H100"])
+def test_the_gpu_kernels_compile_and_backproject_with_wide_loads(capability):
     pytest.importorskip("triton")
-    assert run(GPU_SCRIPT, TRITON_INTERPRET="0") == ["True"] * 5 + ["False"] * 2
+    compiled = run(GPU_SCRIPT, capability, TRITON_INTERPRET="0")
+    assert compiled[:6] == [
+        *["to_voxels:True", "to_rays:True"] * 2,
+        "make_cells:False",
+        "backproject:True",
+    ]
+    names = [each.partition(":")[0] for each in compiled[6:]]
+    assert names == ["project", "to_transmission", "to_transmission", "resample"]

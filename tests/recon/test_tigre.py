@@ -8,7 +8,8 @@ import pytest
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Projections
 from ctfix.errors import CtfixError
-from ctfix.recon.checks import LARGEST_DIFFERENCE, difference_from_cpu
+from ctfix.recon.checks import difference_from_cpu
+from ctfix.recon.choice import LARGEST_DIFFERENCE
 from ctfix.recon.fbp import reconstruct
 from ctfix.recon.tigre import process
 from tests.recon.model_of_tigre import tigre

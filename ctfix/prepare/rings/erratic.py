@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ctfix.blocks.compiled import compiled
 from ctfix.blocks.spans import spread
+from ctfix.data import Array
 from ctfix.geometry import Geometry
+from ctfix.prepare.device import Device
 from ctfix.prepare.filters import curvature, largest_at, largest_opposite, widened
 from ctfix.prepare.rings.sectors import SECTORS, ranked, sector_median
 
@@ -14,7 +15,8 @@ PEAK_SHARE = 0.75  # a faulty column bends its two neighbours half as much as it
 
 
 def erratic_columns(
-    block: np.ndarray,
+    block: Array,
+    device: Device,
     sectors: list[np.ndarray],
     profiles: np.ndarray,
     geometry: Geometry,
@@ -23,7 +25,7 @@ def erratic_columns(
     """A mask ``[row, column]`` for the block ``[view, row, column]``."""
     steady_bend, taken = sector_median(curvature(profiles)), len(sectors[-1])
     views = np.stack([each[spread(taken, VIEWS_PER_SECTOR)] for each in sectors])
-    jitters = _jitters(block, views, steady_bend)
+    jitters = device.jitters(block, views, steady_bend)
     sectors_apart = np.count_nonzero(jitters > FACTOR * largest_at(jitters, (3, 4)), axis=0)
     order = ranked(jitters)
 
@@ -35,21 +37,3 @@ def erratic_columns(
 
     # In a full turn all that is real comes by the mirror image too, so a brief fault is plain.
     return is_erratic(SECTORS // 2, 0) | (geometry.is_full_turn and is_erratic(2, np.inf))
-
-
-@compiled
-def _jitters(block: np.ndarray, views: np.ndarray, steady_bend: np.ndarray) -> np.ndarray:
-    """Per sector, how far the curvature along the columns strays from its steady value."""
-    _, rows, columns = block.shape
-    jitters = np.zeros((len(views), rows, columns), np.float32)
-    share, last = np.float32(1 / views.shape[1]), columns - 1
-    for sector in range(len(views)):
-        for view in views[sector]:
-            for row in range(rows):
-                line, steady, total = block[view, row], steady_bend[row], jitters[sector, row]
-                for left in range(last - 1):
-                    bend = line[left] - line[left + 1] + line[left + 2] - line[left + 1]
-                    total[left + 1] += share * abs(bend - steady[left + 1])
-                total[0] += share * abs(line[1] - line[0] - steady[0])
-                total[last] += share * abs(line[last - 1] - line[last] - steady[last])
-    return jitters

@@ -50,22 +50,6 @@ def sectors_of(angles_rad: np.ndarray) -> list[np.ndarray]:
     return np.array_split(np.argsort(angles_rad % math.tau), SECTORS)
 
 
-def sector_means(block: np.ndarray, sectors: list[np.ndarray]) -> np.ndarray:
-    totals = np.zeros((SECTORS, *block.shape[1:]), np.float32)
-    for total, views in zip(totals, sectors, strict=True):
-        _add_views(block, views, total)
-        total /= len(views)
-    return totals
-
-
-@compiled
-def _add_views(block: np.ndarray, views: np.ndarray, total: np.ndarray) -> None:
-    for view in views:
-        for row in range(len(total)):
-            for column in range(total.shape[1]):
-                total[row, column] += block[view, row, column]
-
-
 def sector_median(profiles: np.ndarray) -> np.ndarray:
     return _middle(ranked(profiles))
 

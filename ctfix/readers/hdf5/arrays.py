@@ -74,8 +74,7 @@ def stored_frames(
     dataset = find_dataset(path, file, name)
     if dataset.shape in (one_frame, one_frame[1:]) and dataset.ndim:
         image = dataset[()].reshape(1, *one_frame).astype(dataset.dtype.newbyteorder("="))
-        frames = Frames(image.shape, lambda indices, rows: image[indices, rows])
-        return Stored(frames, np.ones(1, bool))
+        return Stored(Frames.of(image), np.ones(1, bool))
     if dataset.ndim not in (2, 3) or dataset.dtype.kind not in "uif":
         raise InputError(
             f"{path}: {name} is {dataset.dtype} of shape {dataset.shape}, "

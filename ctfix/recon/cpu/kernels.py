@@ -196,3 +196,23 @@ def sweep(
                 samples = _fix_positions(taps, count, resampling) if resampling.largest_step else 0
                 at = (i * sums.shape[1] + j) * sums.shape[2]
                 add_taps(sums, at, depth, source, apart, weights, places, count, samples)
+
+
+@compiled
+def to_slices(
+    sums: np.ndarray, first: int, field_limits: np.ndarray, out: np.ndarray, rows: tuple[int, int]
+) -> None:
+    """Those ``rows`` of ``out[slice, y, x]`` from ``sums[y, x, first:]``, 0 outside each field."""
+    size = out.shape[2]
+    for row in range(*rows):
+        for left in range(0, size, 64):  # so that the lines stay in the cache
+            count = min(64, size - left)
+            for z in range(len(out)):
+                source, target = sums[row, left:, first + z], out[z, row, left:]
+                for step in range(count):
+                    target[step] = source[step]
+        for z in range(len(out)):
+            room = field_limits[z] - (2 * row + 1 - size) ** 2
+            margin = (size - int(math.sqrt(room))) // 2 if room >= 0 else size
+            out[z, row, : max(margin, 0)] = 0
+            out[z, row, size - max(margin, 0) :] = 0

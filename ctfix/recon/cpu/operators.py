@@ -1,16 +1,17 @@
 """The CPU's projector and backprojector, on arrays that are in memory."""
 
 import math
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
 
 from ctfix.blocks.spans import split
 from ctfix.blocks.threads import in_threads, thread_count
-from ctfix.blocks.workspace import Store, writing
+from ctfix.blocks.workspace import Store
 from ctfix.geometry import Geometry
-from ctfix.recon.cpu.kernels import Resampling, sweep
+from ctfix.recon.cpu.kernels import Resampling, sweep, to_slices
 from ctfix.recon.cpu.simd import LANES, MOST_TAPS
 from ctfix.recon.rays import (
     Rays,
@@ -19,12 +20,12 @@ from ctfix.recon.rays import (
     reached,
     row_steps,
     slice_steps,
-    squared_radii,
 )
 from ctfix.recon.weights import climbs
 
 TILE_WIDTHS = 64, 32, 16  # wider tiles reuse more of what they load
 BAND_FLOATS = 1 << 20
+SLICES_AT_ONCE = 16  # a cache line of each line of sums
 # Lines up to this deep take 32 taps at once, and deeper ones 16: the next line then finds their
 # source in the first-level cache.
 SHALLOW = 64
@@ -32,7 +33,11 @@ CACHE_LINE_FLOATS = 16
 
 
 def backproject(
-    chunks: Iterable[tuple[slice, np.ndarray]], geometry: Geometry, volume: Store, slab: slice
+    chunks: Iterable[tuple[slice, np.ndarray]],
+    geometry: Geometry,
+    volume: Store,
+    slab: slice,
+    run_storing: Callable[[Callable[[], None]], None] = operator.call,
 ) -> None:
     """Backproject filtered views, given as their range and their data, into ``volume[slab]``."""
     slices, size, _ = geometry.volume_shape
@@ -42,16 +47,28 @@ def backproject(
         lines = _lines(filtered.transpose(0, 2, 1), geometry, rows)
         _sweep(sums, lines, geometry, resampling, views, projecting=False)
         del filtered, lines
-    limits, radii = field_limits(geometry), squared_radii(size)
+    run_storing(partial(_store_slices, sums, field_limits(geometry), volume, slab))
 
-    def store(band: slice) -> None:
-        with writing(volume, (slab, band)) as out:
-            for row in range(band.start, band.stop):
-                out[:, row - band.start] = sums[row, :size, :slices].T
-            if limits.min() < limits.max():
-                out[radii[band] > limits[:, None, None]] = 0
 
-    in_threads(store, split(size, BAND_FLOATS // (size * slices)))
+def _store_slices(sums: np.ndarray, limits: np.ndarray, volume: Store, slab: slice) -> None:
+    """What is not an array gets whole slices, from one small buffer."""
+    size, first = volume.shape[1], slab.start or 0
+
+    def transpose(slices: slice, out: np.ndarray) -> None:
+        bands = split(size, BAND_FLOATS // (size * len(out)))
+        in_threads(partial(to_slices, sums, slices.start, limits[slices], out), map(_ends, bands))
+
+    if isinstance(volume, np.ndarray):
+        transpose(slice(0, len(limits)), volume[slab])
+        return
+    buffer = np.empty((min(SLICES_AT_ONCE, -(-len(limits) // 4)), size, size), np.float32)
+    for slices in split(len(limits), len(buffer)):
+        transpose(slices, out := buffer[: slices.stop - slices.start])
+        volume[first + slices.start : first + slices.stop] = out
+
+
+def _ends(span: slice) -> tuple[int, int]:
+    return span.start, span.stop
 
 
 def project(volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
@@ -102,7 +119,7 @@ def _sweep(
     enough = math.sqrt(outer * inner / (12 * thread_count()))  # to keep all threads busy
     width = next((width for width in TILE_WIDTHS if width <= enough), TILE_WIDTHS[-1])
     tiles = [
-        (down.start, down.stop, across.start, across.stop)
+        (*_ends(down), *_ends(across))
         for down in split(outer, width)
         for across in split(inner, width)
     ]

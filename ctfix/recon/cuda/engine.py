@@ -10,16 +10,16 @@ from torch import Tensor
 
 from ctfix.blocks.spans import split
 from ctfix.blocks.workspace import Store, Workspace
-from ctfix.data import FilterName
+from ctfix.data import Array, Blocks, FilterName, unmoved
 from ctfix.geometry import Geometry
-from ctfix.recon.cuda import cones, stacks
+from ctfix.recon.cuda import card, cones, stacks
 from ctfix.recon.cuda.transfers import Transfers
 from ctfix.recon.filters import RowFilter
 from ctfix.recon.rays import field_limits
 from ctfix.recon.tensors import place
-from ctfix.recon.weights import Array
 
 FILTERED_AT_ONCE = 1 << 25  # samples
+FILTERING_SHARE, SAMPLE_BYTES = 1 / 4, 32  # with their spectra and the transform's own memory
 
 
 class CudaEngine:
@@ -29,14 +29,19 @@ class CudaEngine:
 
     def __init__(self) -> None:
         self._transfers = Transfers()
+        self._samples = min(
+            FILTERED_AT_ONCE, int(FILTERING_SHARE * card.free_bytes()) // SAMPLE_BYTES
+        )
 
     def close(self) -> None:
         self._transfers.close()
 
+    def drop_slab(self) -> None:
+        """There is room for it."""
+
     def room(self, work: Workspace) -> int:
         """A third of what is free: slabs are copied, and one downloads while the next is made."""
-        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        return (torch.cuda.mem_get_info()[0] + cached) // 3
+        return card.free_bytes() // 3
 
     def empty(self, shape: tuple[int, ...]) -> Tensor:
         return torch.empty(shape, dtype=torch.float32, device="cuda")
@@ -45,9 +50,10 @@ class CudaEngine:
         on_gpu = partial(place, device=torch.device("cuda"))
         return RowFilter.create(geometry, name, on_gpu, torch.fft)
 
-    def filter(self, block: np.ndarray, row_filter: RowFilter, out: Array) -> None:
-        for views in split(len(block), FILTERED_AT_ONCE // (block.shape[1] * row_filter.length)):
-            filtered = row_filter.take(views)(self._transfers.upload(block[views]))
+    def filter(self, scan: Blocks, rows: slice, row_filter: RowFilter, out: Array) -> None:
+        block = unmoved(scan, np.s_[:, rows])
+        for views in split(len(block), self._samples // (block.shape[1] * row_filter.length)):
+            filtered = row_filter.take(views, rows)(self._transfers.upload(block[views]))
             if isinstance(out, Tensor):
                 out[views] = filtered
             else:
@@ -57,10 +63,10 @@ class CudaEngine:
     def backproject(
         self, chunks: Iterable[tuple[slice, Array]], geometry: Geometry, volume: Store, slab: slice
     ) -> None:
-        on_gpu = (
-            (views, chunk if isinstance(chunk, Tensor) else self._transfers.upload(chunk))
-            for views, chunk in chunks
-        )
+        on_gpu = ((views, self._transfers.upload(chunk)) for views, chunk in chunks)
+        if isinstance(volume, card.Resident):
+            backproject(on_gpu, geometry, volume.tensor[slab])
+            return
         sums = self.empty(geometry.volume_shape)
         backproject(on_gpu, geometry, sums)
         self._transfers.download(sums, volume, slab.start)

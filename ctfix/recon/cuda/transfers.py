@@ -6,16 +6,17 @@ travel in small pieces, through buffers that PyTorch reuses as soon as their cop
 
 from concurrent.futures import Future, ThreadPoolExecutor
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ctfix.blocks.spans import split
 from ctfix.blocks.threads import thread_count
 from ctfix.blocks.workspace import Store
+from ctfix.data import Array
 
 PIECE_BYTES = 16 << 20
 MOST_THREADS = 8  # per direction; each holds one piece
+_SENT_AS_STORED = {"uint8": torch.uint8, "int16": torch.int16, "uint16": torch.uint16}
 
 
 class Transfers:
@@ -27,10 +28,16 @@ class Transfers:
         self._upload_stream = torch.cuda.Stream()
         self._downloads: list[Future[None]] = []
 
-    def upload(self, array: np.ndarray) -> Tensor:
-        """Waits for the copy, but not for the work that is queued on the GPU."""
+    def upload(self, array: Array) -> Tensor:
+        """As float32. Waits for the copy, but not for the work that is queued on the GPU.
+
+        Several threads may upload at once.
+        """
+        if isinstance(array, Tensor):
+            return array.to("cuda")
+        dtype = _SENT_AS_STORED.get(array.dtype.name, torch.float32)
         with torch.cuda.stream(self._upload_stream):  # memory that no queued kernel still reads
-            tensor = torch.empty(array.shape, dtype=torch.float32, device="cuda")
+            tensor = torch.empty(array.shape, dtype=dtype, device="cuda")
         tensor.record_stream(torch.cuda.current_stream())
 
         def send(planes: slice) -> None:
@@ -39,7 +46,7 @@ class Transfers:
             tensor[planes].copy_(pinned)
 
         list(self._uploaders.map(send, _pieces(tensor)))
-        return tensor
+        return tensor.float()
 
     def download(self, tensor: Tensor, store: Store, first: int = 0) -> None:
         """Start to copy into ``store[first:]``, once the previous download has ended."""

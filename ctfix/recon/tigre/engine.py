@@ -49,7 +49,7 @@ class TigreEngine(HostEngine):
         radii = squared_radii(geometry.size)
         for plane, limit in zip(sums, field_limits(geometry), strict=True):
             plane[radii > limit] = 0
-        volume[slab] = sums
+        self._in_background(lambda: volume.__setitem__(slab, sums))
 
     def project(self, volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
         if geometry.beam == "fan":

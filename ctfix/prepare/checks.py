@@ -1,0 +1,60 @@
+"""Whether a GPU prepares a scan as the CPU does."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.prepare.projections import prepare_scan
+from ctfix.profile import Choices
+from ctfix.scan import Frames, Scan
+from ctfix.settings import resolve
+
+VIEWS, ROWS, COLUMNS = 48, 14, 90
+COUNTED = ("repaired_pixels", "starvation", "saturation")
+_GEOMETRY = {"source_to_axis_mm": 150, "source_to_detector_mm": 250, "pixel_mm": 1, "arc_deg": 360}
+_AXIS = {"axis_column": 45.3, "axis_tilt_deg": 0}
+# Keys and binning. Between them they take every step.
+_CASES = (
+    ({"beam": "fan", "flip_columns": True, "beam_hardening": 0.1, "rings": True}, 1),
+    ({"beam": "cone", "detector": "curved", "axis_tilt_deg": 1.5, "flip_rows": True}, 2),
+)
+
+
+def difference_from_cpu() -> float:
+    """The largest difference in any line integral, or the relative one in a count of pixels."""
+    scan, differences = _faulty_scan(), []
+    for keys, binning in _CASES:
+        settings = resolve(scan, Choices(None, {**_GEOMETRY, **_AXIS, **keys}))
+        found, expected = (
+            prepare_scan(scan, settings, Workspace(preparation_device=name), None, binning)
+            for name in ("cuda", "cpu")
+        )
+        differences.append(np.abs(found.subject.data[:] - expected.subject.data[:]).max())
+        differences += [abs(found.measures[name] / expected.measures[name] - 1) for name in COUNTED]
+    return float(np.max(differences))
+
+
+def _faulty_scan() -> Scan:
+    """A rod off the axis, seen by a detector that has every fault that is repaired."""
+    rng, turn = np.random.default_rng(0), np.linspace(0, 2 * np.pi, VIEWS, endpoint=False)
+    miss = np.linspace(-1, 1, COLUMNS) - 0.15 * np.cos(turn)[:, None, None]
+    lines = np.maximum(0.3 - miss**2, 0) * np.linspace(3, 4, ROWS)[:, None]
+    flats = rng.uniform(2e4, 4e4, (ROWS, COLUMNS)) * rng.uniform(0.95, 1, (2, ROWS, COLUMNS))
+    gains = flats[0] + np.linspace(0, 1, VIEWS)[:, None, None] * (flats[1] - flats[0])
+    counts = gains * np.exp(-lines + rng.normal(0, 0.002, (VIEWS, ROWS, COLUMNS)))
+    counts[:, :, 30] *= 0.85  # a stripe
+    counts[:, :, 62] *= rng.uniform(0.85, 1.15, (VIEWS, ROWS))  # an erratic column
+    counts[5, 3, 40], counts[9, 8, 50], counts[20, 4:8, 20:24] = 65435, 0, 0  # hot, dead, starved
+    flats[:, 10], flats[:, 2, 70:73], flats[:, 6, 0] = 0, 0, 0
+
+    def frames(values: np.ndarray) -> Frames:
+        return Frames.of(np.rint(values + 100).astype(np.uint16))
+
+    return Scan(
+        path=Path("the self-test"),
+        format="test",
+        frames=frames(counts),
+        flats={0: frames(flats[:1]), VIEWS - 1: frames(flats[1:])},
+        darks=frames(np.zeros((1, ROWS, COLUMNS))),
+    )

@@ -1,0 +1,90 @@
+"""Whole commands on a GPU: what they give, what crosses to the card, and how much it holds."""
+
+import h5py
+import numpy as np
+import pytest
+
+from ctfix import truncation
+from ctfix.blocks.workspace import Workspace
+from ctfix.correction import Request
+from ctfix.pipeline.job import Job, Options
+from ctfix.pipeline.run import run
+from ctfix.prepare import checks
+from ctfix.prepare.rings.sectors import SECTORS
+from ctfix.recon import choice
+from ctfix.recon.fbp import reconstruct
+from tests.pipeline.scans import read_tiffs
+from tests.prepare.scenes import BEADS, Rig
+from tests.pretended_gpu import pretended_gpu
+from tests.truncation import test_correction as cuts
+
+RIG = Rig(rows=40, tilt_deg=1, angles_deg=np.arange(0, 360, 6.0))
+KEYS = RIG.keys | {"axis_column": RIG.axis, "axis_tilt_deg": 1, "arc_deg": 360, "rings": True}
+PIXELS = len(RIG.angles_deg) * RIG.rows * RIG.columns
+WIDE = ((0.7, -0.3, None, 16.0, 0.03), *BEADS[1:])
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Gives the slices. The engine is taken to work, and the test of preparation to pass."""
+    monkeypatch.setattr(choice, "_absence", lambda name: None)
+    monkeypatch.setattr(choice, "failure", lambda *_, **__: None)
+    monkeypatch.setattr(choice, "gpu_description", lambda: "a GPU")
+    monkeypatch.setattr(choice, "_torch_sees_gpu", lambda: True)
+
+    def slices(engine, shapes=BEADS, corrections=()):
+        rng = np.random.default_rng(0)
+        gains = 2e4 * rng.normal(1, 0.02, (RIG.rows, RIG.columns))
+        with h5py.File(tmp_path / "scan.h5", "w") as file:
+            file["exchange/data"] = rng.poisson(gains * np.exp(-RIG.project(shapes))).astype("u2")
+            file["exchange/data_white"] = np.full((1, *gains.shape), 2e4)
+        options = Options(engine=engine, settings=tuple(f"{k}={v}" for k, v in KEYS.items()))
+        paths = {"source": tmp_path / "scan.h5", "output": tmp_path / engine}
+        job = Job(command="reconstruct", corrections=corrections, options=options, **paths)
+        report = run(job, lambda *_: None)
+        assert [one["applied"] for one in report["corrections"]] == [True] * len(corrections)
+        return read_tiffs(tmp_path / engine / "tiff")
+
+    return slices
+
+
+@pytest.mark.parametrize("case", [(BEADS, ()), (WIDE, ("truncation",))], ids=["plain", "cut"])
+def test_the_slices_are_those_of_the_cpu(gpu, command, case):
+    np.testing.assert_allclose(command("cuda", *case), command("cpu", *case), atol=2e-4)
+
+
+def test_the_counts_go_up_once_and_only_the_slices_come_down(command):
+    with pretended_gpu() as card:
+        volume = command("cuda")
+    assert 2 * PIXELS < card.uploaded < 2.5 * PIXELS
+    sums_per_sector = 2 * 4 * SECTORS * RIG.rows * RIG.columns
+    assert 0 < card.downloaded - volume.nbytes - sums_per_sector < 0.3 * PIXELS
+
+
+def test_continued_rays_are_filtered_where_they_are_made():
+    scan, work = cuts.scan_of(cuts.SCANS["cone"]), Workspace(engine="cuda", model_device="cuda")
+    with pretended_gpu() as card:
+        continued, _ = truncation.correct(scan, work, Request())
+        uploaded, downloaded = card.uploaded, card.downloaded
+        volume = reconstruct(continued, work).data
+    assert card.uploaded - uploaded < 0.02 * scan.data.nbytes
+    assert card.downloaded - downloaded == volume.nbytes
+
+
+@pytest.mark.parametrize("times_the_scan", [0.5, 3.5])
+def test_a_small_card_is_enough(command, times_the_scan):
+    """The second holds the scan, and little else."""
+    with pretended_gpu(total_bytes=int(times_the_scan * 4 * PIXELS)):
+        found = command("cuda")
+    np.testing.assert_allclose(found, command("cpu"), atol=2e-4)
+
+
+def test_frames_stay_on_the_cpu_if_the_gpu_fails_to_prepare_them(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(choice.platformdirs, "user_cache_path", lambda name: tmp_path)
+    with pretended_gpu():
+        with monkeypatch.context() as patch:
+            patch.setattr("ctfix.prepare.cuda.device.CudaDevice.flip", lambda _, block, axes: block)
+            assert choice.choose_preparation_device("cuda", checks.difference_from_cpu) == "cpu"
+        assert "not used to prepare frames: its self-test differs" in caplog.text
+        assert choice.choose_preparation_device("cuda", checks.difference_from_cpu) == "cuda"
+    assert choice.choose_preparation_device("tigre", checks.difference_from_cpu) == "cpu"

@@ -1,0 +1,129 @@
+"""Preparation on a GPU, against that on the CPU."""
+
+import numpy as np
+import pytest
+import torch
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.prepare import checks
+from ctfix.prepare.device import HOST, opened
+from ctfix.prepare.kernels import Counting
+from ctfix.recon.choice import LARGEST_DIFFERENCE
+from tests.prepare.scenes import Rig, prepared
+
+
+@pytest.fixture
+def card(gpu):
+    with opened("cuda") as device:
+        yield device
+
+
+def fetched(block):
+    return block.cpu().numpy() if isinstance(block, torch.Tensor) else block
+
+
+def random_shape(rng):
+    return rng.integers(1, 5), rng.choice([1, 2, 3, 17]), rng.choice([2, 3, 16, 131])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_counts_become_the_same_line_integrals(card, seed):
+    rng = np.random.default_rng(seed)
+    views, rows, columns = shape = random_shape(rng)
+    dark = rng.integers(0, 50, (rows + 3, columns)) / 2
+    gains = rng.uniform(500, 1500, (3, rows + 3, columns))
+    gains[:, rng.random(dark.shape) < 0.03] = np.nan
+    block = rng.poisson(1000 * np.exp(-rng.choice([0, 2, 7], (views, 1, 1))), shape) + dark[2:-1]
+    faulty = rng.random(shape) < 0.1
+    block[faulty] = rng.choice([0, -9, 900, 4095, np.nan, np.inf, -np.inf], faulty.sum())
+    per_view = rng.uniform(0, 2, views), rng.uniform(0.8, 1.2, views).astype(np.float32)
+    counting = Counting(1.0, 0.5, [4095.0, np.inf][seed % 3 == 0], across_rows=seed % 2 == 0)
+    found, expected = (
+        device.normalise(*map(device.load, (block, dark, gains)), 2, *per_view, counting)
+        for device in (card, HOST)
+    )
+    assert found[1] == expected[1]
+    np.testing.assert_allclose(fetched(found[0]), expected[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("share", [0, 0.05, 0.6, 0.97, 1])
+@pytest.mark.parametrize("seed", range(6))
+def test_gaps_are_filled_alike(card, seed, share):
+    rng = np.random.default_rng(seed)
+    values = rng.random(random_shape(rng))
+    values[rng.random(values.shape) < share] = [np.nan, np.inf][seed % 2]
+    found, expected = card.load(values), HOST.load(values)
+    assert card.fill_gaps(found, 7.0) == HOST.fill_gaps(expected, 7.0)
+    np.testing.assert_allclose(fetched(found), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_frames_are_resampled_alike(card, seed):
+    rng = np.random.default_rng(seed)
+    block = rng.random(random_shape(rng))
+    spread = np.array([[0.05, 0.05, 3], [0.05, 0.05, 3], [1e-4, 1e-4, 0]])
+    matrices = np.eye(3) + spread * rng.normal(size=(len(block), 3, 3))
+    x, y = np.linspace(-2, block.shape[2] + 1, 77), np.arange(-1.0, block.shape[1] + 1)
+    squeeze = rng.uniform(0.9, 1, len(x))
+    found, expected = (
+        device.resample(device.load(block), matrices, x, y, squeeze) for device in (card, HOST)
+    )
+    np.testing.assert_allclose(fetched(found), expected, atol=1e-4)
+
+
+def test_the_measures_of_stripes_agree(card):
+    rng = np.random.default_rng(0)
+    block, steady = rng.random((30, 3, 20)), rng.random((3, 20), np.float32)
+    groups = rng.integers(0, 30, (4, 6))
+    on_card, on_host = card.load(block), HOST.load(block)
+    assert card.means(on_card, list(groups)) == pytest.approx(block[groups].mean(1), abs=1e-6)
+    expected = HOST.jitters(on_host, groups, steady)
+    assert card.jitters(on_card, groups, steady) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "<u2", ">u2", "i2", "u4", "i4", "f2", "f4", "f8"])
+def test_every_stored_type_arrives_whole(card, dtype):
+    limits = np.finfo("f2") if "f" in dtype else np.iinfo(dtype)
+    values = np.array([[[limits.min, 0, 1, limits.max]]] * 2, dtype)[..., ::-1]
+    np.testing.assert_array_equal(fetched(card.load(values)), values.astype(np.float32))
+
+
+@pytest.mark.parametrize("scan_share", [1 / 3, 0], ids=["on the card", "streamed"])
+@pytest.mark.parametrize("options", [{}, {"slices": slice(4, 9)}, {"binning": 2}], ids=str)
+def test_a_whole_scan_agrees(gpu, options, scan_share, monkeypatch):
+    monkeypatch.setattr("ctfix.prepare.cuda.device.SCAN_SHARE", scan_share)
+    monkeypatch.setattr("ctfix.prepare.cuda.device.CudaDevice.piece_bytes", 1 << 17)
+    rig, rng = Rig(rows=24, angles_deg=np.arange(0, 360, 5.0), tilt_deg=1), np.random.default_rng(0)
+    counts = rng.poisson(2e4 * np.exp(-rig.project()) * rng.normal(1, 0.02, (24, 96)))
+    counts[rng.random(counts.shape) < 1e-3] = 0
+    warps = np.tile(np.eye(3), (len(counts), 1, 1))
+    warps[:, :2, 2] = rng.uniform(-2, 2, (len(counts), 2))
+    keys = {"axis_column": rig.axis, "axis_tilt_deg": 1, "flip_rows": True, "rings": True}
+    keys |= {"flats": {0: np.full((1, 24, 96), 2e4)}, "scan": {"warps": warps}, "options": options}
+    found, expected = (
+        prepared(rig, counts.astype(np.uint16), work=Workspace(preparation_device=name), **keys)
+        for name in ("cuda", "cpu")
+    )
+    assert found.measures["repaired_pixels"] > 0
+    np.testing.assert_allclose(found.subject.data[:], expected.subject.data[:], atol=1e-4)
+
+
+def test_the_self_test_passes(gpu):
+    assert checks.difference_from_cpu() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("step", "spoilt"),
+    [
+        ("fill_gaps", lambda right, block, blank: block.nan_to_num_(0).numel()),
+        ("flip", lambda right, block, axes: block),
+        ("resample", lambda right, block, m, x, y, s: right(block, m, x + 0.5, y, s)),
+        ("normalise", lambda right, b, d, g, row, flats, *r: right(b, d, g, row, 0 * flats, *r)),
+        ("means", lambda right, *arguments: 0 * right(*arguments)),
+        ("jitters", lambda right, *arguments: 0 * right(*arguments)),
+    ],
+)
+def test_the_self_test_notices_a_fault_in_each_step(card, step, spoilt, monkeypatch):
+    right = getattr(card, step)
+    monkeypatch.setattr(type(card), step, lambda _, *arguments: spoilt(right, *arguments))
+    assert not checks.difference_from_cpu() <= LARGEST_DIFFERENCE
