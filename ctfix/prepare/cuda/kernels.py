@@ -57,7 +57,7 @@ def to_transmission(
     beside, _ = measure(stored, dark, earlier, later, share, flux, aside, exists)
     count = per_value * one_count
     is_empty = exists & (value <= least_counts * count)
-    is_suspect = is_empty | (exists & (value > HOT_FACTOR * beside + HOT_MARGIN))
+    is_suspect = is_empty | (exists & (value > beside * HOT_FACTOR + HOT_MARGIN))
 
     darkest, brightest = tl.full((width,), INFINITY, tl.float32), tl.zeros((width,), tl.float32)
     for down in tl.static_range(-1, 2):
@@ -71,9 +71,9 @@ def to_transmission(
                 darkest = tl.where(wanted & (near < darkest), near, darkest)
                 brightest = tl.where(wanted & (near > brightest), near, brightest)
 
-    is_dead = is_empty & (darkest > tl.maximum(LIT_COUNTS * count, LIT_TRANSMISSION))
-    noise = HOT_SIGMAS * tl.sqrt(tl.maximum(brightest, count) * count)
-    is_hot = is_suspect & (value > HOT_FACTOR * brightest + HOT_MARGIN + noise)
+    is_dead = is_empty & (darkest > tl.maximum(count * LIT_COUNTS, LIT_TRANSMISSION))
+    noise = tl.sqrt(tl.maximum(brightest, count) * count) * HOT_SIGMAS
+    is_hot = is_suspect & (value > brightest * HOT_FACTOR + HOT_MARGIN + noise)
     if not across_rows:
         is_hot &= value > HOT_FACTOR
     value = tl.where(is_dead | is_hot, INFINITY, tl.where(is_empty, count * 0.5, value))
