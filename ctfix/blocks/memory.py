@@ -1,5 +1,7 @@
 """How much memory the process holds, or has been promised."""
 
+import ctypes
+import platform
 import weakref
 
 import numpy as np
@@ -10,7 +12,7 @@ class Ledger:
     """Counts live arrays in full: until it is written, an array is not resident."""
 
     def __init__(self) -> None:
-        self._start_bytes = _resident_bytes()
+        self.most_bytes = self._start_bytes = _resident_bytes()  # that were seen to be resident
         self._arrays: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
 
     def enter(self, array: np.ndarray) -> np.ndarray:
@@ -19,7 +21,15 @@ class Ledger:
 
     def used_bytes(self) -> int:
         promised = sum(array.nbytes for array in list(self._arrays.values()))
-        return max(_resident_bytes(), self._start_bytes + promised)
+        resident = _resident_bytes()
+        self.most_bytes = max(self.most_bytes, resident)
+        return max(resident, self._start_bytes + promised)
+
+
+def give_back_freed() -> None:
+    """glibc keeps what was freed between arrays that live on: hundreds of MB after a network."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _resident_bytes() -> int:

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ctfix.blocks.memory import Ledger
+from ctfix.blocks.memory import Ledger, give_back_freed
 from ctfix.blocks.scratch import ScratchArray, block_shape, check_scratch
 from ctfix.blocks.spans import split
 from ctfix.data import Blocks, Index
@@ -18,6 +18,7 @@ from ctfix.data import Blocks, Index
 Progress = Callable[[str, int, int], None]
 
 LARGEST_BLOCK_BYTES = 1 << 30
+SHORT_BYTES = 1 << 30
 
 
 class Store(Blocks, Protocol):
@@ -29,6 +30,7 @@ class Store(Blocks, Protocol):
 @dataclass(frozen=True, kw_only=True)
 class Workspace:
     memory_bytes: int = 4 << 30  # for the whole process
+    reserved_bytes: int = 0  # of that, which no whole array may take
     scratch: Path | None = None
     engine: str = "cpu"
     preparation_device: str = "cpu"
@@ -39,12 +41,13 @@ class Workspace:
     @property
     def free_bytes(self) -> int:
         """Never under a tenth of the cap, so that work goes on when the libraries alone fill it."""
+        self._relieve()
         return max(self.memory_bytes - self.ledger.used_bytes(), self.memory_bytes // 10)
 
     def scratch_bytes(self, *shapes: tuple[int, ...]) -> list[int]:
         """The disk that each of these arrays would take, were they allocated now, in order."""
         kept_for_blocks = min(self.memory_bytes // 2, 16 * LARGEST_BLOCK_BYTES)
-        room, sizes = self.free_bytes - kept_for_blocks, []
+        room, sizes = self.free_bytes - max(kept_for_blocks, self.reserved_bytes), []
         for size in (4 * math.prod(shape) for shape in shapes):
             sizes.append(size if size > room else 0)
             room -= size - sizes[-1]
@@ -75,8 +78,14 @@ class Workspace:
         """Split ``count`` items into blocks of ``step``, and report progress."""
         for span in split(count, step):
             self.progress(name, span.start, count)
+            self._relieve()
             yield span
         self.progress(name, count, count)
+
+    def _relieve(self) -> None:
+        """Only when memory is short, since pages that were given back are slow to get again."""
+        if self.memory_bytes - self.ledger.used_bytes() < SHORT_BYTES:
+            give_back_freed()
 
 
 def items_within(room_bytes: int, bytes_each: int) -> int:

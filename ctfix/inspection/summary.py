@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ctfix.blocks.threads import thread_count
+from ctfix.blocks.workspace import Workspace
 from ctfix.pipeline.job import Options
 from ctfix.pipeline.memory import memory_bytes
 from ctfix.pipeline.space import needed_bytes
@@ -25,7 +26,7 @@ def summarise(parts: Sequence[Scan | Stack], choices: Choices, options: Options)
     first, memory = parts[0], memory_bytes(options.memory)
     plans = [(part, resolve(part, choices)) for part in parts]
     settings = plans[0][1]
-    disk = [needed_bytes(*plan, options, memory) for plan in plans]
+    disk = [needed_bytes(*plan, options, Workspace(memory_bytes=memory)) for plan in plans]
     result_bytes = sum(result for result, _ in disk)
     if isinstance(first, Scan):
         geometry = planned_geometry(first, settings, options.binning)

@@ -1,5 +1,6 @@
 """A job, from its input to a published result."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -31,8 +32,8 @@ def run(
     names = [REPORT, "report.html", *(stacked or options.formats)]
     durable = job.command == "batch"
     with staged(job.output, names, overwrite=job.overwrite, durable=durable) as stage:
-        work = steps.workspace(options, stage.scratch, progress)
-        needs = [needed_bytes(*plan, options, work.memory_bytes) for plan in plans]
+        work = steps.workspace(options, stage.scratch, progress, bool(job.corrections))
+        needs = [needed_bytes(*plan, options, work) for plan in plans]
         check_space(job.source, stage.result, needs)
         if stacked:
             reports = {
@@ -43,6 +44,11 @@ def run(
         else:
             report = process_part(job, *plans[0], stage.result, work)
         before_publishing()
+    if options.memory and (taken := work.ledger.most_bytes) > 1.1 * work.memory_bytes:
+        logging.getLogger("ctfix").warning(
+            "--memory %s is less than the libraries and one slice need: this run took over %d MB.",
+            *(options.memory, taken // 10**6),
+        )
     return report
 
 

@@ -20,7 +20,7 @@ REPORT_BYTES = 2 << 20
 
 
 def needed_bytes(
-    part: Scan | Stack, settings: Settings, options: Options, memory_bytes: int
+    part: Scan | Stack, settings: Settings, options: Options, work: Workspace
 ) -> tuple[int, int]:
     """The disk space of the result, and what scratch files need beyond that while it is made.
 
@@ -36,7 +36,7 @@ def needed_bytes(
     voxels = math.prod(map(len, region(options, (rows, columns))))
     series = {name: slices * (voxels * VOXEL_BYTES[name] + FILE_BYTES) for name in options.formats}
     result = sum(series.values())
-    work, volume = Workspace(memory_bytes=memory_bytes), (slices, rows, columns)
+    volume = slices, rows, columns
     if isinstance(part, Stack):
         return result + REPORT_BYTES, sum(work.scratch_bytes(volume))
     start, stop = geometry.rows_needed(first, first + slices)

@@ -14,11 +14,17 @@ from ctfix.prepare.checks import difference_from_cpu
 from ctfix.profile import Keys
 from ctfix.recon.choice import choose_engine, choose_model_device, choose_preparation_device
 
+# PyTorch's default build and a network's features. Both come after the scan has found its place.
+MODEL_BYTES = 1500 << 20
 
-def workspace(options: Options, scratch: Path | None, progress: Progress) -> Workspace:
+
+def workspace(
+    options: Options, scratch: Path | None, progress: Progress, correcting: bool = False
+) -> Workspace:
     engine = choose_engine(options.engine)
     return Workspace(
         memory_bytes=memory_bytes(options.memory),
+        reserved_bytes=MODEL_BYTES * correcting,
         scratch=scratch,
         engine=engine,
         preparation_device=choose_preparation_device(engine, difference_from_cpu),

@@ -1,4 +1,8 @@
+import platform
+from dataclasses import replace
+
 import numpy as np
+import psutil
 import pytest
 
 from ctfix.blocks.scratch import ScratchArray
@@ -61,3 +65,18 @@ def test_spans_cover_everything_fit_and_report():
     assert [i for span in spans for i in range(1000)[span]] == list(range(1000))
     assert MB <= (spans[0].stop - spans[0].start) * 10 * MB <= work.free_bytes
     assert reports == [("pass", span.start, 1000) for span in spans] + [("pass", 1000, 1000)]
+
+
+def test_no_array_takes_what_is_reserved(tmp_path):
+    work = Workspace(memory_bytes=1 << 40, scratch=tmp_path)
+    assert isinstance(work.allocate((2, 3, 4)), np.ndarray)
+    assert isinstance(replace(work, reserved_bytes=1 << 40).allocate((2, 3, 4)), ScratchArray)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other libraries do it themselves")
+def test_freed_memory_is_given_back_when_it_is_short():
+    arrays = [np.ones(100_000, np.uint8) for _ in range(2000)]
+    del arrays[:-1]  # the last one keeps the heap from shrinking
+    before = psutil.Process().memory_info().rss
+    list(Workspace(memory_bytes=1).steps("", 1, 1))
+    assert psutil.Process().memory_info().rss < before - 100e6

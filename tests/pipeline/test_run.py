@@ -9,6 +9,7 @@ import pytest
 import tifffile
 
 from ctfix.blocks.scratch import ScratchArray
+from ctfix.blocks.workspace import Workspace
 from ctfix.pipeline.export import export
 from ctfix.pipeline.job import Job, Options
 from ctfix.pipeline.run import run
@@ -109,7 +110,11 @@ def test_the_disk_estimate_covers_the_scratch_files_and_the_result(slices, tmp_p
     reconstruct(scan, tmp_path / "out", **options)
     choices = read_choices(None, settings)
     [part] = open_input(scan, choices)
-    estimate = sum(needed_bytes(part, resolve(part, choices), Options(**options), 2_000_000))
+    estimate = sum(
+        needed_bytes(
+            part, resolve(part, choices), Options(**options), Workspace(memory_bytes=2_000_000)
+        )
+    )
     assert 0.8 * max(peaks) < estimate < 2 * max(peaks)
 
 
