@@ -1,19 +1,19 @@
 """Every command and correction as a user runs it, on a small scan and one of 20 times the rays.
 
-python benchmarks/speed_commands.py [--engine NAME] [WORD]
+python benchmarks/speed_commands.py [--engine NAME] [--memory SIZE] [WORD]
 
 The scans are cone-beam counts from ``ctfix simulate``; the axis, tilt and rings are left to ctfix.
-WORD picks the rows whose titles hold it. A row's stages are the large run's, from its report.
+WORD picks the rows whose titles hold it. A row's peak memory and stages are the large run's.
 """
 
 import argparse
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from timing import cost_of
 
 SIZES = {"small": (256, 32, 360), "large": (1024, 64, 900)}  # columns, rows, views
 FIELD_MM = 25.6
@@ -45,16 +45,8 @@ ROWS = {
 WITHOUT_RESULT = {"inspect": "inspect clean.h5", "evaluate": "evaluate clean clean.h5"}
 
 
-def seconds(folder, *command):
-    began = time.perf_counter()
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(done.stderr)
-    return time.perf_counter() - began
-
-
 def ctfix(folder, line):
-    return seconds(folder, sys.executable, "-m", "ctfix", *line.split())
+    return cost_of([sys.executable, "-m", "ctfix", *line.split()], folder)
 
 
 def make_inputs(folder, size, engine):
@@ -77,17 +69,18 @@ def timed_with_stages(folder, line):
     shutil.rmtree(folder / "out")
     applied = [one["method"] for one in report["corrections"] if one["applied"]]
     stages = ", ".join(f"{name} {value:.1f}" for name, value in report["seconds"].items())
-    return total, f"{stages}; {' and '.join(applied) or 'not corrected'}"
+    return total, f"{total.peak_mb:.0f} MB; {stages}; {' and '.join(applied) or 'not corrected'}"
 
 
-def show(title, times, remark=""):
-    print(f"{title:<36}{''.join(f'{value:8.2f}' for value in times)}  {remark}", flush=True)
+def show(title, costs, remark=""):
+    print(f"{title:<36}{''.join(f'{cost.seconds:8.2f}' for cost in costs)}  {remark}", flush=True)
 
 
-def main(top, engine, word):
+def main(top, engine, memory, word):
+    options = f"--engine {engine}" + (f" --memory {memory}" if memory else "")
     folders = [top / name for name in SIZES]
     print(f"{'Seconds':<36}{''.join(f'{name:>8}' for name in SIZES)}")
-    show("import torch", [seconds(top, sys.executable, "-c", "import torch")])
+    show("import torch", [cost_of([sys.executable, "-c", "import torch"], top)])
     for line in ("--help", "profiles", "doctor", f"demo --engine {engine}"):
         show(line.split()[0], [ctfix(top, line)])
     show("simulate", [make_inputs(top / name, size, engine) for name, size in SIZES.items()])
@@ -95,7 +88,7 @@ def main(top, engine, word):
         show(title, [ctfix(folder, line) for folder in folders])
     for title, line in ROWS.items():
         if word in title:
-            runs = [timed_with_stages(folder, f"{line} --engine {engine}") for folder in folders]
+            runs = [timed_with_stages(folder, f"{line} {options}") for folder in folders]
             show(title, [total for total, _ in runs], runs[-1][1])
 
 
@@ -103,5 +96,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("word", nargs="?", default="")
     parser.add_argument("--engine", default="auto")
+    parser.add_argument("--memory")
     with tempfile.TemporaryDirectory() as temporary:
         main(Path(temporary), **vars(parser.parse_args()))

@@ -13,6 +13,7 @@ from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Request
 from ctfix.data import Projections
 from ctfix.geometry import Geometry
+from ctfix.pipeline.steps import as_volume
 from ctfix.recon.choice import choose_engine, choose_model_device
 from ctfix.recon.fbp import reconstruct
 
@@ -58,8 +59,7 @@ def main():
             for _ in range(2):
                 began = time.perf_counter()
                 result, outcome = correction.correct(subject, work, Request())
-                if isinstance(result, Projections):
-                    reconstruct(result, work)
+                as_volume(result, work).data[:]
                 rate = options.slices / (time.perf_counter() - began)
             done = outcome.method if outcome.applied else "NOT APPLIED"
             print(f"{outcome.correction:<11}{kind:<6}{rate:8.1f} slices/s   {done}", flush=True)

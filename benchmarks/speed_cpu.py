@@ -1,15 +1,13 @@
 """The whole ``ctfix reconstruct`` command on the CPU: beside its peers, and short of memory.
 
 Peers that are not installed (itk-rtk, astra-toolbox, algotom) are left out. They are timed on
-arrays in memory, without starting up, reading or writing. Peak memory is read on Linux.
+arrays in memory, without starting up, reading or writing.
 """
 
 import argparse
 import json
-import os
 import shutil
 import statistics
-import subprocess
 import tempfile
 import time
 from importlib.util import find_spec
@@ -17,6 +15,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from timing import cost_of
 
 TO_AXIS_MM, TO_DETECTOR_MM, PIXEL_MM = 300.0, 600.0, 0.2
 PEER_SLICES = 2  # ASTRA and algotom work slice by slice, so their time for a few is scaled up
@@ -69,19 +68,12 @@ def time_ctfix(folder, updates, repeats, *options):
     command += ["--format", "tiff", "--engine", "cpu", *options]
     runs = []
     for _ in range(repeats):
-        began = time.perf_counter()
-        child = subprocess.Popen(
-            command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-        )
-        messages, (_, status, usage) = child.stderr.read(), os.wait4(child.pid, 0)
-        if status:
-            raise SystemExit(messages.decode())
-        runs.append((time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss))
+        runs.append(cost_of(command, folder))
         shutil.rmtree(folder / "out")
-    seconds, busy, peak_kib = map(statistics.median, zip(*runs, strict=True))
+    seconds, busy, peak_mb = map(statistics.median, zip(*runs, strict=True))
     print(
-        f"  {' '.join(['ctfix', *options]):<24}{seconds:8.2f} s{updates / seconds / 1e9:7.1f} GUPS"
-        f"{busy:8.1f} s of CPU{peak_kib * 1024 / 1e6:7.0f} MB",
+        f"  {' '.join(['ctfix', *options]):<30}{seconds:8.2f} s{updates / seconds / 1e9:7.1f} GUPS"
+        f"{busy:8.1f} s of CPU{peak_mb:7.0f} MB",
         flush=True,
     )
     return seconds
@@ -154,11 +146,12 @@ def compare(folder, repeats, beam, shape, peers):
             with h5py.File(folder / "scan.h5") as file:
                 seconds = seconds_of(file["exchange/data"], beam)
             name = seconds_of.__name__.removesuffix("_seconds")
-            print(f"  {name:<24}{seconds:8.2f} s{seconds / own:7.1f} times as long", flush=True)
+            print(f"  {name:<30}{seconds:8.2f} s{seconds / own:7.1f} times as long", flush=True)
 
 
 def cone(folder, repeats):
     compare(folder, repeats, "cone", (416, 416, 600), {"itk": rtk_seconds})
+    time_ctfix(folder, 416**3 * 600, repeats, "--set", "axis_tilt_deg=1")
 
 
 def stacks(folder, repeats):

@@ -19,6 +19,7 @@ from ctfix.recon.tigre.child import tigre_objects
 from ctfix.recon.tigre.mapping import tigre_fields
 
 TO_AXIS_MM, TO_DETECTOR_MM, PIXEL_MM = 600.0, 1200.0, 0.2
+PATIENCE_S = 20  # a method that has taken this long is not repeated
 
 
 def ball_scan(size, views):
@@ -128,7 +129,7 @@ def main():
         torch.cuda.empty_cache()
         call(warm_up)
         seconds = []
-        for _ in range(options.repeats):
+        while len(seconds) < options.repeats and sum(seconds) < PATIENCE_S:
             began = time.perf_counter()
             volume = call(given)
             seconds.append(time.perf_counter() - began)
