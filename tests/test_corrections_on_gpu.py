@@ -47,6 +47,14 @@ def test_the_gpu_agrees_with_the_cpu(case, card_share, gpu, monkeypatch):
     assert_alike(corrected(*case, "cuda", card_share), in_float32(case, monkeypatch))
 
 
+def test_arrays_beside_a_large_scan_leave_room_for_the_networks():
+    work = Workspace(model_device="cuda")
+    with pretended_gpu(total_bytes=4000) as card:
+        held = [resident.Resident.empty((330,))]
+        held += [resident.allocate((40,), work) for _ in range(12)]
+        assert 0.5 < card.held() / card.total < 0.75
+
+
 def test_the_pretended_gpu_refuses_what_a_real_one_does():
     with pretended_gpu():
         on_card = torch.ones(2).to("cuda") * torch.tensor(2.0)

@@ -16,6 +16,7 @@ from ctfix.recon.cuda.card import Resident
 from ctfix.recon.fbp import reconstruct
 
 _SHARE_OF_CARD = 1 / 24  # for one array: a correction holds about ten, and its networks' work
+_SHARE_LEFT_FREE = 1 / 3  # for that work, even when the scan is on the card too
 
 
 def allocate(shape: tuple[int, ...], work: Workspace) -> Store:
@@ -60,4 +61,6 @@ def _fits(shape: tuple[int, ...], work: Workspace) -> bool:
     """Whether such an array may stay on the card, and could pass through the host in one piece."""
     if work.model_device == "cpu":
         return False
-    return 4 * math.prod(shape) < min(_SHARE_OF_CARD * card.usable_bytes(), work.memory_bytes / 8)
+    usable = card.usable_bytes()
+    spare = card.free_bytes() - _SHARE_LEFT_FREE * usable
+    return 4 * math.prod(shape) < min(_SHARE_OF_CARD * usable, spare, work.memory_bytes / 8)
