@@ -41,6 +41,7 @@ class Frames:
     read: Callable[[np.ndarray, slice], np.ndarray]
     grain: int = 1  # this many frames are compressed together, and best read together
     is_slow: bool = False  # a few rows cost as much as many, as when they are compressed
+    fewest_rows: int = 1  # that it holds to make any, as when the detector is tilted
 
     @classmethod
     def of(cls, array: np.ndarray) -> "Frames":

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ctfix.blocks.spans import spread
 from ctfix.data import Array
 from ctfix.geometry import Geometry
 from ctfix.prepare.device import HOST, Device
@@ -63,18 +64,23 @@ def upright(
         x = axis_column(keys) + fan * per_radian
         squeeze = np.cos(fan) if keys.beam == "cone" else np.ones(columns)
 
-    def read(views: np.ndarray, rows: slice) -> Array:
-        y = np.arange(height, dtype=float)[rows] - level
+    def crossed(views: np.ndarray, y: np.ndarray) -> tuple[int, int]:
         ends = np.outer(y[[0, -1]], squeeze)
         outline = np.array([[u, v, 1] for u in x[[0, -1]] for v in (ends.min(), ends.max())])
         mapped = matrices[views] @ outline.T
         reached = mapped[:, 1] / mapped[:, 2]
         start = int(np.clip(reached.min() - 1, 0, height - 1))
-        stop = int(np.clip(reached.max() + 3, start + 1, height))
+        return start, int(np.clip(reached.max() + 3, start + 1, height))
+
+    def read(views: np.ndarray, rows: slice) -> Array:
+        y = np.arange(height, dtype=float)[rows] - level
+        start, stop = crossed(views, y)
         block = frames.read(views, slice(start, stop))
         return device.resample(block, _lowering(-start) @ matrices[views], x, y, squeeze)
 
-    return Frames((count, height, len(x)), read, frames.grain)
+    probes = (crossed(np.arange(count), np.array([row - level])) for row in spread(height, 5))
+    fewest_rows = max(stop - start for start, stop in probes)
+    return Frames((count, height, len(x)), read, frames.grain, fewest_rows=fewest_rows)
 
 
 def _lowering(rows: float) -> np.ndarray:

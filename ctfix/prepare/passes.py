@@ -30,10 +30,12 @@ def in_pieces(
     device: Device = HOST,
 ) -> list[Result]:
     """``use(views, block)`` for consecutive views. ``shrunk`` source pixels made each pixel."""
-    frame_bytes = 4 * (rows.stop - rows.start) * frames.shape[2] * shrunk
+    height, row_bytes = rows.stop - rows.start, 4 * frames.shape[2] * shrunk
+    frame_bytes = max(height, frames.fewest_rows) * row_bytes
     room, threads = device.room(work) // 2, thread_count()
     liked = min(device.piece_bytes, room // (COPIES * threads)) // frame_bytes
-    piece = min(max(liked, frames.grain, 1), items_within(room, COPIES * frame_bytes))
+    together = min(frames.grain, items_within(room, COPIES * height * row_bytes))
+    piece = max(liked, together, 1)
     # Each batch ends by waiting for its slowest piece, so it is long unless memory is short.
     at_once = max(1, room // (COPIES * frame_bytes * piece))
     batch = piece * (at_once if at_once < threads else 8 * threads)
