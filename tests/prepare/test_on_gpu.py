@@ -1,5 +1,7 @@
 """Preparation on a GPU, against that on the CPU."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,9 @@ from ctfix.prepare import checks
 from ctfix.prepare.device import HOST, opened
 from ctfix.prepare.kernels import Counting
 from ctfix.recon.choice import LARGEST_DIFFERENCE
+from ctfix.recon.cuda.card import on_card
 from tests.prepare.scenes import Rig, prepared
+from tests.pretended_gpu import pretended_gpu
 
 
 @pytest.fixture
@@ -75,10 +79,10 @@ def test_the_measures_of_stripes_agree(card):
     rng = np.random.default_rng(0)
     block, steady = rng.random((30, 3, 20)), rng.random((3, 20), np.float32)
     groups = rng.integers(0, 30, (4, 6))
-    on_card, on_host = card.load(block), HOST.load(block)
-    assert card.means(on_card, list(groups)) == pytest.approx(block[groups].mean(1), abs=1e-6)
-    expected = HOST.jitters(on_host, groups, steady)
-    assert card.jitters(on_card, groups, steady) == pytest.approx(expected, abs=1e-6)
+    loaded, uneven = card.load(block), np.array_split(rng.permutation(30), 4)
+    assert card.means(loaded, uneven) == pytest.approx(HOST.means(block, uneven), abs=1e-6)
+    expected = HOST.jitters(HOST.load(block), groups, steady)
+    assert card.jitters(loaded, groups, steady) == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "<u2", ">u2", "i2", "u4", "i4", "f2", "f4", "f8"])
@@ -127,3 +131,25 @@ def test_the_self_test_notices_a_fault_in_each_step(card, step, spoilt, monkeypa
     right = getattr(card, step)
     monkeypatch.setattr(type(card), step, lambda _, *arguments: spoilt(right, *arguments))
     assert not checks.difference_from_cpu() <= LARGEST_DIFFERENCE
+
+
+def test_all_uploads_reuse_the_same_freed_memory():
+    """PyTorch keeps it for each stream apart."""
+    streams = []
+    with pretended_gpu(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "Stream", object)
+        patch.setattr(torch.cuda, "stream", lambda stream: nullcontext(streams.append(stream)))
+        for _ in range(2):
+            on_card(np.ones((1, 1)))
+    assert streams[0] is streams[1]
+
+
+def test_one_row_of_a_tilted_scan_fits_on_a_small_card():
+    """It is made from all the rows that it crosses."""
+    rig = Rig("parallel", np.arange(0, 180, 2.0), rows=160, columns=1024)
+    data = np.ones((len(rig.angles_deg), rig.rows, rig.columns), np.float32)
+    keys = {"axis_column": rig.axis, "axis_tilt_deg": 9, "rings": False}
+    work = Workspace(preparation_device="cuda")
+    with pretended_gpu(total_bytes=data.nbytes // 8):
+        found = prepared(rig, data, work=work, options={"slices": slice(80, 81)}, **keys)
+        np.testing.assert_allclose(found.subject.data[:], 1, atol=1e-5)

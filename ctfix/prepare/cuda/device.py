@@ -82,16 +82,14 @@ class CudaDevice:
         return out
 
     def means(self, block: Tensor, groups: list[np.ndarray]) -> np.ndarray:
-        return card.as_array(torch.stack([block[views].mean(0) for views in groups]))
+        """One index for all groups, since each is sent to the card and waited for."""
+        grouped = block[np.concatenate(groups)].split([len(views) for views in groups])
+        return card.as_array(torch.stack([frames.mean(0) for frames in grouped]))
 
     def jitters(self, block: Tensor, groups: np.ndarray, steady_bend: np.ndarray) -> np.ndarray:
-        steady = place(steady_bend, block.device)
-
-        def jitter(frames: Tensor) -> Tensor:
-            bend = frames.diff(2, prepend=frames[..., :1], append=frames[..., -1:])
-            return (bend - steady).abs().mean(0)
-
-        return card.as_array(torch.stack([jitter(block[views]) for views in groups]))
+        frames = block[groups]
+        bend = frames.diff(2, prepend=frames[..., :1], append=frames[..., -1:])
+        return card.as_array(bend.sub_(place(steady_bend, block.device)).abs_().mean(1))
 
     def _launch(self, kernel: Any, tensors: tuple[Tensor, ...], numbers: tuple[Any, ...]) -> None:
         """Over the pixels of the second tensor. One thread at a time, since the first compiles."""

@@ -5,6 +5,7 @@ travel in small pieces, through buffers that PyTorch reuses as soon as their cop
 """
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -25,7 +26,6 @@ class Transfers:
         self._uploaders, self._downloaders = (
             ThreadPoolExecutor(threads, initializer=_use_own_stream) for _ in range(2)
         )
-        self._upload_stream = torch.cuda.Stream()
         self._downloads: list[Future[None]] = []
 
     def upload(self, array: Array) -> Tensor:
@@ -36,7 +36,7 @@ class Transfers:
         if isinstance(array, Tensor):
             return array.to("cuda")
         dtype = _SENT_AS_STORED.get(array.dtype.name, torch.float32)
-        with torch.cuda.stream(self._upload_stream):  # memory that no queued kernel still reads
+        with torch.cuda.stream(_upload_stream()):  # memory that no queued kernel still reads
             tensor = torch.empty(array.shape, dtype=dtype, device="cuda")
         tensor.record_stream(torch.cuda.current_stream())
 
@@ -68,6 +68,12 @@ class Transfers:
     def close(self) -> None:
         with self._uploaders, self._downloaders:
             self.wait()
+
+
+@cache
+def _upload_stream() -> torch.cuda.Stream:
+    """Only one: PyTorch keeps freed memory for each stream apart, and would fill the card."""
+    return torch.cuda.Stream()
 
 
 def _use_own_stream() -> None:
