@@ -97,6 +97,7 @@ def test_every_stored_type_arrives_whole(card, dtype):
 def test_a_whole_scan_agrees(gpu, options, scan_share, monkeypatch):
     monkeypatch.setattr("ctfix.prepare.cuda.device.SCAN_SHARE", scan_share)
     monkeypatch.setattr("ctfix.prepare.cuda.device.CudaDevice.piece_bytes", 1 << 17)
+    monkeypatch.setattr("ctfix.recon.cuda.card.PIECE_BYTES", 1 << 15)
     rig, rng = Rig(rows=24, angles_deg=np.arange(0, 360, 5.0), tilt_deg=1), np.random.default_rng(0)
     counts = rng.poisson(2e4 * np.exp(-rig.project()) * rng.normal(1, 0.02, (24, 96)))
     counts[rng.random(counts.shape) < 1e-3] = 0

@@ -53,13 +53,23 @@ def on_card(block: Array) -> Tensor:
 def as_array(tensor: Tensor) -> np.ndarray:
     if not tensor.is_cuda:
         return tensor.numpy()
-    if tensor.nbytes < PIECE_BYTES:  # not worth the threads
-        return tensor.contiguous().cpu().numpy()
     array = np.empty(tensor.shape, np.float32)
-    with closing(Transfers()) as transfers:
-        transfers.download(tensor.contiguous(), array)
+    _download(tensor, array)
     return array
 
 
 def write(store: Store, index: Index, block: Tensor) -> None:
-    store[index] = block if isinstance(store, Resident) else as_array(block)  # type: ignore[assignment]
+    if isinstance(store, Resident):
+        store[index] = block
+    elif isinstance(store, np.ndarray) and block.is_cuda:
+        _download(block, store[index])
+    else:
+        store[index] = as_array(block)
+
+
+def _download(tensor: Tensor, out: np.ndarray) -> None:
+    if tensor.nbytes < PIECE_BYTES // 2:  # not worth the threads
+        out[...] = tensor.cpu().numpy()
+        return
+    with closing(Transfers()) as transfers:
+        transfers.download(tensor.contiguous(), out)
