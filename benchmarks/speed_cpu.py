@@ -40,21 +40,29 @@ def write_scan(folder, beam, size, rows, views):
 
 
 def write_lab_scan(folder, size=2000, views=1200):
-    """Noisy counts of two balls, with flats and a tilted axis that ctfix has to find."""
+    """Noisy counts of three balls, with flats and a tilted axis that ctfix has to find."""
     rng, across = np.random.default_rng(0), np.linspace(-1, 1, size, dtype=np.float32)
     up = across[:, None]
     across = across + 0.004 * up - 0.003
+    source = TO_DETECTOR_MM / (0.1 * size / 2)  # from the axis, in half widths of the field
+    squared_lengths = across**2 + up**2 + source**2
+    balls = (0.05, 0.35, 0.55), (-0.1j, -0.35, 0.55), (0.4, 0, 0.2)
+
+    def chord(place, height, radius):
+        x, y = place.real, place.imag
+        right, above = x - across, height - up  # from where the ray passes the axis
+        along = across * right + up * above + source * y
+        miss = right**2 + above**2 + y**2 - along**2 / squared_lengths
+        return np.sqrt(np.maximum(radius**2 - miss, 0))
+
     flat = rng.normal(2e4, 500, (size, size)).astype(np.float32)
     noise = rng.normal(1, 0.007, (size + views, size)).astype(np.float32)
     with h5py.File(folder / "scan.h5", "w") as file:
         file["exchange/theta"] = angles = np.linspace(0, 360, views, endpoint=False)
         file["exchange/data_white"] = flat[None].astype(np.uint16)
         data = file.create_dataset("exchange/data", (views, size, size), np.uint16)
-        for view, turn in enumerate(np.cos(np.radians(angles)).tolist()):
-            chords = sum(
-                np.sqrt(np.maximum(radius**2 - (across - offset * turn) ** 2 - up**2, 0))
-                for radius, offset in ((0.8, 0.05), (0.2, 0.4))
-            )
+        for view, turn in enumerate(np.exp(-1j * np.radians(angles)).tolist()):
+            chords = sum(chord(turn * place, height, radius) for place, height, radius in balls)
             data[view] = flat * np.exp(-2 * chords) * noise[view : view + size]
     profile = {"beam": "cone", "pixel_mm": 0.1, "size": size}
     profile |= {"source_to_axis_mm": TO_AXIS_MM, "source_to_detector_mm": TO_DETECTOR_MM}
@@ -175,8 +183,13 @@ def lab(folder, repeats):
     time_ctfix(folder, 2000 * per_slice / 4**3, repeats, "--bin", "4")
 
 
+def whole(folder, repeats):
+    """All of that scan, once, within 8 GB of memory. It takes 65 GB of disk."""
+    time_ctfix(folder, 2000 * write_lab_scan(folder), 1, "--memory", "8GB")
+
+
 if __name__ == "__main__":
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (cone, stacks, memory, lab)}
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (cone, stacks, memory, lab, whole)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=benchmarks)
     parser.add_argument("--repeats", type=int, default=3)

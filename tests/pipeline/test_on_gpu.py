@@ -6,7 +6,9 @@ import pytest
 
 from ctfix import truncation
 from ctfix.blocks.workspace import Workspace
+from ctfix.cli.doctor import doctor
 from ctfix.correction import Request
+from ctfix.errors import CtfixError
 from ctfix.pipeline.job import Job, Options
 from ctfix.pipeline.run import run
 from ctfix.prepare import checks
@@ -88,3 +90,14 @@ def test_frames_stay_on_the_cpu_if_the_gpu_fails_to_prepare_them(tmp_path, monke
         assert "not used to prepare frames: its self-test differs" in caplog.text
         assert choice.choose_preparation_device("cuda", checks.difference_from_cpu) == "cuda"
     assert choice.choose_preparation_device("tigre", checks.difference_from_cpu) == "cpu"
+
+
+def test_the_doctor_checks_preparation(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(choice.platformdirs, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr(choice, "_absence", lambda name: None if name == "cuda" else "absent")
+    with pretended_gpu():
+        doctor()
+        assert "Frames are prepared on the GPU." in capsys.readouterr().out
+        monkeypatch.setattr("ctfix.prepare.cuda.device.CudaDevice.flip", None)
+        with pytest.raises(CtfixError, match="Failed the self-test: preparation"):
+            doctor()
