@@ -12,7 +12,7 @@ import numpy as np
 from ctfix.blocks.workspace import Store, Workspace
 from ctfix.data import Array, Index
 from ctfix.prepare import kernels, resample
-from ctfix.prepare.kernels import Counting
+from ctfix.prepare.kernels import Counting, FlatField
 
 
 class Device(Protocol):
@@ -35,14 +35,7 @@ class Device(Protocol):
     def flip(self, block: Array, axes: tuple[int, ...]) -> Array: ...
 
     def normalise(
-        self,
-        block: Array,
-        dark: Array,
-        gains: Array,
-        first_row: int,
-        flats: np.ndarray,
-        flux: np.ndarray,
-        counting: Counting,
+        self, block: Array, field: FlatField, counting: Counting
     ) -> tuple[Array, tuple[int, int, int]]:
         """The negative logarithm of `kernels.to_transmission`, and its counts. Spoils ``block``."""
 
@@ -81,16 +74,9 @@ class Host:
         store[index] = block
 
     def normalise(
-        self,
-        block: np.ndarray,
-        dark: np.ndarray,
-        gains: np.ndarray,
-        first_row: int,
-        flats: np.ndarray,
-        flux: np.ndarray,
-        counting: Counting,
+        self, block: np.ndarray, field: FlatField, counting: Counting
     ) -> tuple[np.ndarray, tuple[int, int, int]]:
-        counts = kernels.to_transmission(block, dark, gains, first_row, flats, flux, counting)
+        counts = kernels.to_transmission(block, field, counting)
         return np.negative(np.log(block, out=block), out=block), counts
 
     def fill_gaps(self, block: np.ndarray, blank: float) -> int:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctfix.blocks.compiled import compiled
+from ctfix.data import Array
 
 f32 = np.float32
 
@@ -25,20 +26,22 @@ class Counting(NamedTuple):
     across_rows: bool  # whether neighbouring rows see much the same
 
 
+class FlatField(NamedTuple):
+    """What a block of frames is compared with."""
+
+    dark: Array  # of the whole detector, as are the gains
+    gains: Array  # [flat, row, column]
+    first_row: int  # of the block
+    flats: np.ndarray  # each frame's place between two of the gains
+    flux: np.ndarray  # of each frame
+
+
 @compiled
 def to_transmission(
-    block: np.ndarray,
-    dark: np.ndarray,
-    gains: np.ndarray,
-    first_row: int,
-    flats: np.ndarray,
-    flux: np.ndarray,
-    counting: Counting,
+    block: np.ndarray, field: FlatField, counting: Counting
 ) -> tuple[int, int, int]:
-    """In place; returns how many pixels were repaired, starved and saturated.
-
-    Each frame has its ``flux``, and its place in ``flats`` between two of the ``gains``.
-    """
+    """In place; returns how many pixels were repaired, starved and saturated."""
+    dark, gains, first_row, flats, flux = field
     views, rows, columns = block.shape
     # The latest three rows as measured, and the transmission that one count stands for in each.
     measured, per_count = np.empty((3, columns), f32), np.empty((3, columns), f32)

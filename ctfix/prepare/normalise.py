@@ -13,7 +13,7 @@ from ctfix.errors import InputError
 from ctfix.prepare import exposure
 from ctfix.prepare.device import HOST, Device
 from ctfix.prepare.exposure import Sample
-from ctfix.prepare.kernels import Counting
+from ctfix.prepare.kernels import Counting, FlatField
 from ctfix.scan import Frames, Scan
 from ctfix.settings import Settings
 
@@ -125,9 +125,8 @@ def _normalising(response: Response, device: Device) -> Callable[..., tuple[Arra
 
     def normalise(block: Array, views: np.ndarray, first_row: int) -> tuple[Array, Counter[str]]:
         flats = np.interp(views, response.flat_views, np.arange(len(gains)))
-        block, (repaired, starved, saturated) = device.normalise(
-            block, dark, gains, first_row, flats, response.flux[views], response.counting
-        )
+        field = FlatField(dark, gains, first_row, flats, response.flux[views])
+        block, (repaired, starved, saturated) = device.normalise(block, field, response.counting)
         return block, Counter(repaired=repaired, starved=starved, saturated=saturated)
 
     return normalise

@@ -1,6 +1,7 @@
 """What engines share whose arrays are NumPy's."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -8,14 +9,17 @@ import scipy.fft
 
 from ctfix.blocks.spans import split
 from ctfix.blocks.threads import in_threads
+from ctfix.blocks.workspace import Store
 from ctfix.data import Blocks, FilterName
 from ctfix.geometry import Geometry
 from ctfix.recon.filters import RowFilter
 
 FILTERED_AT_ONCE = 1 << 17  # samples; with their spectra they fit a core's cache
 
+StoreSlab = Callable[[Store, slice], None]  # puts finished slices into ``volume[slab]``
 
-class HostEngine:
+
+class HostEngine(ABC):
     concatenate = staticmethod(np.concatenate)
 
     def __init__(self) -> None:
@@ -30,9 +34,21 @@ class HostEngine:
         while self._storing:
             self._storing.pop().result()
 
-    def _in_background(self, store_slab: Callable[[], None]) -> None:
+    @abstractmethod
+    def sum_views(
+        self, chunks: Iterable[tuple[slice, np.ndarray]], geometry: Geometry
+    ) -> StoreSlab: ...
+
+    def backproject(
+        self,
+        chunks: Iterable[tuple[slice, np.ndarray]],
+        geometry: Geometry,
+        volume: Store,
+        slab: slice,
+    ) -> None:
+        store_slab = self.sum_views(chunks, geometry)
         self.drop_slab()
-        self._storing.append(self._storer.submit(store_slab))
+        self._storing.append(self._storer.submit(store_slab, volume, slab))
 
     def empty(self, shape: tuple[int, ...]) -> np.ndarray:
         return np.empty(shape, np.float32)

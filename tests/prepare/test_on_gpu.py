@@ -9,7 +9,7 @@ import torch
 from ctfix.blocks.workspace import Workspace
 from ctfix.prepare import checks
 from ctfix.prepare.device import HOST, opened
-from ctfix.prepare.kernels import Counting
+from ctfix.prepare.kernels import Counting, FlatField
 from ctfix.recon.choice import LARGEST_DIFFERENCE
 from ctfix.recon.cuda.card import on_card
 from tests.prepare.scenes import Rig, prepared
@@ -43,7 +43,9 @@ def test_counts_become_the_same_line_integrals(card, seed):
     per_view = rng.uniform(0, 2, views), rng.uniform(0.8, 1.2, views).astype(np.float32)
     counting = Counting(1.0, 0.5, [4095.0, np.inf][seed % 3 == 0], across_rows=seed % 2 == 0)
     found, expected = (
-        device.normalise(*map(device.load, (block, dark, gains)), 2, *per_view, counting)
+        device.normalise(
+            device.load(block), FlatField(*map(device.load, (dark, gains)), 2, *per_view), counting
+        )
         for device in (card, HOST)
     )
     assert found[1] == expected[1]
@@ -123,7 +125,7 @@ def test_the_self_test_passes(gpu):
         ("fill_gaps", lambda right, block, blank: block.nan_to_num_(0).numel()),
         ("flip", lambda right, block, axes: block),
         ("resample", lambda right, block, m, x, y, s: right(block, m, x + 0.5, y, s)),
-        ("normalise", lambda right, b, d, g, row, flats, *r: right(b, d, g, row, 0 * flats, *r)),
+        ("normalise", lambda right, b, f, c: right(b, f._replace(flats=0 * f.flats), c)),
         ("means", lambda right, *arguments: 0 * right(*arguments)),
         ("jitters", lambda right, *arguments: 0 * right(*arguments)),
     ],

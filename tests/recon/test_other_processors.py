@@ -41,7 +41,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from ctfix.prepare.cuda import device
-from ctfix.prepare.kernels import Counting
+from ctfix.prepare.kernels import Counting, FlatField
 from ctfix.recon.cuda import cones, stacks
 from tests.recon.spheres import scan
 
@@ -60,8 +60,9 @@ for joseph in (False, True):
 cones.backproject(torch.ones(cone.projection_shape), cone, torch.ones(cone.volume_shape))
 cones.project(torch.ones(cone.volume_shape), cone)
 block, ones = torch.ones(3, 3, 3), np.ones(3)
+field = FlatField(block[0], block, 0, ones, ones)
 for across_rows in (False, True):
-    card.normalise(block, block[0], block, 0, ones, ones, Counting(1, 0.5, np.inf, across_rows))
+    card.normalise(block, field, Counting(1, 0.5, np.inf, across_rows))
 card.resample(block, block.numpy(), ones, ones, ones)
 """
 

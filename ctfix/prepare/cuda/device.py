@@ -16,7 +16,7 @@ from torch import Tensor
 from ctfix.blocks.workspace import Store, Workspace
 from ctfix.data import Array
 from ctfix.prepare.cuda import gaps, kernels
-from ctfix.prepare.kernels import Counting
+from ctfix.prepare.kernels import Counting, FlatField
 from ctfix.recon.cuda import card
 from ctfix.recon.cuda.transfers import Transfers
 from ctfix.recon.tensors import place
@@ -52,15 +52,9 @@ class CudaDevice:
         return self._transfers.upload(array).contiguous()
 
     def normalise(
-        self,
-        block: Tensor,
-        dark: Tensor,
-        gains: Tensor,
-        first_row: int,
-        flats: np.ndarray,
-        flux: np.ndarray,
-        counting: Counting,
+        self, block: Tensor, field: FlatField, counting: Counting
     ) -> tuple[Tensor, tuple[int, int, int]]:
+        dark, gains, first_row, flats, flux = field
         per_view = np.stack([np.floor(flats), np.ceil(flats), flats % 1, flux], 1)
         out, counts = torch.empty_like(block), block.new_zeros(2, dtype=torch.int32)
         *levels, across_rows = counting

@@ -1,10 +1,8 @@
 """The CPU's operators behind the `Engine` interface."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from ctfix.blocks.workspace import Store, Workspace
+from ctfix.blocks.workspace import Workspace
 from ctfix.geometry import Geometry
 from ctfix.recon.cpu import operators
 from ctfix.recon.host import HostEngine
@@ -14,6 +12,7 @@ from ctfix.recon.plan import DEEPEST_SLAB
 class CpuEngine(HostEngine):
     slab_depth = DEEPEST_SLAB
     chunk_bytes = 32 << 20
+    sum_views = staticmethod(operators.sum_views)
     project = staticmethod(operators.project)
 
     def room(self, work: Workspace) -> int:
@@ -21,12 +20,3 @@ class CpuEngine(HostEngine):
         one_voxel = Geometry.create("parallel", angles_rad=np.zeros(1), columns=1)
         operators.project(np.zeros((1, 1, 1), np.float32), one_voxel, self.empty((1, 1, 1)))
         return work.free_bytes
-
-    def backproject(
-        self,
-        chunks: Iterable[tuple[slice, np.ndarray]],
-        geometry: Geometry,
-        volume: Store,
-        slab: slice,
-    ) -> None:
-        operators.backproject(chunks, geometry, volume, slab, self._in_background)

@@ -1,7 +1,6 @@
 """The CPU's projector and backprojector, on arrays that are in memory."""
 
 import math
-import operator
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -37,9 +36,15 @@ def backproject(
     geometry: Geometry,
     volume: Store,
     slab: slice,
-    run_storing: Callable[[Callable[[], None]], None] = operator.call,
 ) -> None:
     """Backproject filtered views, given as their range and their data, into ``volume[slab]``."""
+    sum_views(chunks, geometry)(volume, slab)
+
+
+def sum_views(
+    chunks: Iterable[tuple[slice, np.ndarray]], geometry: Geometry
+) -> Callable[[Store, slice], None]:
+    """`backproject`, but for the storing, which it returns."""
     slices, size, _ = geometry.volume_shape
     sums = _zero_lines((size, size, slices), geometry)
     resampling, rows = _resampling(geometry, projecting=False)
@@ -47,7 +52,7 @@ def backproject(
         lines = _lines(filtered.transpose(0, 2, 1), geometry, rows)
         _sweep(sums, lines, geometry, resampling, views, projecting=False)
         del filtered, lines
-    run_storing(partial(_store_slices, sums, field_limits(geometry), volume, slab))
+    return partial(_store_slices, sums, field_limits(geometry))
 
 
 def _store_slices(sums: np.ndarray, limits: np.ndarray, volume: Store, slab: slice) -> None:

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ctfix.blocks.workspace import Store, Workspace
+from ctfix.blocks.workspace import Workspace
 from ctfix.geometry import Geometry
-from ctfix.recon.host import HostEngine
+from ctfix.recon.host import HostEngine, StoreSlab
 from ctfix.recon.plan import DEEPEST_SLAB
 from ctfix.recon.rays import Rays, field_limits, reached, slice_steps, squared_radii
 from ctfix.recon.tigre.mapping import tigre_fields
@@ -27,13 +27,9 @@ class TigreEngine(HostEngine):
         """Blocks are held twice here and once in TIGRE's process."""
         return max(work.free_bytes - PROCESS_BYTES, 0) // 3
 
-    def backproject(
-        self,
-        chunks: Iterable[tuple[slice, np.ndarray]],
-        geometry: Geometry,
-        volume: Store,
-        slab: slice,
-    ) -> None:
+    def sum_views(
+        self, chunks: Iterable[tuple[slice, np.ndarray]], geometry: Geometry
+    ) -> StoreSlab:
         sums = np.zeros(geometry.volume_shape, np.float32)
         for views, filtered in chunks:
             part = replace(geometry, angles_rad=geometry.angles_rad[views])
@@ -49,7 +45,7 @@ class TigreEngine(HostEngine):
         radii = squared_radii(geometry.size)
         for plane, limit in zip(sums, field_limits(geometry), strict=True):
             plane[radii > limit] = 0
-        self._in_background(lambda: volume.__setitem__(slab, sums))
+        return lambda volume, slab: volume.__setitem__(slab, sums)
 
     def project(self, volume: np.ndarray, geometry: Geometry, out: np.ndarray) -> None:
         if geometry.beam == "fan":
