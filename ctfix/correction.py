@@ -23,6 +23,7 @@ class Request:
     """The user's choices, and what they know of the scan."""
 
     method: str = "auto"
+    is_automatic: bool = False  # from ``--correct auto``, which acts only on clear evidence
     weights: Path | None = None
     truncation_weights: Path | None = None  # for a correction that needs that one first
     kvp: float | None = None

@@ -44,6 +44,8 @@ class Keys(BaseModel):
     views: Annotated[int, Field(ge=1, le=MAX_VIEWS)] | None = None
     arc_deg: Annotated[float, Field(ge=-3600, le=3600)] | None = None
     start_deg: float = 0.0
+    angles_file: Path | None = None
+    turn_frames_deg: int = 0
     detector: Literal["flat", "curved"] = "flat"
     axis_column: float | Literal["auto"] = "auto"
     axis_tilt_deg: Annotated[float, Field(ge=-15, le=15)] | Literal["auto"] = "auto"
@@ -54,6 +56,9 @@ class Keys(BaseModel):
 
     values: Values | None = None
     white_level: Positive | None = None
+    dark_level: Annotated[float, Field(ge=0, le=1e12)] | None = None
+    flats: str | None = None
+    darks: str | None = None
     kvp: Positive | None = None
     rings: bool | Literal["auto"] = "auto"
     beam_hardening: Annotated[float, Field(ge=0, le=10)] = 0.0
@@ -62,6 +67,7 @@ class Keys(BaseModel):
     voxel_mm: Positive | None = None
     filter: FilterName = "ramp"
     water_per_mm: Positive | None = None
+    denoise: bool = False
 
     sample_diameter_mm: Positive | None = None
     truncation_weights: Path | None = None

@@ -76,6 +76,7 @@ class Scan:
     angles_deg: np.ndarray | None = None
     flats: Mapping[float, Frames] = field(default_factory=dict)  # by the view they were taken at
     darks: Frames | None = None
+    flat_exposure: float = 1.0  # the flats' exposure time over the views'
     metadata: Mapping[str, Any] = field(default_factory=dict)  # profile keys
     hints: Mapping[str, Any] = field(default_factory=dict)  # profile keys that yield to a profile
     stored_axis_column: float | None = None  # only a starting point

@@ -41,8 +41,8 @@ class _Views:
 
 def align(
     scan: Scan, lines: Frames, angles_rad: np.ndarray, settings: Settings, work: Workspace
-) -> tuple[Settings, dict[str, Any]]:
-    """The settings with the axis filled in and any doubt as a finding, and what was measured."""
+) -> tuple[Settings, np.ndarray, dict[str, Any]]:
+    """The settings with the axis filled in and any doubt as a finding, the angles, and measures."""
     keys = settings.keys
     orbit = Orbit.of(-angles_rad if keys.flip_columns else angles_rad)
     views = _Views(scan, lines, orbit, work, keys.axis_column != "auto")
@@ -51,7 +51,7 @@ def align(
         settings = settings.updated("default", axis_tilt_deg=0.0)
     mirror = _find_axis(views, settings.keys)
     if keys.axis_column != "auto":
-        return _compared(settings, keys.axis_column, mirror), measures
+        return _compared(settings, keys.axis_column, mirror), angles_rad, measures
 
     if keys.axis_tilt_deg == "auto" and lines.shape[1] >= MIN_TILT_ROWS and mirror.is_found:
         lean = _find_lean(views, settings.updated("", axis_column=mirror.column).keys)
@@ -61,7 +61,7 @@ def align(
             mirror = _find_axis(views, settings.updated("", axis_column=lean.axis_column).keys)
     measures["axis_confidence"] = round(mirror.match, 3)
     measures["axis_error_columns"] = _reported(mirror.doubt())
-    return _with_axis(settings, mirror, scan.stored_axis_column), measures
+    return _with_axis(settings, mirror, scan.stored_axis_column), angles_rad, measures
 
 
 def _reported(error: float) -> float | None:

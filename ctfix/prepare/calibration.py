@@ -71,8 +71,9 @@ def calibrate(scan: Scan, settings: Settings, work: Workspace) -> Calibrated:
     if known.response:
         known = _with_flux(known, known.response, work)
     lines = line_integrals(known.scan.frames, known.response)
-    settings, measures = align(known.scan, lines, known.angles_rad, known.settings, work)
-    return replace(known, settings=settings, measures={**known.measures, **measures})
+    settings, angles, measures = align(known.scan, lines, known.angles_rad, known.settings, work)
+    measures = {**known.measures, **measures}
+    return replace(known, settings=settings, angles_rad=angles, measures=measures)
 
 
 def _with_response(known: Calibrated) -> Calibrated:

@@ -13,7 +13,7 @@ from ctfix.blocks.workspace import Workspace
 from ctfix.correction import air_value
 from ctfix.data import Volume
 from ctfix.errors import InputError
-from ctfix.truncation.detect import find_circle
+from ctfix.truncation.circle import find_circle
 from ctfix.truncation.stacks import PolarStack
 
 _SIZE, _SMALLEST = 512, 8

@@ -16,7 +16,7 @@ from ctfix.learning.blockwise import batch_length
 from ctfix.learning.resident import allocate, near_models, read
 from ctfix.learning.weights import Weights
 from ctfix.recon.cuda.card import write
-from ctfix.truncation.detect import Circle
+from ctfix.truncation.circle import Circle
 from ctfix.truncation.key_slices import KeySlices
 from ctfix.truncation.networks import STACK_ANGLES, STACK_EDGES, StackModel, ring_radius
 from ctfix.truncation.pidnet import Pidnet

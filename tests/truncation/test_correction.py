@@ -11,7 +11,7 @@ from ctfix.correction import Request
 from ctfix.data import Projections, Volume
 from ctfix.errors import InputError
 from ctfix.pipeline.steps import as_volume
-from ctfix.truncation.detect import find_circle
+from ctfix.truncation.circle import find_circle
 from tests.recon import spheres
 
 BODY = 0.02
