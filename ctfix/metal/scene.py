@@ -9,12 +9,13 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
+from ctfix.air import air_value
 from ctfix.blocks.computed import Computed
 from ctfix.blocks.cropped import crop
 from ctfix.blocks.spans import split
 from ctfix.blocks.threads import in_threads
 from ctfix.blocks.workspace import Workspace
-from ctfix.correction import Subject, air_value
+from ctfix.correction import Subject
 from ctfix.data import Blocks, FilterName, Projections, Volume
 from ctfix.geometry import Geometry
 from ctfix.metal.virtual import virtual_geometry

@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 from skimage.metrics import structural_similarity
 
+from ctfix.air import air_value
 from ctfix.blocks.threads import in_threads
-from ctfix.correction import air_value
 from ctfix.data import Volume
 from ctfix.errors import InputError
 from ctfix.pipeline.volumes import read_volume

@@ -4,15 +4,16 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import numpy as np
 
-from ctfix.data import Finding, Unit, Volume
+from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.profile import Choices, Keys
 from ctfix.readers import tiff
 from ctfix.readers.files import PICTURES, RAW, TIFF, files_in, folded, numbered
+from ctfix.readers.image_stack import read_stack
 from ctfix.readers.images import (
     file_frames,
     numbered_views,
@@ -48,7 +49,7 @@ def read(path: Path, choices: Choices, holds: Holds | None, insist: bool) -> Sca
     found: Scan | Stack
     if holds == "stack":
         frames = stack_frames(path, series, raw)
-        found = _stack(path, frames, tags)
+        found = read_stack(path, frames, tags)
         doubt = like_projection(frames)
     else:
         images, others = file_frames(first, raw), sorted(set(files) - set(series.values()))
@@ -156,13 +157,3 @@ def _from_sinograms(images: Frames) -> Frames:
         return np.stack(lines, axis=1)
 
     return Frames((count, rows, columns), read, grain=count, is_slow=True)
-
-
-def _stack(path: Path, stored: Frames, tags: dict[str, Any]) -> Stack:
-    frames = stored
-    if "slope" in tags:
-        slope, intercept = np.float32(tags["slope"]), np.float32(tags["intercept"])
-        frames = replace(stored, read=lambda *part: stored.read(*part) * slope + intercept)
-    spacing = tuple(tags["spacing_mm"]) if tags.get("spacing_mm") else None
-    unit: Unit = tags["unit"] if tags.get("unit") in get_args(Unit) else "unknown"
-    return Stack(path=path, format="image stack", volume=Volume(frames, spacing, unit))

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from ctfix.air import air_value
 from ctfix.blocks.spans import spread
 from ctfix.blocks.workspace import Workspace
-from ctfix.correction import air_value
 from ctfix.data import Volume
 from ctfix.errors import InputError
 from ctfix.truncation.circle import find_circle

@@ -1,7 +1,8 @@
 """Whether a reconstructed stack is truncated, and which model corrects it."""
 
+from ctfix.air import air_value
 from ctfix.blocks.workspace import Workspace
-from ctfix.correction import Request, air_value
+from ctfix.correction import Request
 from ctfix.data import Outcome, Volume
 from ctfix.learning.weights import Weights
 from ctfix.truncation.circle import find_circle, touches_rim

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from ctfix import metal, truncation
+from ctfix.air import air_value
 from ctfix.blocks.workspace import Workspace
-from ctfix.correction import Request, air_value
+from ctfix.correction import Request
 from ctfix.data import Projections, Volume
 from ctfix.learning.weights import Weights
 from ctfix.metal import learned_parts, scene
