@@ -13,11 +13,11 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from ctfix.batch.fingerprint import snapshot
 from ctfix.batch.plan import Entry
 from ctfix.errors import CtfixError
 from ctfix.pipeline.job import Job
 from ctfix.pipeline.publish import clear_leftovers
+from ctfix.pipeline.snapshot import snapshot
 
 COMMAND = "run-job"
 SECONDS_TO_STOP = 3

@@ -15,16 +15,13 @@ from ctfix.pipeline.publish import (
     output_of,
     read_report,
 )
+from ctfix.pipeline.snapshot import is_clutter
 from ctfix.readers import linked_files, scan_entries, vendors
 from ctfix.readers.files import RAW, TIFF
 
 # More TIFFs than this in one folder are a series; fewer, beside other scans, are one scan each.
 MOST_LOOSE_TIFFS = 8
 SECONDS_TO_READ_LINKS = 30
-# What file managers and storage servers put among a lab's files.
-CLUTTER = frozenset(
-    ("thumbs.db", "desktop.ini", "lost+found", "$recycle.bin", "system volume information")
-) | {"@eadir", "#recycle"}
 
 
 @dataclass
@@ -37,10 +34,6 @@ class Inbox:
 class Results:
     reports: dict[Path, dict[str, Any]] = field(default_factory=dict)  # by result folder
     interrupted: list[Path] = field(default_factory=list)  # results that have a work folder
-
-
-def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in CLUTTER
 
 
 def find_scans(inbox: Path, output: Path) -> Inbox:

@@ -11,9 +11,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from ctfix.batch.discover import find_scans, read_links
-from ctfix.batch.fingerprint import settings_digest, snapshot
+from ctfix.batch.fingerprint import settings_digest
 from ctfix.batch.rules import Rule
 from ctfix.pipeline.job import Job, Stamp, path_digest
+from ctfix.pipeline.snapshot import snapshot
 from ctfix.readers.files import HDF5
 
 # The batch's own files in the output folder.

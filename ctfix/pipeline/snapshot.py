@@ -1,0 +1,63 @@
+"""Tells whether an input's files have changed, from their names, sizes and times."""
+
+import hashlib
+import json
+import os
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ctfix.pipeline.publish import read_report
+
+# What file managers and storage servers put among a lab's files.
+CLUTTER = frozenset(
+    ("thumbs.db", "desktop.ini", "lost+found", "$recycle.bin", "system volume information")
+) | {"@eadir", "#recycle"}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    digest: str  # of the files' names, sizes and times, so no content is read
+    changed: float  # the latest change, in seconds since the epoch
+
+
+def snapshot(source: Path, linked: Iterable[str] = ()) -> Snapshot:
+    """The state of a scan's file or folder, and of the files beside it that it links to."""
+    others = (source.parent / name for name in sorted(linked))
+    found = [item for path in (source, *filter(Path.exists, others)) for item in _statuses(path)]
+    files = [
+        (name, status.st_size, status.st_mtime_ns)
+        for name, status in found
+        if not stat.S_ISDIR(status.st_mode)
+    ]
+    # A scanner whose clock runs ahead stamps files in the future; the file system's time is ours.
+    now = time.time()
+    changed = max(one.st_ctime if one.st_mtime > now else one.st_mtime for _, one in found)
+    return Snapshot(digest_of(sorted(files)), changed)
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in CLUTTER
+
+
+def _statuses(path: Path) -> Iterator[tuple[str, os.stat_result]]:
+    yield path.name, (status := path.stat())
+    if stat.S_ISDIR(status.st_mode):
+        yield from _statuses_below(path, "")
+
+
+def _statuses_below(folder: Path, prefix: str) -> Iterator[tuple[str, os.stat_result]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if is_clutter(entry.name) or (is_folder and read_report(Path(entry))):
+                continue
+            yield prefix + entry.name, entry.stat(follow_symlinks=entry.is_file())
+            if is_folder:
+                yield from _statuses_below(Path(entry), f"{prefix}{entry.name}/")
+
+
+def digest_of(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
