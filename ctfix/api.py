@@ -22,7 +22,8 @@ from ctfix.pipeline import steps
 from ctfix.pipeline.job import CORRECTIONS, InputKind, Options, corrections_for
 from ctfix.prepare import Prepared, prepare
 from ctfix.profile import Choices, check, load_profile
-from ctfix.readers import open_input
+from ctfix.readers import read_input
+from ctfix.readers.completion import completed
 from ctfix.scan import Frames, Scan, Stack, check_size
 from ctfix.settings import resolve
 
@@ -74,7 +75,8 @@ def open_scan(
     angles_deg
         Each view's angle, in place of a file's own. Even steps can be given as ``arc_deg``.
     flats, darks
-        One frame or several, each shaped like a view, in place of a file's own.
+        One frame or several, each shaped like a view, in place of a file's own; or where they
+        are, as the keys of these names say it.
     part
         Which part of a stacked scan, from 0.
     **keys
@@ -82,14 +84,20 @@ def open_scan(
     """
     _check_arguments(kind, slices, binning)
     keys = {key: one.tolist() if isinstance(one, np.ndarray) else one for key, one in keys.items()}
+    given = {"angles_file": angles_deg, "flats": flats, "darks": darks}
+    keys |= {key: str(one) for key, one in given.items() if isinstance(one, str | PathLike)}
+    arrays = {key: None if key in keys else one for key, one in given.items()}
     choices = Choices(load_profile(profile) if profile else None, check(keys, "open_scan"))
     if isinstance(source, str | PathLike):
-        parts = open_input(Path(source), choices, kind or "projections", insist=bool(kind))
+        parts = read_input(Path(source), choices, kind or "projections", insist=bool(kind))
     else:
         parts = (_from_array(source, kind),)
     if part not in range(len(parts)) and (part is not None or len(parts) > 1):
         raise InputError(f"part is {part}. Give one of {list(range(len(parts)))} for this scan.")
-    found = _completed(parts[part or 0], angles_deg, flats, darks)
+    found = _completed(parts[part or 0], *arrays.values())
+    if isinstance(found, Scan):  # arrays take the place of the files that a profile names
+        unset = {key: None for key, one in arrays.items() if one is not None}
+        found = completed(found, replace(choices, overrides={**choices.overrides, **unset}))
     prepared = prepare(found, resolve(found, choices), _workspace("cpu"), slices, binning)
     _warn(prepared.findings)
     return OpenedScan(**vars(prepared))

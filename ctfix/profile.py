@@ -10,14 +10,14 @@ from typing import Annotated, Any, Literal
 
 import platformdirs
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from ctfix.data import FilterName
 from ctfix.errors import InputError
 from ctfix.geometry import Beam
 from ctfix.resources import shipped
 from ctfix.scan import MAX_SIDE, MAX_VIEWS
-from ctfix.text import read_text
+from ctfix.text import read_yaml_text
 
 MAX_PROFILE_BYTES = 64 << 10
 SUFFIXES = (".yaml", ".yml")
@@ -25,6 +25,12 @@ SUFFIXES = (".yaml", ".yml")
 Positive = Annotated[float, Field(ge=1e-9, le=1e12)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Values = Literal["counts", "transmission", "line_integrals"]
+
+
+def _quarter_turns(degrees: int) -> int:
+    if degrees % 90 or abs(degrees) > 360:
+        raise ValueError("0, 90, 180 or 270")
+    return degrees % 360
 
 
 class Keys(BaseModel):
@@ -45,7 +51,7 @@ class Keys(BaseModel):
     arc_deg: Annotated[float, Field(ge=-3600, le=3600)] | None = None
     start_deg: float = 0.0
     angles_file: Path | None = None
-    turn_frames_deg: int = 0
+    turn_frames_deg: Annotated[int, AfterValidator(_quarter_turns)] = 0
     detector: Literal["flat", "curved"] = "flat"
     axis_column: float | Literal["auto"] = "auto"
     axis_tilt_deg: Annotated[float, Field(ge=-15, le=15)] | Literal["auto"] = "auto"
@@ -97,8 +103,13 @@ class Keys(BaseModel):
         return pixel if isinstance(pixel, tuple) else (pixel, pixel)
 
 
-_PATH_KEYS = ("truncation_weights", "metal_weights")
-_CASED_KEYS = (*_PATH_KEYS, "description", "frames_dataset", "angles_dataset", "series")
+_PATH_KEYS = ("truncation_weights", "metal_weights", "angles_file")
+_REFERENCE_KEYS = ("flats", "darks")
+_TEXT_KEYS = (
+    *_PATH_KEYS,
+    *_REFERENCE_KEYS,
+    *("description", "frames_dataset", "angles_dataset", "series"),
+)
 
 
 @dataclass(frozen=True)
@@ -109,18 +120,39 @@ class Profile:
     values: Mapping[str, Any]
     path: Path | None = None
 
+    @property
+    def is_shipped(self) -> bool:
+        return self.path is not None and self.path.parent == shipped("profiles")
+
 
 @dataclass(frozen=True)
 class Choices:
-    """What the user said: ``--profile`` and ``--set``."""
+    """What the user said: ``--profile``, ``--set``, and the profile beside the scan."""
 
     profile: Profile | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    own: Profile | None = None
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Every key that was given, each from the most specific place that gives it."""
+        general, own = (each.values if each else {} for each in (self.profile, self.own))
+        return {**general, **own, **self.overrides}
 
     @property
     def keys(self) -> Keys:
         """The keys as far as they are known before a scan is opened."""
-        return Keys(**{**(self.profile.values if self.profile else {}), **self.overrides})
+        return Keys(**self.values)
+
+    @property
+    def is_sideways(self) -> bool:
+        """Whether the stored frames' rows become columns."""
+        return self.values.get("turn_frames_deg") in (90, 270)
+
+    def describes(self, profile: Profile, shape: tuple[int, ...]) -> bool:
+        """Whether frames of this shape have the profile's ``columns``, as stored or as turned."""
+        widths = shape[1:] if self.is_sideways else shape[2:]
+        return profile.values.get("columns") in (None, *widths)
 
 
 def read_choices(profile: str | Path | None = None, assignments: Iterable[str] = ()) -> Choices:
@@ -130,7 +162,7 @@ def read_choices(profile: str | Path | None = None, assignments: Iterable[str] =
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set beam=cone.")
-        is_pair = text.strip().startswith("[")
+        is_pair = text.strip().startswith("[") and key.strip().lower() not in _TEXT_KEYS
         value = text.strip(" []").split(",") if is_pair else text.strip()
         overrides |= check({key: value}, "--set")
     return Choices(load_profile(profile) if profile else None, overrides)
@@ -141,7 +173,7 @@ def check(values: Mapping[str, Any], origin: str | Path, folder: Path = Path()) 
     tidy = {}
     for spelling, value in values.items():
         key = spelling.strip().lower()
-        if isinstance(value, str) and key not in _CASED_KEYS:
+        if isinstance(value, str) and key not in _TEXT_KEYS:
             value = value.strip().lower()
         if value not in (None, "", "null", "~"):
             tidy[key] = value
@@ -152,7 +184,19 @@ def check(values: Mapping[str, Any], origin: str | Path, folder: Path = Path()) 
     checked = {key: getattr(keys, key) for key in tidy}
     for key in checked.keys() & _PATH_KEYS:
         checked[key] = (folder / checked[key].expanduser()).absolute()
+    for key in checked.keys() & _REFERENCE_KEYS:
+        path, dataset = split_reference(checked[key])
+        place = path if path.root else (folder / path.expanduser()).absolute()
+        checked[key] = f"{place}:{dataset}" if dataset else str(place)
     return checked
+
+
+def split_reference(text: str) -> tuple[Path, str | None]:
+    """The file and the dataset in ``FILE:/dataset``; anything else is a path alone."""
+    match = re.fullmatch(r"(.{2,}):(/.*)|(.+\.(?:h5|hdf5?|nxs?)):(.+)", text, re.IGNORECASE)
+    if not match or Path(text).exists():
+        return Path(text), None
+    return Path(match[1] or match[3]), match[2] or match[4]
 
 
 def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
@@ -164,7 +208,10 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
     if key == "format_version":
         return f"format_version is {values[key]}, and this release reads 1. Upgrade ctfix."
     wanted = dict.fromkeys(
-        problem["msg"].removeprefix("Input should be ").split(", unable")[0]
+        problem["msg"]
+        .removeprefix("Input should be ")
+        .removeprefix("Value error, ")
+        .split(", unable")[0]
         for problem in error.errors()
         if problem["loc"][0] == key and problem["type"] != "tuple_type"
     )
@@ -220,8 +267,7 @@ def as_yaml(values: Mapping[str, Any]) -> str:
 def _read_flat_yaml(path: Path) -> dict[str, Any]:
     """Values stay text for `Keys` to convert: YAML itself would read 0360 as octal."""
     try:
-        text = read_text(path, MAX_PROFILE_BYTES).translate({9: " ", 0xA0: " "})  # tab, no-break
-        root = yaml.compose(text, yaml.BaseLoader)
+        root = yaml.compose(read_yaml_text(path, MAX_PROFILE_BYTES), yaml.BaseLoader)
     except (yaml.YAMLError, OSError, RecursionError) as error:
         reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())
         raise InputError(f"{path}: cannot be read as YAML: {reason[:200]}") from None

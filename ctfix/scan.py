@@ -1,6 +1,6 @@
 """What a reader finds at a path: raw projections, or slices that are already reconstructed."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,8 @@ from ctfix.errors import InputError
 
 if TYPE_CHECKING:
     from pydicom import Dataset
+
+    from ctfix.profile import Profile
 
 MAX_SIDE = 32_768
 MAX_VIEWS = 200_000
@@ -48,6 +50,19 @@ class Frames:
         count, rows, columns = array.shape
         return cls((count, rows, columns), lambda indices, rows: array[indices, rows])
 
+    @classmethod
+    def joined(cls, parts: "Sequence[Frames]") -> "Frames":
+        """One after another. They must be of one size."""
+        if len(parts) == 1:
+            return parts[0]
+        places = [(part, index) for part in parts for index in range(len(part))]
+
+        def read(indices: np.ndarray, rows: slice) -> np.ndarray:
+            chosen = (places[index] for index in indices)
+            return np.concatenate([part.read(np.array([at]), rows) for part, at in chosen])
+
+        return cls((len(places), *parts[0].shape[1:]), read)
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -74,6 +89,7 @@ class Scan:
     format: str
     frames: Frames
     angles_deg: np.ndarray | None = None
+    angles_file: Path | None = None  # where they were read, if not in the scan itself
     flats: Mapping[float, Frames] = field(default_factory=dict)  # by the view they were taken at
     darks: Frames | None = None
     flat_exposure: float = 1.0  # the flats' exposure time over the views'
@@ -84,6 +100,7 @@ class Scan:
     warps: np.ndarray | None = None
     absent_views: tuple[int, ...] = ()  # counted in `frames`, but not on disk
     missing: tuple[str, ...] = ()  # the same for people
+    own_profile: "Profile | None" = None  # NAME.yaml beside the scan
     findings: tuple[Finding, ...] = ()
 
 
@@ -96,4 +113,5 @@ class Stack:
     volume: Volume
     headers: "tuple[Dataset, ...]" = ()
     metadata: Mapping[str, Any] = field(default_factory=dict)  # profile keys
+    own_profile: "Profile | None" = None  # NAME.yaml beside the stack
     findings: tuple[Finding, ...] = ()

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ctfix.angles import arc_deg, mean_step_deg, unwrapped_deg
 from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.profile import Choices, Keys, Profile, check, usable_profiles
@@ -13,12 +14,12 @@ from ctfix.scan import Scan, Stack
 
 _SHAPE = ("views", "rows", "columns")
 _DISTANCES = ("source_to_axis_mm", "source_to_detector_mm")
-_INSTALLATION = ("rotation", "flip_columns", "flip_rows")
+_INSTALLATION = ("rotation", "flip_columns", "flip_rows", "turn_frames_deg")
 # What a profile that states `columns` keeps back from data of another width.
 _ONE_MACHINE = (
     *_DISTANCES,
     *("pixel_mm", "detector", "axis_column", "axis_tilt_deg", "centre_row"),
-    *("size", "voxel_mm", "kvp"),
+    *("size", "voxel_mm", "kvp", "flats", "darks"),
 )
 _ONE_SCAN = ("start_deg", "axis_column", "axis_tilt_deg", "white_level")
 _WIDEST_HALF_FAN = 1.0  # tangent
@@ -45,12 +46,14 @@ class Settings:
 
     def as_json(self) -> dict[str, Any]:
         """The ``"geometry"`` of a report."""
-        return self.keys.model_dump(mode="json", exclude={"format_version", "description"})
+        keys = self.keys.model_copy(update=_transposed(self.keys, "pixel_mm"))
+        return keys.model_dump(mode="json", exclude={"format_version", "description"})
 
     def reusable(self) -> dict[str, Any]:
         """What holds for the scanner's other scans, and whatever was set on purpose."""
+        stored = self.keys.model_copy(update=_transposed(self.keys, "pixel_mm", "rows", "columns"))
         return {
-            key: getattr(self.keys, key)
+            key: getattr(stored, key)
             for key, source in self.sources.items()
             if source == "--set" or source.startswith("profile") or key not in _ONE_SCAN
         }
@@ -96,7 +99,7 @@ def angles_rad(scan: Scan, settings: Settings) -> np.ndarray:
     if scan.angles_deg is None or settings.sources["arc_deg"] == "--set":
         turned = np.arange(views) * (keys.arc_deg or 0) / views
     else:
-        turned = np.unwrap(scan.angles_deg - scan.angles_deg[0], period=360)
+        turned = unwrapped_deg(scan.angles_deg) - scan.angles_deg[0]
     return np.radians(keys.start_deg + turned) * (1 if keys.rotation == "clockwise" else -1)
 
 
@@ -106,7 +109,7 @@ def _merge(found: Scan | Stack, choices: Choices) -> Settings:
     hints = check(found.hints, found.path) if isinstance(found, Scan) else {}
     settings = settings.updated(f"assumed for {found.format}", **hints)
     if profile := choices.profile:
-        lent, notes = _lent(profile, found, own.keys() | hints.keys())
+        lent, notes = _lent(profile, found, choices, own.keys() | hints.keys())
         settings = replace(settings.updated(f"profile {profile.name}", **lent), findings=notes)
         own = {key: value for key, value in own.items() if key not in lent.keys() & _INSTALLATION}
     settings = settings.updated("metadata", **own)
@@ -114,29 +117,49 @@ def _merge(found: Scan | Stack, choices: Choices) -> Settings:
         settings = settings.updated("data", **_extent(found))
     elif found.volume.spacing_mm:
         settings = settings.updated("metadata", voxel_mm=found.volume.spacing_mm[2])
-    return settings.updated("--set", **choices.overrides)
+    settings = settings.updated("--set", **choices.overrides)
+    return _as_read(found, settings) if isinstance(found, Scan) else settings
+
+
+def _as_read(scan: Scan, settings: Settings) -> Settings:
+    """The keys for the frames as the reader gives them: turned, and with their listed angles."""
+    if scan.angles_file and scan.angles_deg is not None:
+        settings = settings.updated(scan.angles_file.name, arc_deg=arc_deg(scan.angles_deg))
+    keys = settings.keys
+    sides = [key for key in _SHAPE[1:] if settings.sources[key] == "--set"]
+    turned = _transposed(keys, "pixel_mm") | {"angles_file": scan.angles_file}
+    if keys.turn_frames_deg % 180:  # the frames' size may be given as stored
+        stored = dict(zip(("columns", "rows"), scan.frames.shape[1:], strict=True))
+        if all(getattr(keys, key) == stored[key] for key in sides):
+            turned |= {"rows": stored["columns"], "columns": stored["rows"]}
+    return replace(settings, keys=keys.model_copy(update=turned))
+
+
+def _transposed(keys: Keys, *names: str) -> dict[str, Any]:
+    """Those of the keys ``names`` that a quarter turn of the frames changes, as it leaves them."""
+    pitch = keys.pixel_mm[::-1] if isinstance(keys.pixel_mm, tuple) else keys.pixel_mm
+    swapped = {"pixel_mm": pitch, "rows": keys.columns, "columns": keys.rows}
+    return {name: swapped[name] for name in names if keys.turn_frames_deg % 180}
 
 
 def _extent(scan: Scan) -> dict[str, Any]:
     extent: dict[str, Any] = dict(zip(_SHAPE, scan.frames.shape, strict=True))
     if scan.angles_deg is not None:
-        turned = np.unwrap(scan.angles_deg, period=360)
-        arc = np.ptp(turned) * len(turned) / max(len(turned) - 1, 1)
-        extent["arc_deg"] = round(float(np.copysign(arc, turned[-1] - turned[0])), 6)
-        extent["start_deg"] = float(turned[0])
+        extent |= {"arc_deg": arc_deg(scan.angles_deg), "start_deg": float(scan.angles_deg[0])}
     return extent
 
 
 def _lent(
-    profile: Profile, found: Scan | Stack, known: set[str]
+    profile: Profile, found: Scan | Stack, choices: Choices, known: set[str]
 ) -> tuple[dict[str, Any], tuple[Finding, ...]]:
     """The profile's values that hold for this input."""
     stated = profile.values.get("columns")
     if isinstance(found, Stack):
-        width, fitting = found.volume.data.shape[2], profile.values.get("size", stated)
+        width = found.volume.data.shape[2]
+        fits = stated is None or width == profile.values.get("size", stated)
     else:
-        width, fitting = found.frames.shape[2], stated
-    if stated is None or width == fitting:
+        width, fits = found.frames.shape[2], choices.describes(profile, found.frames.shape)
+    if fits:
         return dict(profile.values), ()
     withheld = {*_ONE_MACHINE, *_SHAPE} | (known & {"beam"})
     lent = {key: value for key, value in profile.values.items() if key not in withheld}
@@ -157,6 +180,8 @@ def _without_profile(scan: Scan, choices: Choices, settings: Settings) -> Settin
     views, _, columns = scan.frames.shape
     if keys.beam is None and keys.arc_deg is not None:
         step = abs(keys.arc_deg) / views
+        if scan.angles_deg is not None and settings.sources["arc_deg"] != "--set":
+            step = mean_step_deg(scan.angles_deg)
         if abs(keys.arc_deg) <= 180 + 1.5 * step:
             return settings.updated("no distances, and half a turn", beam="parallel")
     fitting = [

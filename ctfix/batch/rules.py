@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from ctfix.errors import InputError
 from ctfix.pipeline.job import Format, InputKind, Job, corrections_for
 from ctfix.profile import read_choices
-from ctfix.text import read_text
+from ctfix.text import read_yaml_text
 
 MAX_RULES_BYTES = 256 << 10
 
@@ -70,7 +70,7 @@ def load_rules(path: Path) -> list[Rule]:
     """The rules in their order, with their profiles and settings checked."""
     try:
         # The base loader keeps values as text, where YAML would read 0360 as octal.
-        content: Any = yaml.load(read_text(path, MAX_RULES_BYTES).expandtabs(2), yaml.BaseLoader)
+        content: Any = yaml.load(read_yaml_text(path, MAX_RULES_BYTES), yaml.BaseLoader)
         if not isinstance(content, dict):
             raise InputError(f"{path}: should hold `rules:` and under it lines like `- match: a*`.")
         rules = _RulesFile.model_validate(content).rules

@@ -7,6 +7,7 @@ from typing import Literal
 from ctfix.errors import InputError
 from ctfix.profile import Choices
 from ctfix.readers import vendors
+from ctfix.readers.completion import completed
 from ctfix.readers.files import (
     HDF5,
     PICTURES,
@@ -40,6 +41,14 @@ def open_input(
     insist
         Keep to ``tiffs`` even where the images look like the other kind.
     """
+    parts = read_input(path, choices, tiffs, insist)
+    return tuple(completed(part, choices) if isinstance(part, Scan) else part for part in parts)
+
+
+def read_input(
+    path: Path, choices: Choices, tiffs: Literal["projections", "stack"] | None, insist: bool
+) -> tuple[Scan | Stack, ...]:
+    """As `open_input`, but scans are as stored, and have yet to be `completed`."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.")
     with reading(path):

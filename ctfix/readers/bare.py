@@ -22,13 +22,15 @@ from ctfix.readers.images import (
     stack_frames,
 )
 from ctfix.readers.looks import like_projection, like_slice
-from ctfix.readers.raw import RawLayout
+from ctfix.readers.raw import RawLayout, raw_layout
 from ctfix.readers.references import find_references, is_reference
-from ctfix.scan import Frames, Scan, Stack, check_size
+from ctfix.scan import Frames, Scan, Stack
 
 Holds = Literal["projections", "stack"]
 
 MIN_SERIES = 10
+_NUMBERED = re.compile(r"(.*?)[0-9]{1,18}([^0-9]*)", re.DOTALL)
+_VALUE = re.compile(r"-?[0-9]{1,18}(?:[.,p][0-9]+)?")
 _SINOGRAM = re.compile("(?<![a-z])sino(gram)?s?(?![a-z])")
 
 
@@ -37,7 +39,7 @@ def read(path: Path, choices: Choices, holds: Holds | None, insist: bool) -> Sca
     files = (files_in(path, PICTURES) or files_in(path, RAW)) if path.is_dir() else [path]
     series = _main_series(path, files, choices.keys.series)
     first = next(iter(series.values()))
-    raw = _raw_layout(first, choices.keys) if first.suffix.lower() in RAW else None
+    raw = raw_layout(first, choices.keys) if first.suffix.lower() in RAW else None
     tags = tiff.tags(first) if first.suffix.lower() in TIFF else {}
     if "unit" in tags and not insist:
         holds = "stack"
@@ -69,10 +71,7 @@ def read(path: Path, choices: Choices, holds: Holds | None, insist: bool) -> Sca
 
 def _main_series(path: Path, files: list[Path], wanted: str | None) -> dict[int, Path]:
     """The one large family of numbered files, leaving out flats, darks and previews."""
-    families = defaultdict(list)
-    for file in files:
-        parts = re.fullmatch(r"(.*?)[0-9]{1,18}([^0-9]*)", name := folded(file.stem), re.DOTALL)
-        families[parts.groups() if parts else (name, "")].append(file)
+    families = _families(files)
     names = sorted(families, key=lambda name: -len(families[name]))
     if wanted and path.is_dir():
         fitting = [name for name in names if "#".join(name) == folded(wanted)]
@@ -90,18 +89,47 @@ def _main_series(path: Path, files: list[Path], wanted: str | None) -> dict[int,
             f"{path}: holds these series of images: {listed}.\n"
             f"Choose one, as in --set 'series={'#'.join(names[0])}'."
         )
-    return numbered(family := families[fitting[0]], *fitting[0]) or {0: family[0]}
+    family = families[fitting[0]]
+    if "#" in "".join(fitting[0]) and (counted := _by_counter(family)):
+        return counted
+    return numbered(family, *fitting[0]) or {0: family[0]}
 
 
-def _raw_layout(path: Path, keys: Keys) -> RawLayout:
-    if not (keys.raw_type and keys.rows and keys.columns):
-        raise InputError(
-            f"{path}: raw frames have no header. Describe them in a profile, or add: "
-            "--set raw_type=uint16 --set rows=N --set columns=N"
-        )
-    check_size(path, 1, keys.rows, keys.columns)
-    dtype = np.dtype(keys.raw_type).newbyteorder(keys.raw_byte_order)
-    return RawLayout(dtype, keys.rows, keys.columns, keys.raw_header_bytes)
+def _families(files: list[Path]) -> dict[tuple[str, ...], list[Path]]:
+    """Files by the text before and after their number.
+
+    Names such as ``rod_111.25_001`` hold a second number that changes from file to file, usually
+    the angle. They are one family too, named ``rod_#_`` and nothing.
+    """
+    patterns = defaultdict(list)
+    for file in files:
+        patterns[tuple(_VALUE.split(folded(file.stem)))].append(file)
+    families: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+    for texts, members in patterns.items():
+        plain = defaultdict(list)
+        for file in members:
+            parts = _NUMBERED.fullmatch(name := folded(file.stem))
+            plain[parts.groups() if parts else (name, "")].append(file)
+        if len(texts) > 2 and len(plain) >= MIN_SERIES and _by_counter(members):
+            families["#".join(texts[:-1]), texts[-1]] = members
+        else:
+            for key, some in plain.items():
+                families[key] += some
+    return families
+
+
+def _by_counter(files: list[Path]) -> dict[int, Path]:
+    """By that number in their names which counts them most closely; empty if none counts them."""
+    fields = zip(*(_VALUE.findall(folded(file.stem)) for file in files), strict=False)
+    counters = [
+        [int(value) for value in values]
+        for values in ([value.lstrip("-") for value in field] for field in fields)
+        if all(map(str.isdigit, values)) and len(set(map(int, values))) == len(files)
+    ]
+    if not counters:
+        return {}
+    counter = min(reversed(counters), key=lambda numbers: max(numbers) - min(numbers))
+    return dict(sorted(zip(counter, files, strict=True)))
 
 
 def _scan(

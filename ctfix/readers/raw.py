@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from ctfix.errors import InputError
-from ctfix.scan import Frames
+from ctfix.profile import Keys
+from ctfix.scan import Frames, check_size
 
 ReadOne = Callable[[int, slice], np.ndarray]
 
@@ -47,6 +48,18 @@ class RawLayout:
 
     def frames(self, path: Path, count: int) -> Frames:
         return one_by_one((count, self.rows, self.columns), partial(self.read, path))
+
+
+def raw_layout(path: Path, keys: Keys) -> RawLayout:
+    """The layout that the keys give for the headerless file at ``path``."""
+    if not (keys.raw_type and keys.rows and keys.columns):
+        raise InputError(
+            f"{path}: raw frames have no header. Describe them in a profile, or add: "
+            "--set raw_type=uint16 --set rows=N --set columns=N"
+        )
+    check_size(path, 1, keys.rows, keys.columns)
+    dtype = np.dtype(keys.raw_type).newbyteorder(keys.raw_byte_order)
+    return RawLayout(dtype, keys.rows, keys.columns, keys.raw_header_bytes)
 
 
 def one_by_one(shape: tuple[int, int, int], read_one: ReadOne, is_slow: bool = False) -> Frames:

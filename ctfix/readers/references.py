@@ -3,8 +3,11 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from ctfix.readers.files import HDF5, PICTURES, RAW, TIFF, files_in, folded, folders_in
+
+Kind = Literal["flats", "darks"]
 
 MOST_LOOSE_FILES = 9
 _FLAT = "flat|white|bright|gain|ref|reference|open[_ -]?beam|blank|bkg|bg|air|ob|ff|io|i0(?![0-9])"
@@ -25,6 +28,11 @@ _HOLDS_SLICES = re.compile("rec(?:on(?:struction)?)?s?").fullmatch
 
 def is_reference(name: str) -> bool:
     return bool(_IS_FLAT(name) or _IS_DARK(name))
+
+
+def kind_of(name: str) -> Kind | None:
+    """What a file, folder or array of this name, in lower case, holds."""
+    return "darks" if _IS_DARK(name) else "flats" if _IS_FLAT(name) else None
 
 
 def views_folder(folder: Path) -> Path | None:

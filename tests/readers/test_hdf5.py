@@ -175,7 +175,7 @@ def test_one_of_several_entries_is_chosen_by_name(tmp_path):
 
 
 def test_datasets_can_be_named(tmp_path):
-    path = write(tmp_path / "a.h5", {"x/raw": DATA, "x/preview": DATA[0], "motor": ANGLES})
+    path = write(tmp_path / "a.h5", {"x/raw": DATA, "x/sinogram": DATA[0], "motor": ANGLES})
     with pytest.raises(InputError, match="frames_dataset"):
         opened(path)
     assert opened(path, "frames_dataset=/x/raw", "angles_dataset=motor")[1].keys.arc_deg == 180

@@ -1,0 +1,36 @@
+"""View angles in any order: in sequence, wrapped, interlaced or by the golden ratio."""
+
+import numpy as np
+
+# A stage that moves further than this between two views is not sweeping through them in order.
+LARGEST_SEQUENTIAL_STEP_DEG = 45.0
+
+
+def unwrapped_deg(angles_deg: np.ndarray) -> np.ndarray:
+    """The same directions as one unbroken range, with the first angle unchanged.
+
+    A sequential scan keeps its count of turns. Views in any other order are placed within one
+    turn, which starts after the widest gap between them.
+    """
+    turned = np.unwrap(angles_deg, period=360)
+    if np.abs(np.diff(turned)).max(initial=0) <= LARGEST_SEQUENTIAL_STEP_DEG:
+        return turned
+    around = np.sort(angles_deg % 360)
+    lowest = around[np.diff(around, prepend=around[-1] - 360).argmax()]
+    placed = (angles_deg % 360 - lowest) % 360
+    return placed - placed[0] + angles_deg[0]
+
+
+def mean_step_deg(angles_deg: np.ndarray) -> float:
+    """The mean distance between neighbouring angles; repeated angles count once."""
+    distinct = np.unique(unwrapped_deg(angles_deg).round(6))
+    return float(np.ptp(distinct)) / max(len(distinct) - 1, 1)
+
+
+def arc_deg(angles_deg: np.ndarray) -> float:
+    """The range that the views cover plus one step; negative for a scan that counts down."""
+    turned = unwrapped_deg(angles_deg)
+    steps = np.diff(turned)
+    is_descending = np.sum(steps < 0) > 3 * np.sum(steps > 0)
+    arc = round(float(np.ptp(turned)) + mean_step_deg(angles_deg), 6)
+    return -arc if is_descending else arc

@@ -1,0 +1,55 @@
+"""The flats or darks that a key names: a file, a folder, ``FILE:/dataset`` or ``/dataset``."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ctfix.errors import InputError
+from ctfix.profile import Keys, split_reference
+from ctfix.readers.files import HDF5, PICTURES, RAW, files_in, folded
+from ctfix.readers.images import file_frames, reference_frames
+from ctfix.readers.raw import raw_layout
+from ctfix.readers.references import Kind, kind_of
+from ctfix.scan import Frames, Scan
+
+
+def named_frames(scan: Scan, kind: Kind, keys: Keys) -> Frames:
+    """The frames that the key ``kind`` names, which must be the size of the scan's."""
+    text, size = getattr(keys, kind), scan.frames.shape[1:]
+    path, dataset = split_reference(text)
+    is_hdf5 = scan.path.suffix.lower() in HDF5
+    if is_hdf5 and not dataset and not path.exists() and path.suffix.lower() not in _SUFFIXES:
+        path, dataset = scan.path, path.as_posix()
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder. Check the key {kind}.")
+    files = _chosen(path, kind) if path.is_dir() else [path]
+    if files[0].suffix.lower() in HDF5 or dataset:
+        from ctfix.readers.hdf5.references import frames_in_file
+
+        frames = Frames.joined([frames_in_file(file, dataset, kind, size) for file in files])
+    elif files[0].suffix.lower() in _SUFFIXES:
+        raw = raw_layout(files[0], keys) if files[0].suffix.lower() in RAW else None
+        frames = reference_frames(files, raw) or file_frames(files[0], raw)
+    else:
+        raise InputError(f"{path}: {kind} must be HDF5, TIFF, PNG, BMP or raw frames.")
+    if size[0] == 1 and frames.shape[1] > 1 and frames.shape[2] == size[1] and len(frames) == 1:
+        frames = Frames.of(frames.read(np.arange(1), slice(None)).swapaxes(0, 1))  # a sinogram's
+    if frames.shape[1:] != size:
+        raise InputError(
+            f"{text}: these {kind} are {frames.shape[2]} x {frames.shape[1]} pixels, but the "
+            f"views of {scan.path} are {size[1]} x {size[0]}. Name {kind} of this scan's size."
+        )
+    return frames
+
+
+_SUFFIXES = (*HDF5, *PICTURES, *RAW)
+
+
+def _chosen(folder: Path, kind: Kind) -> list[Path]:
+    """The files named like that kind if there are any, since flats and darks may share a folder."""
+    files = files_in(folder, PICTURES) or files_in(folder, RAW) or files_in(folder, HDF5)
+    kinds = {file: kind_of(folded(file.stem)) for file in files}
+    chosen = [file for file in files if kinds[file] == kind]
+    if chosen := chosen or [file for file in files if kinds[file] is None]:
+        return chosen
+    raise InputError(f"{folder}: holds no {kind}. Name their file, or a folder of them alone.")
