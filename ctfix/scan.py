@@ -95,6 +95,7 @@ class Scan:
     flat_exposure: float = 1.0  # the flats' exposure time over the views'
     metadata: Mapping[str, Any] = field(default_factory=dict)  # profile keys
     hints: Mapping[str, Any] = field(default_factory=dict)  # profile keys that yield to a profile
+    convention: tuple[str, ...] = ()  # the keys of those two that the maker's habit gives
     stored_axis_column: float | None = None  # only a starting point
     # Per view, the 3 x 3 matrix from (column, row, 1) on a steady detector to the stored frame.
     warps: np.ndarray | None = None

@@ -9,6 +9,7 @@ import numpy as np
 from ctfix.angles import arc_deg, mean_step_deg, unwrapped_deg
 from ctfix.data import Finding
 from ctfix.errors import InputError
+from ctfix.installation import reconcile
 from ctfix.profile import Choices, Keys, Profile, check, usable_profiles
 from ctfix.scan import Scan, Stack
 
@@ -118,7 +119,19 @@ def _merge(found: Scan | Stack, choices: Choices) -> Settings:
     elif found.volume.spacing_mm:
         settings = settings.updated("metadata", voxel_mm=found.volume.spacing_mm[2])
     settings = settings.updated("--set", **choices.overrides)
-    return _as_read(found, settings) if isinstance(found, Scan) else settings
+    if isinstance(found, Stack):
+        return settings
+    return _as_read(found, _reconciled(found, choices, settings))
+
+
+def _reconciled(scan: Scan, choices: Choices, settings: Settings) -> Settings:
+    """Without the part of a maker's convention that the user's own keys rule out."""
+    stated = {**(choices.profile.values if choices.profile else {}), **choices.overrides}
+    defaults, findings = reconcile(scan, stated, settings.keys.beam == "parallel")
+    sources = {key: source for key, source in settings.sources.items() if key not in defaults}
+    return Settings(
+        settings.keys.model_copy(update=defaults), sources, settings.findings + findings
+    )
 
 
 def _as_read(scan: Scan, settings: Settings) -> Settings:

@@ -1,5 +1,6 @@
 """Each vendor's folder for one small scanner, in the shape of the real files."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -13,8 +14,10 @@ BALL = (5.0, 2.0, 1.5, 3.0, 0.1)
 
 
 @cache
-def counts():
-    return np.rint(WHITE * np.exp(-RIG.project([BALL]))).astype(np.uint16)
+def counts(clockwise=True):
+    """As seen from the source, with row 0 at the top."""
+    rig = RIG if clockwise else replace(RIG, angles_deg=-RIG.angles_deg)
+    return np.rint(WHITE * np.exp(-rig.project([BALL]))).astype(np.uint16)
 
 
 def _frames(folder, pattern, first=0, images=None):
@@ -31,7 +34,7 @@ def _text(path, text):
 
 
 def nikon(folder, images=None):
-    _frames(folder, "Lego [a]_1_{:04}.tif", 1, images)
+    _frames(folder, "Lego [a]_1_{:04}.tif", 1, np.flip(counts() if images is None else images, 2))
     _frames(folder, "Lego [a]_1_Flat_{:04}.tif", 1, counts()[:2])
     text = (
         "[XTekCT]|Name=Lego [a]_1|InputSeparator=_|InputFolderName=|SrcToObject=100|"
@@ -72,7 +75,7 @@ def waygate(folder):
 
 def tescan(folder):
     gain = np.random.default_rng(0).uniform(0.5, 1, counts().shape[1:])
-    _frames(folder, "scan_{:06}.tif", images=np.rint(counts() * gain + 300).astype(np.uint16))
+    _frames(folder, "scan_{:06}.tif", images=np.rint(counts(False) * gain + 300).astype(np.uint16))
     _frames(folder, "io{:06}.tif", images=[np.rint(WHITE * gain + 300).astype(np.uint16)])
     _frames(folder, "di{:06}.tif", images=[np.full(gain.shape, 300, np.uint16)])
     return _text(
@@ -111,7 +114,7 @@ def rx(folder):
 
 
 def yxlon(folder):
-    _frames(folder / "Projektionen", "Projektion_{:04}.raw")
+    _frames(folder / "Projektionen", "Projektion_{:04}.raw", images=counts(False)[:, ::-1])
     return _text(
         folder / "ScanParameter.xml",
         '<Scan xmlns:xsi="urn:example"><ConeBeamScanParameter>|<PixelSize><Width>1</Width>'
@@ -123,7 +126,7 @@ def yxlon(folder):
 
 
 def diondo(folder):
-    _frames(folder / "Projection", "_0012,50_{:04}.raw")
+    _frames(folder / "Projection", "_0012,50_{:04}.raw", images=counts(False))
     return _text(
         folder / "part.xml",
         "<Scan><Geometrie><SourceObjectDist>100</SourceObjectDist>|<SourceDetectorDist>200"

@@ -97,8 +97,8 @@ def test_nxtomo_sorts_its_frames_and_adds_its_distances(tmp_path):
     [
         ("McStas", "ry", ("counterclockwise", True, False)),
         ("McStas", "rx", ("counterclockwise", False, True)),
-        (None, "rz", ("clockwise", True, False)),
-        (None, "ry", ("clockwise", False, True)),
+        (None, "rz", ("counterclockwise", True, False)),
+        (None, "ry", ("counterclockwise", False, True)),
     ],
 )
 def test_nxtomo_states_flips_as_half_turns(tmp_path, system, turned, expected):

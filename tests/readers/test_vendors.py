@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -68,14 +69,41 @@ def test_without_frames_the_geometry_is_known_and_they_are_listed_as_missing(tmp
 
 
 @pytest.mark.parametrize("vendor", [dumps.nikon, dumps.waygate, dumps.tescan])
-def test_stored_axes_become_columns(tmp_path, vendor):
-    assert opened(vendor(tmp_path))[0].stored_axis_column == dumps.RIG.axis
+def test_the_stored_axis_is_where_the_frames_show_it(tmp_path, vendor):
+    stored = opened(vendor(tmp_path))[0].stored_axis_column
+    assert abs(stored - 23.5) == dumps.RIG.shift
+    assert loaded(tmp_path).settings.keys.axis_column == pytest.approx(stored, abs=0.1)
 
 
-def test_old_nikon_keys_give_the_same_stored_axis(tmp_path):
-    path = dumps.nikon(tmp_path)
-    edit(path, "ObjectOffsetX=-0.75", "CentreOfRotationTop=-1\nCentreOfRotationBottom=-2")
-    assert opened(path)[0].stored_axis_column == dumps.RIG.axis
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "CentreOfRotationTop=-1\nCentreOfRotationBottom=-2",
+        "CentreOfRotationTop=-1\nCentreOfRotationBottom=-2\nObjectOffsetX=-0.75",
+        "ObjectOffsetX=0.25\nDetectorOffsetX=2",
+    ],
+)
+def test_other_nikon_keys_give_the_same_stored_axis(tmp_path, keys):
+    edit(path := dumps.nikon(tmp_path), "ObjectOffsetX=-0.75", keys)
+    assert opened(path)[0].stored_axis_column == 23.5 - dumps.RIG.shift
+
+
+@pytest.mark.parametrize(
+    ("shift", "line", "level", "words"),
+    [
+        (2.4, "", "info", "0.8 pixels"),
+        (-7.5, "", "warn", "2.5 pixels"),
+        (-7.5, "TS modified at=July20,12:15:07", "info", "has corrected"),
+    ],
+)
+def test_skyscans_drift_table_is_sized_in_stored_pixels(tmp_path, shift, line, level, words):
+    edit(
+        dumps.bruker(tmp_path), "[Reconstruction]", f"Camera binning=3x3\n{line}\n[Reconstruction]"
+    )
+    rows = "".join(f"{view:05}, 0.10, {shift * view / 89:.3f}\r\n" for view in range(90))
+    (tmp_path / "Control01_TS.csv").write_text(f"Shifts\r\n90\r\nline, dX, dY\r\n{rows}")
+    (finding,) = opened(tmp_path)[0].findings
+    assert finding.level == level and words in finding.text
 
 
 def test_nikons_measured_angles_are_used_when_its_own_program_would(tmp_path):
@@ -140,11 +168,20 @@ def test_skyscan_slices(tmp_path):
 
 def test_zeiss_with_a_reference_and_shifts(tmp_path):
     moves = np.random.default_rng(0).uniform(-2, 2, (90, 2))
-    images = np.float32(1e4 * np.exp(-dumps.RIG.project([dumps.BALL], moves)))
+    rig = replace(dumps.RIG, angles_deg=-dumps.RIG.angles_deg)
+    images = np.float32(1e4 * np.exp(-rig.project([dumps.BALL], moves * [1, -1])))[:, ::-1]
     more = {f"alignment/{axis}-Shifts": np.float32(-moves[:, i]) for i, axis in enumerate("XY")}
     more["ReferenceData/Image"] = np.full((24, 48), 1e4, np.float32)
     write_txrm(tmp_path / "a.txrm", images, dumps.RIG.angles_deg, **more)
     assert_holds_the_ball(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["ReferenceData/Image", "MultiReferenceData/Image1"])
+@pytest.mark.parametrize(("own", "other"), [(np.float32, np.uint16), (np.uint16, np.float32)])
+def test_a_zeiss_reference_need_not_have_the_frames_type(tmp_path, name, own, other):
+    images, flat = ramp((5, 6, 8), other), ramp((6, 8), own)
+    path = write_txrm(tmp_path / "a.txrm", images, np.arange(5) * 72, **{name: flat})
+    np.testing.assert_array_equal(opened(path)[0].flats[0][:], [flat])
 
 
 @pytest.mark.parametrize("shape", [(120, 6, 8), (5, 100, 90)])

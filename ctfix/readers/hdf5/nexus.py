@@ -14,6 +14,12 @@ from ctfix.readers.units import in_mm
 
 # Below this width over distance, a beam is parallel to within a pixel or so.
 PARALLEL_FAN_RAD = 5e-4
+_AXIS_FIELDS = ("x_rotation_axis_pixel_position", "estimated_cor_from_motor")
+# What ESRF's nxtomo library adds to a detector, and the NXtomo definition lacks.
+_ESRF_FIELDS = (
+    *("image_key_control", "estimated_cor_from_motor", "field_of_view", "tomo_n"),
+    *("transformations/rx", "transformations/ry", "transformations/rz"),
+)
 
 
 def geometry(entry: h5py.Group, detector: h5py.Group, shape: tuple[int, ...]) -> dict[str, Any]:
@@ -24,10 +30,15 @@ def geometry(entry: h5py.Group, detector: h5py.Group, shape: tuple[int, ...]) ->
     # The sample's pixel allows for any optics behind the scintillator; the camera's does not.
     voxel_mm = _pixel_mm(entry.get("sample", {}), 1) or _pixel_mm(detector, magnification)
     _, rows, columns = shape
-    metadata, hints = _installation(entry, detector), {}
+    is_esrf = _is_from_esrf(entry, detector)
+    metadata, hints = _flips(entry, detector), dict[str, Any]()
+    if _is_mcstas(entry):
+        metadata["rotation"] = "counterclockwise"
+    elif is_esrf:  # nabu reads these alike, but their converter did not look at the direction
+        hints["rotation"] = "counterclockwise"
     if not (before and behind):
         if re.search("synchrotron|neutron", str(first_value(source.get("type"))), re.IGNORECASE):
-            hints = {"beam": "parallel"}
+            hints["beam"] = "parallel"
     elif voxel_mm and columns * voxel_mm[1] < PARALLEL_FAN_RAD * before:
         metadata["beam"], magnification = "parallel", 1.0
     else:
@@ -36,8 +47,12 @@ def geometry(entry: h5py.Group, detector: h5py.Group, shape: tuple[int, ...]) ->
     if voxel_mm:
         row_mm, column_mm = (float(f"{size * magnification:.12g}") for size in voxel_mm)
         metadata["pixel_mm"] = column_mm if row_mm == column_mm else (row_mm, column_mm)
-    stored_axis = first_value(detector.get("x_rotation_axis_pixel_position"))
-    return {"metadata": metadata, "hints": hints, "stored_axis_column": stored_axis}
+    return {
+        "metadata": metadata,
+        "hints": hints,
+        "convention": ("rotation",) if "rotation" in hints else (),
+        "stored_axis_column": _stored_axis(detector, columns, is_esrf),
+    }
 
 
 def travel(path: Path, entry: h5py.Group, detector: h5py.Group, rows: int) -> tuple[Finding, ...]:
@@ -57,15 +72,42 @@ def travel(path: Path, entry: h5py.Group, detector: h5py.Group, rows: int) -> tu
     return tuple(findings)
 
 
-def _installation(entry: h5py.Group, detector: h5py.Group) -> dict[str, Any]:
+def _is_mcstas(entry: h5py.Group) -> bool:
+    """ESRF's files have had McStas axes since their version 2.0, whether or not they say so."""
+    if system := plain(entry.attrs.get("NeXus_Coordinate_System")):
+        return str(system).strip().lower() == "mcstas"
+    version = plain(entry.attrs.get("version"))
+    return isinstance(version, int | float) and version >= 2 and "definition" in entry.attrs
+
+
+def _is_from_esrf(entry: h5py.Group, detector: h5py.Group) -> bool:
+    """Whether nxtomomill or its library wrote the entry. Other writers' axes are unknown."""
+    has_version = "version" in entry.attrs and "definition" in entry.attrs
+    return has_version or _is_mcstas(entry) or any(name in detector for name in _ESRF_FIELDS)
+
+
+def _flips(entry: h5py.Group, detector: h5py.Group) -> dict[str, Any]:
     """ESRF's files state a flip as half a turn about an axis, which depends on their system."""
-    is_mcstas = plain(entry.attrs.get("NeXus_Coordinate_System")) == "McStas"
-    upright, level = ("ry", "rx") if is_mcstas else ("rz", "ry")
-    keys: dict[str, Any] = {"rotation": "counterclockwise" if is_mcstas else None}
+    upright, level = ("ry", "rx") if _is_mcstas(entry) else ("rz", "ry")
+    keys = {}
     for key, flag, axis in (("flip_columns", "x", upright), ("flip_rows", "y", level)):
         is_turned = first_value(detector.get(f"transformations/{axis}")) in (180, -180)
         keys[key] = is_turned or first_value(detector.get(f"{flag}_flipped"))
     return keys
+
+
+def _stored_axis(detector: h5py.Group, columns: int, is_esrf: bool) -> float | None:
+    """NXtomo defines a column, but nxtomomill writes an offset from the middle.
+
+    The writer's own reading is taken, unless only the other puts the axis on the detector.
+    """
+    values = (first_value(detector.get(name)) for name in _AXIS_FIELDS)
+    value = next((one for one in values if isinstance(one, int | float)), None)
+    if value is None:
+        return None
+    offset = (columns - 1) / 2 + value
+    readings = (offset, value) if is_esrf else (value, offset)
+    return next((column for column in readings if 0 < column < columns - 1), None)
 
 
 def _pixel_mm(group: h5py.Group, magnification: float) -> tuple[float, float] | None:

@@ -5,15 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ctfix.data import Volume
+from ctfix.data import Finding, Volume
 from ctfix.errors import InputError
 from ctfix.readers.files import PICTURES, child, refuse
 from ctfix.readers.images import stack_frames
 from ctfix.readers.vendors.fields import Fields, cone_scan, find_frames, only, unapplied
 from ctfix.scan import Scan, Stack
+from ctfix.text import read_text
 
 MAX_PARTS = 100
 _PART = re.compile(r"~[0-9]{2}$")
+_SHIFT = r"[ \t]*,[ \t]*([-+]?[0-9]{1,9}(?:\.[0-9]*)?)"
+_DRIFT_ROW = re.compile(rf"^[ \t]*[0-9]+{_SHIFT}{_SHIFT}[\s,]*?$", re.MULTILINE)
 _DIRECTIONS = {"cc": "counterclockwise", "cw": "clockwise"}
 
 
@@ -63,13 +66,14 @@ def _scan(log: Fields, *prefixes: str) -> Scan:
         "source_to_axis_mm": to_axis,
         "source_to_detector_mm": to_detector,
         "pixel_mm": voxel_um / 1000 * to_detector / to_axis,
-        "rotation": _DIRECTIONS.get(log.text("Acquisition/Rotation Direction").lower()),
         "description": log.text("System/Scanner"),
     }
     part = int(prefixes[0][-2:]) if _PART.search(prefixes[0]) else 0
     shift = log.get(f"Reconstruction/Sub-scan post alignment [{part}]")
     shift = log.get("Reconstruction/Postalignment") if shift is None else shift
     line = log.get("Acquisition/Optical Axis (line)")  # NRecon counts lines from the bottom
+    # What CC and CW mean seen from above is unsettled, so clear data may overrule the log.
+    direction = _DIRECTIONS.get(log.text("Acquisition/Rotation Direction").lower(), "clockwise")
     drift = child(log.path.parent, *(f"{prefix}_TS.csv" for prefix in prefixes))
     return cone_scan(
         log,
@@ -79,10 +83,30 @@ def _scan(log: Fields, *prefixes: str) -> Scan:
         (views, rows, columns),
         metadata,
         angles_deg=np.arange(views) * log["Acquisition/Rotation Step (deg)"],
-        findings=unapplied("drift table (_TS.csv)", drift),
-        hints={"centre_row": rows - 0.5 - line} if line else {},
+        findings=_drift_findings(log, drift) if drift else (),
+        hints={"rotation": direction, "centre_row": rows - 0.5 - line if line else None},
         stored_axis_column=None if shift is None else (columns - 1) / 2 + shift,
     )
+
+
+def _drift_findings(log: Fields, table: Path) -> tuple[Finding, ...]:
+    """How far the source drifted, by the scanner's table of each view's shift in unbinned pixels.
+
+    The shifts are not applied: their sign is unconfirmed, and a wrong one would double the drift.
+    """
+    if any(key.endswith("/ts modified at") for key in log.values):
+        note = f"The log says that NRecon has corrected the frames by {table.name}."
+        return (Finding("info", note),)
+    rows = [match.groups() for match in _DRIFT_ROW.finditer(read_text(table))]
+    if not rows:
+        return unapplied(f"drift table ({table.name})", table)
+    binning = re.match("[1-9]", log.text("Acquisition/Camera binning"))
+    pixels = np.ptp(np.array(rows, float), axis=0).max() / (int(binning[0]) if binning else 1)
+    note = f"{table.name} records a drift of {pixels:.1f} pixels, which was not corrected."
+    if pixels <= 1:
+        return (Finding("info", note),)
+    remedy = "Fine detail is blurred. Apply NRecon's thermal correction to the frames first."
+    return (Finding("warn", f"{note} {remedy}"),)
 
 
 def _slices_prefix(log: Fields) -> str:

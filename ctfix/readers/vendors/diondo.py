@@ -9,6 +9,7 @@ from ctfix.readers.raw import RawLayout
 from ctfix.readers.vendors.fields import Fields, cone_scan, only, pitch
 from ctfix.scan import Scan
 
+CONVENTION = {"rotation": "counterclockwise"}
 _OTHER_MODES = {"ScanParameter/HelixMode": "helical", "ScanParameter/Laminography": "laminography"}
 
 
@@ -37,8 +38,9 @@ def read(files: list[Path]) -> tuple[Scan, ...]:
             numbered(images, f"{height}_"),
             0,
             shape,
-            metadata,
+            metadata | CONVENTION,
             raw,
+            convention=tuple(CONVENTION),
             angles_deg=np.arange(views) * step,
         )
         for height in heights

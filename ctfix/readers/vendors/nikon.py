@@ -19,6 +19,8 @@ from ctfix.readers.vendors.fields import (
 from ctfix.scan import Scan
 
 LAMINOGRAPHY_DEG = 5
+# The frames show the sample as seen from the detector.
+CONVENTION = {"rotation": "clockwise", "flip_columns": True}
 
 
 def read(files: list[Path]) -> tuple[Scan]:
@@ -55,16 +57,7 @@ def _scan(name: str, fields: Fields) -> Scan:
         "source_to_detector_mm": to_detector * square,
         "pixel_mm": pitch(row_mm, column_mm),
     }
-    at_object, top, bottom, raised = (
-        fields.get(f"XTekCT/{key}") or 0
-        for key in (
-            "ObjectOffsetX",
-            "CentreOfRotationTop",
-            "CentreOfRotationBottom",
-            "DetectorOffsetY",
-        )
-    )
-    axis_mm = at_object * to_detector / to_axis + (top + bottom) / 2
+    raised = fields.get("XTekCT/DetectorOffsetY") or 0
     folder = child(path.parent, last_part(fields.text("XTekCT/InputFolderName"))) or path.parent
     separator = fields.values.get("xtekct/inputseparator", "_")
     centre_row, warps = (rows - 1) / 2 + raised / row_mm, None
@@ -77,12 +70,24 @@ def _scan(name: str, fields: Fields) -> Scan:
         find_frames(folder, name + separator, path.stem + separator),
         1,
         shape,
-        metadata,
+        metadata | CONVENTION,
+        convention=tuple(CONVENTION),
         angles_deg=_angles(fields, views),
         hints={"centre_row": centre_row} if raised or lean_deg else {},
-        stored_axis_column=(columns - 1) / 2 - axis_mm / column_mm,
+        stored_axis_column=(columns - 1) / 2 + _axis_mm(fields, to_detector / to_axis) / column_mm,
         warps=warps,
     )
+
+
+def _axis_mm(fields: Fields, magnification: float) -> float:
+    """From the detector's middle to the axis's shadow, along the stored columns.
+
+    Newer files give the axis's offset at the sample; older ones at the detector's top and bottom.
+    """
+    top, bottom = (fields.get(f"XTekCT/CentreOfRotation{end}") or 0 for end in ("Top", "Bottom"))
+    at_sample = fields.get("XTekCT/ObjectOffsetX")
+    shadow = at_sample * magnification if at_sample else (top + bottom) / 2
+    return shadow - (fields.get("XTekCT/DetectorOffsetX") or 0)
 
 
 def _upright(

@@ -9,6 +9,8 @@ from ctfix.readers.images import reference_frames
 from ctfix.readers.vendors.fields import Fields, cone_scan, find_frames
 from ctfix.scan import Scan
 
+CONVENTION = {"rotation": "counterclockwise"}
+
 
 def read(files: list[Path]) -> tuple[Scan]:
     # The others are near-copies with longer names.
@@ -40,7 +42,8 @@ def read(files: list[Path]) -> tuple[Scan]:
         find_frames(path.parent, fields.text("Acquisition settings/File base name") or "scan_"),
         0,
         shape,
-        metadata,
+        metadata | CONVENTION,
+        convention=tuple(CONVENTION),
         angles_deg=start + step * np.arange(views),
         flats={view: reference_frames(group) for view, group in groups.items() if group},
         darks=reference_frames(darks),

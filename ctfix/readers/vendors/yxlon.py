@@ -29,6 +29,8 @@ def read(files: list[Path]) -> tuple[Scan]:
     is_raw = bool(images) and images[0].suffix.lower() in RAW
     offset_mm = (fields.get("DejustmentParameter/HorizontalDetectorOffset") or 0) * unit_mm
     turned = np.arange(views) * fields["ScanTrajectory/Rotation"] / views
+    # Only TIGRE's loader says so, hence hints, which clear data overrule.
+    convention = {"rotation": "counterclockwise", "flip_rows": is_raw}
     scan = cone_scan(
         fields,
         "YXLON",
@@ -42,6 +44,8 @@ def read(files: list[Path]) -> tuple[Scan]:
         },
         RawLayout(np.dtype("<u2"), rows, columns) if is_raw else None,
         angles_deg=(fields.get("ScanTrajectory/StartAngle") or 0) + turned,
+        hints=convention,
+        convention=tuple(convention),
         stored_axis_column=(columns - 1) / 2 + offset_mm / column_mm,
     )
     return (scan,)

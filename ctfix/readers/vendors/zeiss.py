@@ -13,8 +13,11 @@ from ctfix.readers.vendors.compound import CompoundFile
 from ctfix.readers.vendors.fields import only
 from ctfix.scan import Frames, Scan, check_size
 
+# The frames are stored from the bottom row up.
+CONVENTION = {"rotation": "counterclockwise", "flip_rows": True}
 _INTEGERS = 5
 _TYPES = {_INTEGERS: "<u2", 10: "<f4"}
+_TYPES_BY_SIZE = {np.dtype(name).itemsize: name for name in _TYPES.values()}
 _CONE = 1
 _FRAMES_PER_FOLDER = 100
 
@@ -35,11 +38,11 @@ def _scan(path: Path, file: CompoundFile) -> Scan:
     def number(name: str) -> float:
         return float(values(name)[:1].sum())
 
-    def frames(names: list[str], type_stream: str) -> Frames:
-        dtype = _TYPES.get(whole(type_stream) or whole("ImageInfo/DataType"))
-        if dtype is None:
-            raise InputError(f"{path}: its pixels are of an unknown type, {whole(type_stream)}.")
+    def reference(name: str) -> Frames:
+        """Its size gives its type, which files record in various places or not at all."""
+        return frames([name], _TYPES_BY_SIZE.get(file.size(name) // (rows * columns), "<f4"))
 
+    def frames(names: list[str], dtype: str) -> Frames:
         for name in names:
             if file.size(name) != rows * columns * np.dtype(dtype).itemsize:
                 raise InputError(f"{path}: {name} is missing, or not {columns} x {rows} pixels.")
@@ -58,6 +61,8 @@ def _scan(path: Path, file: CompoundFile) -> Scan:
     check_size(path, views, rows, columns)
     if whole("ImageInfo/AcquisitionMode") != 0:
         raise InputError(f"{path}: is not a tomography scan, by its AcquisitionMode.")
+    if (pixel_type := whole("ImageInfo/DataType")) not in _TYPES:
+        raise InputError(f"{path}: its pixels are of an unknown type, {pixel_type}.")
     if (taken := whole("ImageInfo/ImagesTaken") or views) < views:
         raise InputError(f"{path}: the scan stopped after {taken} of {views} projections.")
     angles = values("ImageInfo/Angles")[:views].astype(np.float64)
@@ -78,11 +83,11 @@ def _scan(path: Path, file: CompoundFile) -> Scan:
 
     several = list(takewhile(file.size, (f"MultiReferenceData/Image{n}" for n in count(1))))
     flats = {
-        float(view): frames([name], "MultiReferenceData/ImageInfo/DataType")
+        float(view): reference(name)
         for view, name in zip(np.linspace(0, views - 1, len(several)), several, strict=True)
     }
     if not flats and file.size("ReferenceData/Image"):
-        flats = {0: frames(["ReferenceData/Image"], "ReferenceData/DataType")}
+        flats = {0: reference("ReferenceData/Image")}
 
     # Each frame is to be moved by its shift, so the steady pixel is read from behind it.
     shifts = [values(f"Alignment/{axis}-Shifts")[:views] for axis in "XY"]
@@ -95,11 +100,12 @@ def _scan(path: Path, file: CompoundFile) -> Scan:
     return Scan(
         path=path,
         format="Zeiss Xradia",
-        frames=frames(names, "ImageInfo/DataType"),
+        frames=frames(names, _TYPES[pixel_type]),
         angles_deg=angles,
         flats=flats,
-        metadata={"detector": "flat", **metadata},
-        hints={"values": "counts"} if whole("ImageInfo/DataType") == _INTEGERS else {},
+        metadata={"detector": "flat", **metadata, **CONVENTION},
+        convention=tuple(CONVENTION),
+        hints={"values": "counts"} if pixel_type == _INTEGERS else {},
         warps=warps,
         stored_axis_column=(columns - 1) / 2 - float(centred[0]) if centred.size else None,
     )
