@@ -1,27 +1,155 @@
-"""The value of air in a reconstructed stack."""
+"""What a stack's grey values mean: which is air, which is padding, and whether they are HU."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from ctfix.data import Volume
+from ctfix.blocks.spans import spread
+from ctfix.data import Unit, Volume
+from ctfix.padding import Filler, from_border, holds
+
+_AIR = {"HU": -1000.0, "1/mm": 0.0, "1/pixel": 0.0}
+# What programs add to HU to store them without a sign: nothing, DICOM's usual, and ImageJ's.
+_HU_OFFSETS = (0.0, 1024.0, 32768.0)
+_SAMPLED_SLICES, _SAMPLED_SIDE = 3, 256
+
+
+@dataclass(frozen=True)
+class GreyScale:
+    """A stack's values are in ``unit`` after ``offset`` is subtracted; the rest is as stored."""
+
+    unit: Unit
+    offset: float
+    air: float
+    filler: Filler | None  # None if there is no padding, or if it looks like air anyway
 
 
 def air_value(volume: Volume) -> float:
     """What a stack shows where nothing attenuates."""
-    if volume.unit != "unknown":
-        return -1000.0 if volume.unit == "HU" else 0.0
-    middle = volume.data.shape[0] // 2
-    image = volume.data[middle : middle + 1][0]
-    corners = image[[0, 0, -1, -1], [0, -1, 0, -1]]
-    is_masked = (corners == corners[0]).all()
-    if is_masked and corners[0] > -900:
-        return max(float(corners[0]), 0.0)
-    low, high = np.percentile(image, [10, 90])
-    if low < -3100 and (image % 1 == 0).all():  # signed integers, shifted or padded
-        shown = image[image != corners[0]] if is_masked else image
-        if not shown.size or not -1100 < np.percentile(shown, 10) < -800:
-            return float(corners[0] if is_masked else low)
+    if volume.air is not None:
+        return volume.air
+    return _AIR[volume.unit] if volume.unit in _AIR else grey_scale(volume).air
+
+
+def grey_scale(volume: Volume, declared_padding: float | None = None) -> GreyScale:
+    """Judge a stack's values from a few of its slices, spread over all of it."""
+    images = _sample(volume)
+    is_declared = declared_padding is not None and holds(images, declared_padding).any()
+    corner = declared_padding if is_declared else _corner_value(images)
+    outside = np.zeros(images.shape, bool) if corner is None else holds(images, corner)
+    shown = images[~outside & np.isfinite(images)]
+    if not shown.size:  # blank slices
+        shown, corner = np.nan_to_num(images[0, 0, :1], posinf=0, neginf=0), None
+
+    unit, offset = volume.unit, 0.0
+    if unit == "unknown" and (found := _hounsfield_offset(shown, images)) is not None:
+        unit, offset = "HU", found
+    if unit in _AIR:
+        air = _AIR[unit] + offset
+    elif corner is None or is_declared or _is_padding(corner, outside, images, shown):
+        air = _air_among(shown)
+    else:
+        air = _air_behind_mask(corner, shown)
+
+    contrast = 1000.0 if unit == "HU" else max(float(np.percentile(shown, 99)) - air, 0)
+
+    def unlike_air(value: float) -> bool:
+        return not abs(value - air) <= 0.05 * contrast
+
+    filler = None
+    if corner is not None and not is_declared and unlike_air(corner):
+        if corner < air or _surrounds_a_field(outside):
+            # Results cannot hold NaN, nor 16 bits span a filler such as -1e30.
+            filler = Filler(corner, corner if abs(corner - air) < 1e5 * contrast else air)
+    elif declared_padding is not None and unlike_air(declared_padding):
+        # Padding that is brighter than air would glare, and cost the 16-bit formats precision.
+        dark = declared_padding if declared_padding < air else float(np.floor(air - 2 * contrast))
+        filler = Filler(declared_padding, dark, is_declared=True)
+    return GreyScale(unit, offset, air, filler)
+
+
+def _sample(volume: Volume) -> np.ndarray:
+    """A few slices, thinned so that their first and last rows and columns remain."""
+    slices, *sides = volume.data.shape
+    kept = np.ix_(*(np.linspace(0, n - 1, min(n, _SAMPLED_SIDE)).astype(int) for n in sides))
+    return np.stack([volume.data[at : at + 1][0][kept] for at in spread(slices, _SAMPLED_SLICES)])
+
+
+def _corner_value(images: np.ndarray) -> float | None:
+    """The one value that fills at least two corners of the slices, as noise never would."""
+    values, counts = np.unique(images[:, [0, 0, -1, -1], [0, -1, 0, -1]], return_counts=True)
+    value = float(values[counts.argmax()])
+    equal = holds(images, value)
+    outside = from_border(equal)
+    # Noise that is clipped at the lowest grey value reaches the corners too, but in specks.
+    is_solid = outside.mean() > 0.01 and (counts.max() == counts.sum() or _is_most(outside, equal))
+    return value if counts.max() >= 2 * len(images) and is_solid and not np.isinf(value) else None
+
+
+def _is_most(part: np.ndarray, whole: np.ndarray) -> bool:
+    return bool(np.count_nonzero(part) > 0.8 * np.count_nonzero(whole))
+
+
+def _surrounds_a_field(outside: np.ndarray) -> bool:
+    """Whether the rest is one wide patch without holes, as a field of view is."""
+    shown = np.asarray(~outside.all(0))
+    spans = [shown.any(axis).mean() for axis in (0, 1)]
+    is_full = shown.mean() > 0.7 * spans[0] * spans[1]
+    return min(spans) > 0.7 and is_full and _is_most(from_border(~shown), ~shown)
+
+
+def _hounsfield_offset(shown: np.ndarray, images: np.ndarray) -> float | None:
+    """What was added to values that are plainly HU; None if they are not.
+
+    HU show a peak of air at -1000. Shifted ones could be any grey values with dark air, so they
+    must also be whole numbers and consist mostly of something like water.
+    """
+    for values in (shown, images[np.isfinite(images)]):  # the corners may hold the only air
+        for offset in _HU_OFFSETS if (shown % 1 == 0).all() else _HU_OFFSETS[:1]:
+            bins = np.array([-1500, -1150, -850, -500, np.inf]) + offset
+            below, air, above, solid = np.histogram(values, bins)[0]
+            if not solid or air < 0.02 * values.size or air < max(2 * below, above / 2):
+                continue
+            if abs(np.median(values[(values >= bins[1]) & (values < bins[2])]) - offset + 1e3) > 50:
+                continue
+            if not offset or abs(np.median(values[values >= bins[3]]) - offset) < 120:
+                return offset
+    return None
+
+
+def _is_padding(corner: float, outside: np.ndarray, images: np.ndarray, shown: np.ndarray) -> bool:
+    """Whether the corners of a stack in an unknown unit hold a filler, rather than masked air.
+
+    Air is the darkest thing in a slice, so bright corners are a filler. Dark ones are if the
+    sample has a background of its own, well above them, that reaches the edge of the field.
+    """
+    if not _surrounds_a_field(outside):
+        return False
+    darkest, dark, bright = np.percentile(shown, [1, 10, 99])
+    if np.isnan(corner) or (corner != 0 and corner > (dark + bright) / 2):
+        return True
+    edge = ~outside & (np.roll(outside, 3, 2) | np.roll(outside, -3, 2))
+    is_background = np.nanmedian(images[edge]) - dark < 0.15 * (bright - dark)
+    return bool(is_background and darkest - corner > dark - darkest)
+
+
+def _air_behind_mask(corner: float, shown: np.ndarray) -> float:
+    """Air in slices whose corners were set to one value, which mostly stands for air."""
+    if corner > -900:
+        return max(corner, 0.0)
+    if np.isnan(corner):
+        return _air_among(shown)
+    # A medical scanner's filler, around a field that holds too little air to be plainly HU.
+    return -1000.0 if corner > -3100 and np.percentile(shown, 85) < 4000 else corner
+
+
+def _air_among(values: np.ndarray) -> float:
+    """Air among grey values without padding: zero, unless they were shifted to fit integers."""
+    darkest, low, high, brightest = np.percentile(values, [1, 10, 90, 99]).tolist()
+    if -3100 < low < -800 and high < 4000:  # roughly HU, as from a dental scanner
         return -1000.0
-    if -3100 < low < -800 and high < 4000:  # Hounsfield units without a label
-        return -1000.0
-    # Grey values without negative noise have been shifted to fit their integers.
-    return float(low) if image.min() > 0 and low < 0.6 * high else 0.0
+    if (values % 1 == 0).all():
+        is_shifted = low < -3100 or (darkest > 0 and low < 0.6 * brightest)
+    else:  # attenuation would have negative noise in air
+        is_shifted = values.min() > 0 and low < 0.6 * high
+    return low if is_shifted else 0.0

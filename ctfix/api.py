@@ -18,6 +18,7 @@ from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Subject
 from ctfix.data import Finding, Outcome, Projections, Volume
 from ctfix.errors import InputError
+from ctfix.padding import as_in_source
 from ctfix.pipeline import steps
 from ctfix.pipeline.job import CORRECTIONS, InputKind, Options, corrections_for
 from ctfix.prepare import Prepared, prepare
@@ -221,7 +222,7 @@ def _workspace(engine: str) -> Workspace:
 
 def _new_array(subject: Subject, scan: OpenedScan, work: Workspace) -> np.ndarray:
     """A stack that nothing changed is copied, or editing the result would edit the scan."""
-    volume = steps.as_volume(subject, work).data[:]
+    volume = as_in_source(steps.as_volume(subject, work)).data[:]
     held = scan.subject.data
     is_shared = isinstance(held, np.ndarray) and np.may_share_memory(volume, held)
     return volume.copy() if is_shared else volume

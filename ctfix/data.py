@@ -1,11 +1,14 @@
 """What flows between the stages: line integrals, volumes, and what a stage has to say."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
 from ctfix.geometry import Geometry
+
+if TYPE_CHECKING:
+    from ctfix.padding import Encoding
 
 Array = Any  # NumPy's or PyTorch's
 FilterName = Literal["ramp", "shepp-logan", "cosine", "hamming", "hann"]
@@ -61,6 +64,8 @@ class Volume:
     data: Blocks
     spacing_mm: Spacing = None
     unit: Unit = "unknown"
+    air: float | None = None  # if it was found while the stack was read; see `air_value`
+    encoding: "Encoding | None" = None  # of the stack's source, if that is not the same
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,7 @@ class Stack:
     format: str
     volume: Volume
     headers: "tuple[Dataset, ...]" = ()
+    padding_value: float | None = None  # that the source declares for what is not image
     metadata: Mapping[str, Any] = field(default_factory=dict)  # profile keys
     own_profile: "Profile | None" = None  # NAME.yaml beside the stack
     findings: tuple[Finding, ...] = ()

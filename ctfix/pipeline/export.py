@@ -11,6 +11,7 @@ from ctfix.blocks.cropped import crop
 from ctfix.blocks.threads import in_threads
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Finding, Volume
+from ctfix.padding import as_in_source
 from ctfix.pipeline.crop import region
 from ctfix.pipeline.job import Format, Options
 from ctfix.pipeline.publish import slice_name
@@ -37,6 +38,7 @@ def export(
     written: Collection[Format],
 ) -> tuple[dict[str, Any], list[Finding]]:
     """Write the formats that are not yet ``written``, and describe them all."""
+    volume, description = _as_in_source(volume, description)
     rows, columns = region(options, volume.data.shape[1:])
     slice_voxels = len(rows) * volume.data.shape[2]  # rows are read whole
     volume = replace(volume, data=crop(volume.data, slice(None), rows, columns))
@@ -70,6 +72,19 @@ def export(
     return record, [Finding("info", text)] if clipped else []
 
 
+def _as_in_source(volume: Volume, description: Description) -> tuple[Volume, Description]:
+    """With the offset and padding that were taken off a stack when it was read."""
+    if not (encoding := volume.encoding):
+        return volume, description
+    (low, high), (dark, bright) = description.value_range, description.display_range
+    return as_in_source(volume), replace(
+        description,
+        value_range=(low + encoding.offset, high + encoding.offset),
+        display_range=(dark + encoding.offset, bright + encoding.offset),
+        padding=encoding.filler.shown_as if encoding.filler else None,
+    )
+
+
 def _series(
     name: Format, volume: Volume, description: Description, window: Scale | None
 ) -> _Series:
@@ -78,11 +93,12 @@ def _series(
         from ctfix.writers.dicom import Series  # pydicom is slow to import
 
         series = Series.create(volume, description)
-        record |= {"suffix": ".dcm", "unit": series.unit, **asdict(series.scale)}
+        record |= {"suffix": ".dcm", "unit": series.scale.unit, **asdict(series.scale.true)}
+        record["rescaled_unit"] = series.scale.unit_text
         return _Series(record, lambda path, *numbered: path.write_bytes(series.encode(*numbered)))
     scale = None
     if name == "tiff16":
-        scale = window or Scale.covering(*description.value_range)
+        scale = window or Scale.covering(*description.full_range)
         record |= {"window": scale.window, **asdict(scale)}
     tiffs = Tiffs.create(volume.data.shape[1:], volume.unit, volume.spacing_mm, scale)
     return _Series(record, lambda path, _, image: tiffs.write(path, image))

@@ -1,4 +1,4 @@
-"""The wanted slices of a stack, binned and finite, read once."""
+"""The wanted slices of a stack, binned and finite, with air for padding, read once."""
 
 from collections import Counter
 from copy import copy
@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ctfix.air import GreyScale, grey_scale
 from ctfix.blocks.workspace import Workspace
-from ctfix.data import Finding
+from ctfix.data import Finding, Volume
+from ctfix.padding import Encoding
 from ctfix.prepare.normalise import Tally, line_integrals
 from ctfix.prepare.passes import binned, stored
 from ctfix.prepare.prepared import Prepared, choose_slices
@@ -28,11 +30,21 @@ def prepare_stack(
     deep = min(binning, len(source))
     taken = choose_slices(stack.path, slices, len(source), len(source) // deep)
     tally: Tally = []
-    flat = binned(line_integrals(source, None, tally), binning, binning)
+    scale = grey_scale(stack.volume, stack.padding_value)
+    encoding = Encoding(
+        stack.volume.unit if scale.offset else scale.unit, scale.offset, scale.filler
+    )
+    padding: dict[int, np.ndarray] = {}
+    plain = _plain(source, scale, padding)
+    flat = binned(line_integrals(plain, None, tally), binning, binning)
 
     def read(indices: np.ndarray, rows: slice) -> np.ndarray:
         first = (indices + taken.start) * deep
-        return reduce(np.add, (flat.read(first + offset, rows) for offset in range(deep))) / deep
+        block = reduce(np.add, (flat.read(first + offset, rows) for offset in range(deep))) / deep
+        for index, start in zip(indices, first, strict=True) if scale.filler else ():
+            masks = [padding.pop(start + offset) for offset in range(deep)]
+            encoding.remember(index, _binned_mask(masks, binning))
+        return block
 
     frames = Frames((taken.stop - taken.start, *flat.shape[1:]), read)
     data = stored("Reading slices", frames, slice(0, flat.shape[1]), work, binning**2)
@@ -44,13 +56,60 @@ def prepare_stack(
     note = Finding("warn", f"{repaired} voxels were not finite numbers, and were interpolated.")
     groups = [stack.headers[i * deep : (i + 1) * deep] for i in range(taken.start, taken.stop)]
     return Prepared(
-        subject=replace(stack.volume, data=data, spacing_mm=spacing),
+        subject=Volume(
+            data,
+            spacing,
+            scale.unit,
+            air=scale.air - scale.offset,
+            encoding=encoding if scale.offset or scale.filler else None,
+        ),
         settings=settings,
-        findings=(*stack.findings, *settings.findings, *([note] if repaired else [])),
+        findings=(
+            *stack.findings,
+            *settings.findings,
+            *_on_values(stack, scale),
+            *([note] if repaired else []),
+        ),
         measures={"repaired_pixels": repaired},
         first_slice=taken.start,
         headers=tuple(_binned_header(group, binning) for group in groups if group),
     )
+
+
+def _plain(source: Frames, scale: GreyScale, padding: dict[int, np.ndarray]) -> Frames:
+    """The slices without their offset, and with air for their ``padding``, which is recorded."""
+    if not (scale.filler or scale.offset):
+        return source
+
+    def read(indices: np.ndarray, rows: slice) -> np.ndarray:
+        images = source.read(indices, slice(None)).astype(np.float32, copy=False)
+        if scale.filler:
+            for index, image in zip(indices, images, strict=True):
+                padding[index] = scale.filler.find(image, scale.air)
+                image[padding[index]] = scale.air
+        return images[:, rows] - np.float32(scale.offset)
+
+    return replace(source, read=read)
+
+
+def _binned_mask(masks: list[np.ndarray], binning: int) -> np.ndarray:
+    """The binned voxels that consist of padding alone."""
+    mask = reduce(np.logical_and, masks)
+    rows, columns = (count // binning for count in mask.shape)
+    blocks = mask[: rows * binning, : columns * binning].reshape(rows, binning, columns, binning)
+    return np.asarray(blocks.all((1, 3))) if binning > 1 else mask
+
+
+def _on_values(stack: Stack, scale: GreyScale) -> list[Finding]:
+    """What was assumed about values whose unit the source does not state."""
+    if stack.volume.unit != "unknown":
+        return []
+    if scale.unit == "HU":
+        shifted = f" plus {scale.offset:g}" if scale.offset else ""
+        text = f"No unit is stated, but the values are plainly HU{shifted}, and were treated so."
+        return [Finding("info", text)]
+    text = f"The DICOM values are not HU. Air was taken to be {scale.air:g}."
+    return [Finding("info", text)] if stack.headers else []
 
 
 def _binned_header(group: "tuple[Dataset, ...]", binning: int) -> "Dataset":

@@ -8,6 +8,7 @@ from ctfix.errors import InputError
 from ctfix.profile import Choices
 from ctfix.readers import vendors
 from ctfix.readers.completion import completed
+from ctfix.readers.dicom_files import dicom_files
 from ctfix.readers.files import (
     HDF5,
     PICTURES,
@@ -69,7 +70,7 @@ def _open_standard(
         from ctfix.readers import hdf5
 
         return hdf5.read(_master_file(path) if path.is_dir() else path, choices.keys)
-    if (".dcm" in suffixes or not suffixes & set(TIFF)) and (found := _dicom_files(path, files)):
+    if (".dcm" in suffixes or not suffixes & set(TIFF)) and (found := dicom_files(path, files)):
         from ctfix.readers import dicom
 
         return dicom.read(path, found, choices.keys.series)
@@ -88,13 +89,6 @@ def _open_standard(
         f"{path}: no scan found. ctfix reads HDF5, NeXus, TIFF, DICOM, raw frames, and folders "
         f"from {', '.join(vendors.NAMES)}."
     )
-
-
-def _dicom_files(path: Path, files: list[Path]) -> list[Path]:
-    """Whatever their names, and in the subfolders too if there is a DICOMDIR."""
-    if path.is_dir() and child(path, "DICOMDIR"):
-        files = [file for folder in (path, *sorted(path.rglob("*/"))) for file in files_in(folder)]
-    return list(filter(is_dicom, files))
 
 
 def _master_file(folder: Path) -> Path:

@@ -16,13 +16,11 @@ from tifffile import TiffFile, TiffFrame, TiffPage, imread
 from ctfix.errors import InputError
 from ctfix.readers.files import check_alike, reading
 from ctfix.readers.raw import RawLayout, one_by_one
-from ctfix.readers.units import in_mm
+from ctfix.readers.tiff_metadata import check_one_stack, imagej_calibration, ome_calibration
 from ctfix.scan import Frames
 
 # What tifffile would log about a damaged file is raised as an error here.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
-
-_STRAIGHT_LINE = 0  # ImageJ's number for this calibration function
 
 
 @dataclass(frozen=True)
@@ -53,6 +51,7 @@ def series(paths: Sequence[Path | None], first: Path) -> Frames:
     with reading(first), TiffFile(first) as tiff:
         if sum(not _is_thumbnail(page) for page in tiff.pages[:3]) > 1:
             raise InputError(f"{first}: has several pages. Give that file as the input.")
+        check_one_stack(first, tiff)
         kind = _Kind.of(first, tiff.pages.first)
     layouts: dict[int, RawLayout] = {}  # a header costs more than a few rows, so it is read once
 
@@ -73,9 +72,7 @@ def series(paths: Sequence[Path | None], first: Path) -> Frames:
 def pages(path: Path) -> Frames:
     """All the images in one file."""
     with TiffFile(path) as tiff:
-        counts = [(tiff.imagej_metadata or {}).get(n, 1) for n in ("channels", "slices", "frames")]
-        if sum(count > 1 for count in counts) > 1:
-            raise InputError(f"{path}: has several channels or time points. Save each on its own.")
+        check_one_stack(path, tiff)
         if len(tiff.pages) == 1 and (whole := tiff.series[0]).axes[1:] == "YX":
             # ImageJ's large stacks, and arrays of three or four slices, have a single page.
             count, height, width = whole.shape
@@ -104,19 +101,12 @@ def pages(path: Path) -> Frames:
 
 
 def tags(path: Path) -> dict[str, Any]:
-    """Voxel size and value scale, where ctfix or ImageJ wrote them. Others' dots per inch lie."""
+    """Voxel size and value scale, from ctfix, ImageJ or OME. Others' dots per inch lie."""
     with reading(path), TiffFile(path) as tiff:
-        page, imagej = tiff.pages.first, tiff.imagej_metadata or {}
+        page = tiff.pages.first
         if page.software.startswith("ctfix"):
             return {"unit": "unknown", **json.loads(page.description)}
-        found = {}
-        if imagej.get("cf") == _STRAIGHT_LINE:  # which is also how it stores signed values
-            found = {"intercept": imagej["c0"], "slope": imagej["c1"]}
-        if unit_mm := in_mm(str(imagej.get("unit"))):
-            per_column, per_row = page.resolution
-            sizes = abs(imagej.get("spacing") or 1 / per_row), 1 / per_row, 1 / per_column
-            found["spacing_mm"] = [unit_mm * size for size in sizes]
-        return found
+        return imagej_calibration(tiff) | ome_calibration(tiff)
 
 
 def _check_complete(tiff: TiffFile, count: int) -> None:

@@ -1,4 +1,4 @@
-"""Units of length, as programs spell them."""
+"""Units of length and of CT values, as programs spell them."""
 
 import re
 
@@ -11,6 +11,10 @@ _SPELLINGS = {
     "nano": "n",
     r"micro(?=m)|[µμ]|\\u00b5": "u",
 }
+
+
+def is_hounsfield(unit: str) -> bool:
+    return bool(re.match(r"(?i)\s*(hu\s*$|hounsfield)", unit))
 
 
 def in_mm(unit: str) -> float:

@@ -16,7 +16,7 @@ from pydicom.valuerep import format_number_as_ds
 from ctfix import __version__
 from ctfix.data import Volume
 from ctfix.writers.description import Description
-from ctfix.writers.scale import Scale
+from ctfix.writers.dicom_values import ValueScale
 
 UTF_8 = "ISO_IR 192"
 ORIENTATION = [1, 0, 0, 0, -1, 0]  # columns along +x, rows along -y
@@ -36,7 +36,7 @@ KEPT_FROM_SOURCE = (
     *("PatientIdentityRemoved", "DeidentificationMethod", "DeidentificationMethodCodeSequence"),
     *("LongitudinalTemporalInformationModified", "ContrastBolusAgent", "ConvolutionKernel"),
     *("LossyImageCompression", "LossyImageCompressionRatio", "LossyImageCompressionMethod"),
-    *("GantryDetectorTilt", "WindowCenter", "WindowWidth"),
+    "GantryDetectorTilt",
 )
 PLANE = ("ImageOrientationPatient", "PixelSpacing", "SliceThickness")
 
@@ -47,33 +47,25 @@ class Series:
 
     volume: Volume
     description: Description
-    unit: str
-    scale: Scale  # to ``unit``
-    volume_scale: Scale  # the same levels, to the volume's own unit
+    scale: ValueScale
     shared: dict[int, bytes]
 
     @classmethod
     def create(cls, volume: Volume, description: Description) -> Self:
         """A series whose one scale covers all the volume's values."""
-        unit, gain, offset = volume.unit, 1.0, 0.0
-        if unit == "1/mm" and description.water_per_mm:
-            unit, gain, offset = "HU", 1000 / description.water_per_mm, -1000.0
-        low, high = (value * gain + offset for value in description.value_range)
-        scale = Scale.covering(low, high, finest_slope=_finest_slope(unit, description.sources))
-        dark, bright = (value * gain + offset for value in description.display_range)
-
+        scale = ValueScale.choose(volume.unit, description)
         shared = _identity(description)
-        shared.update(_image(volume, scale, unit, dark, bright))
-        shared.update(_derivation(volume, description, unit))
+        shared.update(_image(volume))
+        shared.update(_values(scale))
+        shared.update(_derivation(volume, description, scale.unit_text))
         if description.sources:
-            shared.update(_kept(description.sources[0]))
-        volume_scale = Scale(scale.slope / gain, (scale.intercept - offset) / gain)
-        return cls(volume, description, unit, scale, volume_scale, _encode(shared))
+            shared.update(_kept(description.sources[0], volume.unit))
+        return cls(volume, description, scale, _encode(shared))
 
     def encode(self, index: int, image: np.ndarray) -> bytes:
         """The file of slice ``index``."""
         own = _dataset(SOPInstanceUID=generate_uid(prefix=None), InstanceNumber=index + 1)
-        own.add_new("PixelData", "OW", self.volume_scale.levels(image).tobytes())
+        own.add_new("PixelData", "OW", self.scale.of_volume.levels(image).tobytes())
         if self.description.sources:
             own.update(_link(self.description.sources[index]))
         own.ImagePositionPatient = _decimals(*self._first_voxel_mm(index))
@@ -98,12 +90,6 @@ class Series:
         right, down = np.array(orientation, float).reshape(2, 3)
         row, column = self.description.skipped
         return corner + row * row_mm * down + column * column_mm * right
-
-
-def _finest_slope(unit: str, sources: Sequence[Dataset]) -> float:
-    """HU are whole numbers, unless the source has finer steps, and so perhaps another unit."""
-    is_whole = all(float(source.get("RescaleSlope") or 1).is_integer() for source in sources)
-    return 1 if unit == "HU" and is_whole else 0
 
 
 def _identity(description: Description) -> Dataset:
@@ -133,7 +119,7 @@ def _identity(description: Description) -> Dataset:
     return identity
 
 
-def _image(volume: Volume, scale: Scale, unit: str, dark: float, bright: float) -> Dataset:
+def _image(volume: Volume) -> Dataset:
     slice_mm, row_mm, column_mm = volume.spacing_mm or (1, 1, 1)
     return _dataset(
         Rows=volume.data.shape[1],
@@ -144,17 +130,27 @@ def _image(volume: Volume, scale: Scale, unit: str, dark: float, bright: float) 
         SamplesPerPixel=1,
         PhotometricInterpretation="MONOCHROME2",
         BitsAllocated=16,
-        BitsStored=16,
-        HighBit=15,
         PixelRepresentation=0,
-        RescaleSlope=_decimals(scale.slope),
-        RescaleIntercept=_decimals(scale.intercept),
-        RescaleType="HU" if unit == "HU" else "US",
-        WindowCenter=_decimals((dark + bright) / 2),
-        WindowWidth=_decimals(max(bright - dark, scale.slope)),
-        # The default function allows no width below 1, and values in 1/mm need one.
-        VOILUTFunction="LINEAR_EXACT",
     )
+
+
+def _values(scale: ValueScale) -> Dataset:
+    attributes = scale.attributes().items()
+    values = _dataset(**{k: _decimals(v) if isinstance(v, float) else v for k, v in attributes})
+    if scale.padding_level is not None:
+        values.add_new("PixelPaddingValue", "US", scale.padding_level)
+    if scale.exponent:
+        mapping = _dataset(
+            LUTLabel="ctfix",
+            LUTExplanation=f"unit: {scale.unit}",
+            MeasurementUnitsCodeSequence=_code(*scale.unit_code, scheme="UCUM"),
+            RealWorldValueSlope=scale.true.slope,
+            RealWorldValueIntercept=scale.true.intercept,
+        )
+        mapping.add_new("RealWorldValueFirstValueMapped", "US", 0)
+        mapping.add_new("RealWorldValueLastValueMapped", "US", (1 << values.BitsStored) - 1)
+        values.RealWorldValueMappingSequence = [mapping]
+    return values
 
 
 def _derivation(volume: Volume, description: Description, unit: str) -> Dataset:
@@ -172,11 +168,12 @@ def _derivation(volume: Volume, description: Description, unit: str) -> Dataset:
     return derivation
 
 
-def _kept(source: Dataset) -> Dataset:
-    """The source's patient, study and frame of reference."""
+def _kept(source: Dataset, unit: str) -> Dataset:
+    """The source's patient, study and frame of reference, and its window if that is in HU."""
     kept = _copy(source, KEPT_FROM_SOURCE)
-    if "WindowWidth" in kept:
-        kept.VOILUTFunction = source.get("VOILUTFunction") or "LINEAR"
+    window = _copy(source, ("WindowCenter", "WindowWidth"))
+    if unit == "HU" and len(window) == 2 and np.min(window.WindowWidth) >= 1:
+        kept.update(window)
     if "DeidentificationMethodCodeSequence" in kept:
         for code in kept.DeidentificationMethodCodeSequence:
             code.decode()
@@ -237,8 +234,8 @@ def _dataset(**attributes: Any) -> Dataset:
     return dataset
 
 
-def _code(value: str, meaning: str) -> list[Dataset]:
-    return [_dataset(CodeValue=value, CodingSchemeDesignator="DCM", CodeMeaning=meaning)]
+def _code(value: str, meaning: str, scheme: str = "DCM") -> list[Dataset]:
+    return [_dataset(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)]
 
 
 def _decimals(*numbers: float) -> list[str]:

@@ -43,6 +43,9 @@ class Scale:
     def window(self) -> tuple[float, float]:
         return self.intercept, self.intercept + TOP_LEVEL * self.slope
 
+    def level(self, value: float) -> int:
+        return int(self.levels(np.array([value], np.float32))[0])
+
     def levels(self, image: np.ndarray) -> np.ndarray:
         """The nearest levels; what lies outside the window is clipped, and NaN is level 0."""
         levels = image - np.float32(self.intercept)

@@ -5,12 +5,15 @@ import numpy as np
 import pytest
 from pydicom import Dataset, dcmread, uid
 from pydicom.encaps import encapsulate
+from pydicom.fileset import FileSet
 
 from ctfix.errors import InputError
 from ctfix.readers import scan_entries
 from ctfix.writers.description import Description
 from ctfix.writers.dicom import Series
+from tests.pipeline.scans import reconstruct
 from tests.readers.opening import loaded, opened, ramp
+from tests.writers.validators import assert_valid_series
 
 DATA = ramp((4, 32, 32), np.int16) - 100
 TILTED = [1, 0, 0, 0, 0.8, -0.6]
@@ -213,6 +216,81 @@ def test_frames_without_places_are_refused(tmp_path):
     write(tmp_path / "a.dcm", DATA, **plane(0))
     with pytest.raises(InputError, match="4 frames"):
         opened(tmp_path)
+
+
+@pytest.mark.parametrize("syntax", [None, uid.RLELossless])
+@pytest.mark.parametrize(
+    ("stated", "offsets"),
+    [
+        ({"SpacingBetweenSlices": 2, "SliceThickness": 5}, [0, 2, 4, 6]),
+        ({"SpacingBetweenSlices": -2}, [0, -2, -4, -6]),
+        ({"SliceThickness": 0.5}, [0, 0.5, 1, 1.5]),
+        ({"SliceLocationVector": [10, 11, 12, 15]}, [0, 1, 2, 5]),
+    ],
+)
+def test_the_frames_of_a_classic_file_follow_the_normal(tmp_path, syntax, stated, offsets):
+    write(tmp_path / "a.dcm", DATA, syntax, **plane(3), **stated)
+    stack, order = opened(tmp_path)[0], np.argsort(offsets)
+    np.testing.assert_array_equal(stack.volume.data[:], DATA[order])
+    expected = np.array([-5, -7, 3]) + np.outer(offsets, [0, 0.6, 0.8])
+    np.testing.assert_allclose([one.ImagePositionPatient for one in stack.headers], expected[order])
+
+
+def test_a_multi_frame_export_without_a_position_is_written_as_a_valid_series(tmp_path):
+    sizes = {"PixelSpacing": [0.5, 0.25], "SpacingBetweenSlices": 2}
+    write(tmp_path / "a.dcm", DATA, **sizes)
+    assert reconstruct(tmp_path / "a.dcm", tmp_path / "out")["output"]["spacing_mm"] == [
+        2,
+        0.5,
+        0.25,
+    ]
+    np.testing.assert_array_equal(opened(tmp_path / "out/dicom")[0].volume.data[:], DATA)
+    assert_valid_series(tmp_path / "out/dicom")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale", "unit"),
+    [
+        ("i2", {}, "unknown"),
+        ("i2", {"RescaleIntercept": 0}, "HU"),
+        ("u2", {"RescaleIntercept": -1024, "RescaleSlope": 1}, "HU"),
+        ("u2", {"RescaleIntercept": 0, "RescaleSlope": 1}, "unknown"),
+        ("u2", {"RescaleIntercept": 0, "RescaleSlope": 1, "RescaleType": "HU"}, "unknown"),
+        ("u2", {"RescaleIntercept": -150, "RescaleSlope": 1, "RescaleType": "HU"}, "HU"),
+        ("i2", {"RescaleIntercept": 0, "RescaleSlope": 0.0003}, "unknown"),
+    ],
+)
+def test_only_a_scale_that_can_be_hounsfield_units_is_called_so(tmp_path, dtype, scale, unit):
+    write(tmp_path / "a.dcm", ramp((32, 32), dtype), **plane(0), **scale)
+    assert opened(tmp_path)[0].volume.unit == unit
+
+
+def test_attenuation_in_the_rescale_tags_opens_as_release_0_3_wrote_it(tmp_path):
+    scale = {"RescaleSlope": "2e-06", "RescaleIntercept": "-0.001", "RescaleType": "US"}
+    derivation = "not corrected; unit: 1/pixel, uncalibrated"
+    write(tmp_path / "a.dcm", ramp((32, 32)), **plane(0), **scale, DerivationDescription=derivation)
+    volume = opened(tmp_path)[0].volume
+    assert (volume.unit, volume.spacing_mm) == ("1/pixel", None)
+    np.testing.assert_allclose(volume.data[:][0], 2e-6 * ramp((32, 32)) - 0.001, atol=1e-9)
+
+
+@pytest.mark.parametrize("shown", [str, str.lower, "{};1".format])
+def test_a_dicomdir_stands_for_the_files_that_it_lists(tmp_path, shown):
+    study = {"PatientID": "1", "StudyID": "1", "StudyInstanceUID": "1.1", "Modality": "CT"}
+    study |= {"StudyDate": "20240101", "StudyTime": "080000", "InstanceNumber": 1}
+    disc = FileSet()
+    for path in list(series(tmp_path, **study).iterdir()):
+        disc.add(path)
+    disc.write(tmp_path / "disc")
+    *files, index = (
+        path.rename(path.with_name(shown(path.name)))
+        for path in (*(tmp_path / "disc").rglob("IM*"), tmp_path / "disc/DICOMDIR")
+    )
+    write(tmp_path / "disc/unlisted.dcm", DATA[0], **plane(0), SeriesInstanceUID="1.9")
+    np.testing.assert_array_equal(opened(index)[0].volume.data[:], EXPECTED)
+    files[0].unlink()
+    with pytest.raises(InputError, match=r"lists .*IM0.*, which is not there"):
+        opened(index)
 
 
 def test_private_tags_are_dropped_and_accents_kept(tmp_path):

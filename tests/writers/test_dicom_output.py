@@ -3,14 +3,23 @@ import pydicom
 import pytest
 from pydicom.pixels import apply_modality_lut
 
+from ctfix.writers.tiff import Tiffs
 from tests.pipeline.scans import read_tiffs, reconstruct, report_of, small_scan, small_stack
+from tests.readers.opening import opened
 from tests.recon import spheres
-from tests.writers.validators import assert_valid_series
+from tests.writers.validators import assert_valid_series, shown_by_dcmtk
 
 
 def read_series(folder):
     slices = [pydicom.dcmread(path) for path in sorted(folder.glob("*.dcm"))]
-    return slices, np.stack([apply_modality_lut(one.pixel_array, one) for one in slices])
+    return slices, np.stack([true_values(one) for one in slices])
+
+
+def true_values(one):
+    """By DICOM PS3.3, C.7.6.16.2.11 where there is such a mapping."""
+    for mapping in one.get("RealWorldValueMappingSequence", ()):
+        return one.pixel_array * mapping.RealWorldValueSlope + mapping.RealWorldValueIntercept
+    return apply_modality_lut(one.pixel_array, one)
 
 
 def positions_mm(slices):
@@ -67,7 +76,12 @@ def test_one_scale_holds_every_slice_within_half_a_step(cone, tmp_path):
     slices, values = read_series(tmp_path / "dicom")
     shared = {(s.RescaleSlope, s.RescaleIntercept, s.FrameOfReferenceUID) for s in slices}
     assert len(shared) == 1
-    assert np.abs(values - read_tiffs(tmp_path / "tiff")).max() <= 0.51 * slices[0].RescaleSlope
+    step = 1e-6 * slices[0].RescaleSlope
+    assert np.abs(values - read_tiffs(tmp_path / "tiff")).max() <= 0.51 * step
+    assert slices[0].DerivationDescription.endswith("unit: 1/mm x 1e-6")
+    np.testing.assert_allclose(
+        apply_modality_lut(slices[9].pixel_array, slices[9]), 1e6 * values[9], atol=1e-6
+    )
     assert (slices[0].RescaleType, slices[0].PatientName) == ("US", "Prüf_ling_7")
     assert_valid_series(tmp_path / "dicom")
 
@@ -137,3 +151,32 @@ def test_a_source_with_steps_finer_than_one_keeps_them(patient_series, tmp_path)
     reconstruct(patient_series, tmp_path / "out")
     values = read_series(tmp_path / "out/dicom")[1]
     np.testing.assert_allclose(values, read_tiffs(tmp_path / "out/tiff"), atol=0.00015)
+
+
+@pytest.mark.parametrize(
+    ("unit", "air", "solid"),
+    [
+        *(("1/mm", 0, solid) for solid in (2e-4, 0.02, 0.9, 1.1, 5e4)),
+        ("1/pixel", 0, 3e-5),
+        ("HU", -1000, 40),
+        *(("unknown", air, air + rise) for air, rise in ((0, 1), (-7, 20), (9e3, 2e4), (0, 4e9))),
+    ],
+)
+def test_dcmtk_shows_every_unit_and_ctfix_reads_the_values_back(tmp_path, unit, air, solid):
+    y, x = np.mgrid[-1:1:48j, -1:1:48j]
+    shade = (np.hypot(y, x) < 0.8) * (1 + 0.3 * x) + np.random.default_rng(0).normal(
+        0, 0.01, x.shape
+    )
+    image = (air + (solid - air) * shade).astype(np.float32)
+    Tiffs.create(image.shape, unit, (0.1, 0.1, 0.1)).write(tmp_path / "slice.tif", image)
+    reconstruct(tmp_path / "slice.tif", tmp_path / "once")
+    reconstruct(tmp_path / "once/dicom", tmp_path / "twice")
+    for folder in (tmp_path / "once/dicom", tmp_path / "twice/dicom"):
+        volume = opened(folder)[0].volume
+        assert volume.unit == unit
+        np.testing.assert_allclose(volume.data[:][0], image, atol=1e-3 * (solid - air))
+        for options, least_range in ((["+Wi", "1"], 200), (["+Wm"], 250), ([], 60)):
+            picture = shown_by_dcmtk(folder / "slice_00000.dcm", *options)
+            assert np.corrcoef(picture.ravel(), shade.ravel())[0, 1] > 0.999
+            assert np.ptp(picture) > least_range
+    assert_valid_series(folder)

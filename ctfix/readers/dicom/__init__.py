@@ -1,15 +1,15 @@
 """A DICOM series, classic or enhanced, as slices in order along their normal."""
 
-import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from ctfix.data import Finding, Unit, Volume
+from ctfix.data import Finding, Volume
 from ctfix.errors import InputError
 from ctfix.readers.dicom.slices import Slice, slices_in
+from ctfix.readers.dicom.values import padding_value, unit_of
 from ctfix.readers.raw import one_by_one
 from ctfix.scan import Stack, check_size
 
@@ -28,16 +28,15 @@ def read(path: Path, files: list[Path], wanted: str | None) -> Stack:
     # ctfix states in its own series what DICOM has no attribute for.
     derivation = str(first.get("DerivationDescription", ""))
     spacing = None if derivation.endswith("uncalibrated") else (step_mm, row_mm, column_mm)
-    unit = "HU" if re.match("(?i)hu$|hounsfield", first.get("RescaleType") or "HU") else "unknown"
-    if stated := re.search("unit: (1/mm|1/pixel)", derivation):
-        unit = stated[1]
-    frames = one_by_one(shape, lambda index, rows: slices[index].values(rows))
+    padding = padding_value(each.header for each in slices)
+    frames = one_by_one(shape, lambda index, rows: slices[index].values(rows, padding))
     scanner = f"{first.get('Manufacturer') or ''} {first.get('ManufacturerModelName') or ''}"
     kvp = float(np.max(first.get("KVP") or 0))  # a dual-energy scan may state both
     return Stack(
         path=path,
         format="DICOM",
-        volume=Volume(frames, spacing, cast(Unit, unit)),
+        volume=Volume(frames, spacing, unit_of(first)),
+        padding_value=padding,
         headers=tuple(each.header for each in slices),
         metadata={"kvp": kvp or None, "description": scanner.strip()},
         findings=_on_spacing(gaps),

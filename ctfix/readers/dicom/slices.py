@@ -9,10 +9,11 @@ import numpy as np
 from pydicom import Dataset, FileDataset, dcmread, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.encaps import parse_basic_offsets, parse_fragments
-from pydicom.pixels import apply_modality_lut, as_pixel_options, pixel_array
+from pydicom.pixels import as_pixel_options, pixel_array
 
 from ctfix.errors import InputError
 from ctfix.readers.dicom.codecs import decoder_for
+from ctfix.readers.dicom.values import padding_range, rescaled
 from ctfix.readers.files import reading
 
 # Scanners break small rules of the standard all the time. What matters is raised as an error.
@@ -24,6 +25,7 @@ _FRAME_GROUPS = (
 )
 _GROUP_LISTS = ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")
 _PLANE = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
+_AXIAL = (1, 0, 0, 0, 1, 0)
 _FUNCTIONAL_GROUPS = 0x5200
 
 
@@ -41,17 +43,15 @@ class Slice:
     path: Path
     header: Dataset
     pixels: _Pixels
-    frame: int = 0  # within an enhanced file
+    frame: int = 0  # within a file of several
 
-    def values(self, rows: slice) -> np.ndarray:
-        """Rescaled, as float32."""
+    def values(self, rows: slice, padding_value: float | None) -> np.ndarray:
+        """As float32, in the unit of the series. Declared padding becomes ``padding_value``."""
         with reading(self.path):
             stored = self._stored()[rows]
-            if self.header.get("ModalityLUTSequence"):
-                return apply_modality_lut(stored, self.header).astype(np.float32)
-            values = stored.astype(np.float32)
-            values *= np.float32(self.header.get("RescaleSlope") or 1)
-            values += np.float32(self.header.get("RescaleIntercept") or 0)
+            values = rescaled(stored, self.header)
+            if padding_value is not None and (limits := padding_range(self.header)):
+                values[(stored >= limits[0]) & (stored <= limits[1])] = padding_value
             return values
 
     def _stored(self) -> np.ndarray:
@@ -75,8 +75,9 @@ def slices_in(path: Path, seen: dict[Any, Any]) -> list[Slice]:
         pixels = _locate_pixels(whole, file)
         shared, each = (whole.get(name) or [] for name in _GROUP_LISTS)
         headers = [_frame_header(header, [*shared, own], n) for n, own in enumerate(each)]
-        headers = headers or [header]
-        if len(headers) != (count := pixels.options["number_of_frames"]):
+        count = pixels.options["number_of_frames"]
+        headers = headers or (_classic_frames(path, header, count) if count > 1 else [header])
+        if len(headers) != count:
             raise InputError(f"{path}: has {count} frames, but the places of {len(headers)}.")
         if lacking := [name for name in _PLANE for own in headers if not own.get(name)]:
             raise InputError(f"{path}: has no {lacking[0]}, so its place and scale are unknown.")
@@ -89,7 +90,9 @@ def _holds_slices(whole: FileDataset) -> bool:
     kind = whole.file_meta.get("MediaStorageSOPClassUID") or whole.get("SOPClassUID")
     if not kind:
         raise ValueError("it has no DICOM header")
-    is_ct = "CT Image" in kind.name or (whole.get("Modality") == "CT" and _PLANE[0] in whole)
+    is_volume = "PixelSpacing" in whole and int(whole.get("NumberOfFrames") or 1) > 1
+    is_placed = _PLANE[0] in whole or is_volume
+    is_ct = "CT Image" in kind.name or (whole.get("Modality") == "CT" and is_placed)
     return is_ct and "LOCALIZER" not in (whole.get("ImageType") or ())
 
 
@@ -127,6 +130,36 @@ def _syntax(whole: FileDataset) -> uid.UID:
     explicit = uid.ExplicitVRLittleEndian if is_little_endian else uid.ExplicitVRBigEndian
     found = uid.ImplicitVRLittleEndian if is_implicit else explicit
     return whole.file_meta.get("TransferSyntaxUID") or found
+
+
+def _classic_frames(path: Path, whole: Dataset, count: int) -> list[Dataset]:
+    """A header for each frame of a file without functional groups, as dental programs export.
+
+    The frames follow each other along the normal, from the one position that the file states.
+    """
+    offsets = np.atleast_1d(whole.get("GridFrameOffsetVector") or whole.get("SliceLocationVector"))
+    if len(offsets) != count:
+        step_mm = whole.get("SpacingBetweenSlices")
+        if not step_mm and "FrameTime" not in whole:  # else the frames are a film of one slice
+            step_mm = whole.get("SliceThickness")
+        if not step_mm:
+            raise InputError(
+                f"{path}: has {count} frames, but no SpacingBetweenSlices that would place them. "
+                "Export the volume with one file for each slice."
+            )
+        offsets = float(step_mm) * np.arange(count)
+    orientation = np.array(whole.get("ImageOrientationPatient") or _AXIAL, float)
+    origin = np.array(whole.get("ImagePositionPatient") or (0, 0, 0), float)
+    normal, headers = np.cross(orientation[:3], orientation[3:]), []
+    for frame, offset in enumerate(offsets - offsets[0]):
+        header = _frame_header(whole, [], frame)
+        header.add_new("ImagePositionPatient", "DS", (origin + offset * normal).tolist())
+        header.add_new("ImageOrientationPatient", "DS", orientation.tolist())
+        header.pop("SliceLocation", None)
+        if header.get("SOPClassUID") == uid.CTImageStorage:  # a class that has no frames to cite
+            del header.ReferencedFrameNumber
+        headers.append(header)
+    return headers
 
 
 def _frame_header(whole: Dataset, groups: list[Dataset], frame: int) -> Dataset:
