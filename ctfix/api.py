@@ -22,11 +22,11 @@ from ctfix.padding import as_in_source
 from ctfix.pipeline import steps
 from ctfix.pipeline.job import CORRECTIONS, InputKind, Options, corrections_for
 from ctfix.prepare import Prepared, prepare
+from ctfix.prepare.resolution import resolve_fully
 from ctfix.profile import Choices, check, load_profile
 from ctfix.readers import read_input
 from ctfix.readers.completion import completed
 from ctfix.scan import Frames, Scan, Stack, check_size
-from ctfix.settings import resolve
 
 _ARRAY = Path("the array")  # stands where messages name a file
 
@@ -99,7 +99,7 @@ def open_scan(
     if isinstance(found, Scan):  # arrays take the place of the files that a profile names
         unset = {key: None for key, one in arrays.items() if one is not None}
         found = completed(found, replace(choices, overrides={**choices.overrides, **unset}))
-    prepared = prepare(found, resolve(found, choices), _workspace("cpu"), slices, binning)
+    prepared = prepare(found, resolve_fully(found, choices), _workspace("cpu"), slices, binning)
     _warn(prepared.findings)
     return OpenedScan(**vars(prepared))
 

@@ -93,6 +93,9 @@ class Scan:
     flats: Mapping[float, Frames] = field(default_factory=dict)  # by the view they were taken at
     darks: Frames | None = None
     flat_exposure: float = 1.0  # the flats' exposure time over the views'
+    # What may be "flats" or "darks" but could not be taken as such, in words for the user.
+    unused_references: Mapping[str, str] = field(default_factory=dict)
+    companions: tuple[Path, ...] = ()  # the files outside `path` with its angles, flats or darks
     metadata: Mapping[str, Any] = field(default_factory=dict)  # profile keys
     hints: Mapping[str, Any] = field(default_factory=dict)  # profile keys that yield to a profile
     convention: tuple[str, ...] = ()  # the keys of those two that the maker's habit gives

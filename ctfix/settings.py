@@ -10,11 +10,13 @@ from ctfix.angles import arc_deg, mean_step_deg, unwrapped_deg
 from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.installation import reconcile
+from ctfix.lacking import LackingKeysError, lacking_keys
 from ctfix.profile import Choices, Keys, Profile, check, usable_profiles
 from ctfix.scan import Scan, Stack
 
 _SHAPE = ("views", "rows", "columns")
 _DISTANCES = ("source_to_axis_mm", "source_to_detector_mm")
+_SCALE = (*_DISTANCES, "pixel_mm")
 _INSTALLATION = ("rotation", "flip_columns", "flip_rows", "turn_frames_deg")
 # What a profile that states `columns` keeps back from data of another width.
 _ONE_MACHINE = (
@@ -22,9 +24,8 @@ _ONE_MACHINE = (
     *("pixel_mm", "detector", "axis_column", "axis_tilt_deg", "centre_row"),
     *("size", "voxel_mm", "kvp", "flats", "darks"),
 )
-_ONE_SCAN = ("start_deg", "axis_column", "axis_tilt_deg", "white_level")
+_ONE_SCAN = ("start_deg", "axis_column", "axis_tilt_deg", "white_level", "dark_level")
 _WIDEST_HALF_FAN = 1.0  # tangent
-_EXAMPLES = {"beam": "BEAM", "arc_deg": "DEGREES"}
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Settings:
 
 def resolve(found: Scan | Stack, choices: Choices) -> Settings:
     """Merge what is known of an input. A scan's geometry must come out complete and possible."""
+    choices = replace(choices, own=found.own_profile)
     if isinstance(found, Stack):
         return _merge(found, choices)
     if found.angles_deg is not None and not np.isfinite(found.angles_deg).all():
@@ -73,25 +75,24 @@ def resolve(found: Scan | Stack, choices: Choices) -> Settings:
     settings = _merge(found, choices)
     if found.format in ("Data Exchange", "NeXus", "HDF5") and choices.profile is None:
         settings = _without_profile(found, choices, settings)
+    borrowed = _from_shipped(settings, choices)
     if lacking := lacking_keys(settings.keys):
-        line = " ".join(f"--set {key}={_EXAMPLES.get(key, 'MM')}" for key in lacking)
-        notes = "".join(f"{finding.text}\n" for finding in settings.findings)
-        if "beam" in lacking:
-            notes += "The beam is cone, fan, or parallel, which needs no lengths.\n"
-        raise InputError(
-            f"{found.path}: its geometry lacks {', '.join(lacking)}.\n{notes}"
-            f"Give your scanner's --profile, or add: {line}"
+        notes = (finding.text for finding in (*found.findings, *settings.findings))
+        assumed = {key: value for key, value in borrowed.items() if key in ("beam", "arc_deg")}
+        raise LackingKeysError(found, choices, lacking, assumed, notes)
+    if choices.profile and (scale := [key for key in _SCALE if key in borrowed]):
+        stated = ", ".join(f"{key}={borrowed[key]:g}" for key in scale)
+        settings = settings.noted(
+            "warn",
+            f"The scale comes from the shipped reference profile {choices.profile.name}, not from "
+            f"the scan: {stated}. Unless those are your scanner's, sizes and values are wrong. "
+            "Give yours with --set, and save them with ctfix profiles create.",
         )
+    if choices.profile and "arc_deg" in borrowed:
+        note = f"The scan has no angles; profile {choices.profile.name} gave it an arc of"
+        settings = settings.noted("info", f"{note} {borrowed['arc_deg']:g} degrees.")
     _check_possible(found, settings)
     return settings
-
-
-def lacking_keys(keys: Keys) -> list[str]:
-    """The keys without which nothing can be reconstructed."""
-    needed = ["beam", "arc_deg"]
-    if keys.beam != "parallel":
-        needed += [*_DISTANCES, "pixel_mm"]
-    return [key for key in needed if getattr(keys, key) is None]
 
 
 def angles_rad(scan: Scan, settings: Settings) -> np.ndarray:
@@ -105,13 +106,17 @@ def angles_rad(scan: Scan, settings: Settings) -> np.ndarray:
 
 
 def _merge(found: Scan | Stack, choices: Choices) -> Settings:
-    settings = Settings(Keys(), {})
+    """Each layer replaces the last: hints, the profile, the scan's own one, metadata, ``--set``."""
     own = check(found.metadata, found.path)
     hints = check(found.hints, found.path) if isinstance(found, Scan) else {}
-    settings = settings.updated(f"assumed for {found.format}", **hints)
-    if profile := choices.profile:
-        lent, notes = _lent(profile, found, choices, own.keys() | hints.keys())
-        settings = replace(settings.updated(f"profile {profile.name}", **lent), findings=notes)
+    settings = Settings(Keys(), {}).updated(f"assumed for {found.format}", **hints)
+    known = {**hints, **own, **(choices.own.values if choices.own else {})}
+    for profile in filter(None, (choices.profile, choices.own)):
+        lent, notes = _lent(profile, found, choices, known)
+        if profile is choices.own:
+            notes += _on_own_profile(profile, lent, settings)
+        settings = settings.updated(f"profile {profile.name}", **lent)
+        settings = replace(settings, findings=(*settings.findings, *notes))
         own = {key: value for key, value in own.items() if key not in lent.keys() & _INSTALLATION}
     settings = settings.updated("metadata", **own)
     if isinstance(found, Scan):
@@ -126,12 +131,33 @@ def _merge(found: Scan | Stack, choices: Choices) -> Settings:
 
 def _reconciled(scan: Scan, choices: Choices, settings: Settings) -> Settings:
     """Without the part of a maker's convention that the user's own keys rule out."""
-    stated = {**(choices.profile.values if choices.profile else {}), **choices.overrides}
-    defaults, findings = reconcile(scan, stated, settings.keys.beam == "parallel")
+    defaults, findings = reconcile(scan, choices.values, settings.keys.beam == "parallel")
     sources = {key: source for key, source in settings.sources.items() if key not in defaults}
     return Settings(
         settings.keys.model_copy(update=defaults), sources, settings.findings + findings
     )
+
+
+def _on_own_profile(own: Profile, lent: Mapping[str, Any], below: Settings) -> tuple[Finding, ...]:
+    """Says that it was used, and where it overruled the profile that was asked for."""
+    asked = {key for key, source in below.sources.items() if source.startswith("profile")}
+    overruled = [key for key in lent if key in asked and getattr(below.keys, key) != lent[key]]
+    note = f"The profile {own.path.name if own.path else own.name} beside the input was used"
+    if overruled:
+        note += f"; its {', '.join(overruled)} took the place of {below.sources[overruled[0]]}'s"
+    return (Finding("info", f"{note}."),)
+
+
+def _from_shipped(settings: Settings, choices: Choices) -> dict[str, Any]:
+    """The keys whose values only a shipped profile gives."""
+    profile, own = choices.profile, choices.own.values if choices.own else {}
+    if profile is None or not profile.is_shipped:
+        return {}
+    return {
+        key: value
+        for key, value in profile.values.items()
+        if settings.sources.get(key) == f"profile {profile.name}" and key not in own
+    }
 
 
 def _as_read(scan: Scan, settings: Settings) -> Settings:
@@ -163,19 +189,25 @@ def _extent(scan: Scan) -> dict[str, Any]:
 
 
 def _lent(
-    profile: Profile, found: Scan | Stack, choices: Choices, known: set[str]
+    profile: Profile, found: Scan | Stack, choices: Choices, known: Mapping[str, Any]
 ) -> tuple[dict[str, Any], tuple[Finding, ...]]:
-    """The profile's values that hold for this input."""
-    stated = profile.values.get("columns")
+    """The profile's values that hold for an input of which ``known`` is known already."""
+    values, stated = dict(profile.values), profile.values.get("columns")
     if isinstance(found, Stack):
         width = found.volume.data.shape[2]
-        fits = stated is None or width == profile.values.get("size", stated)
+        fits = stated is None or width == values.get("size", stated)
     else:
         width, fits = found.frames.shape[2], choices.describes(profile, found.frames.shape)
+        if profile.is_shipped:  # a reference scanner only fills in what the scan leaves open
+            is_described = set(lacking_keys(Keys(**known))) <= {"arc_deg"}
+            open_keys = ({"arc_deg"} if is_described else values.keys()) - known.keys()
+            values = {key: value for key, value in values.items() if key in open_keys}
+            fits |= is_described
     if fits:
-        return dict(profile.values), ()
-    withheld = {*_ONE_MACHINE, *_SHAPE} | (known & {"beam"})
-    lent = {key: value for key, value in profile.values.items() if key not in withheld}
+        return values, ()
+    withheld = {*_ONE_MACHINE, *_SHAPE} | (known.keys() & {"beam"})
+    withheld |= {"description"} if profile.is_shipped else set()
+    lent = {key: value for key, value in values.items() if key not in withheld}
     if isinstance(found, Stack):
         return lent, ()
     note = (
@@ -209,7 +241,7 @@ def _without_profile(scan: Scan, choices: Choices, settings: Settings) -> Settin
         f"{columns} columns and {views} views; if that is not your scanner, the scale is wrong."
     )
     matched = _merge(scan, replace(choices, profile=fitting[0]))
-    return replace(matched, findings=(Finding("warn", note),))
+    return matched.noted("warn", note)
 
 
 def impossibility(keys: Keys) -> tuple[str, str] | None:

@@ -70,8 +70,9 @@ def check(
 
     Example: ctfix profiles check lab.yaml scans/bracket
     """
+    from ctfix.lacking import lacking_keys
     from ctfix.profile import read_choices
-    from ctfix.settings import impossibility, lacking_keys
+    from ctfix.settings import impossibility
 
     keys = read_choices(name).keys
     if problem := impossibility(keys):
@@ -125,10 +126,10 @@ def create(
 def _open(
     source: Path, profile: str | None, settings: list[str] | None
 ) -> "tuple[Scan | Stack, Settings]":
+    from ctfix.prepare.resolution import resolve_fully
     from ctfix.profile import read_choices
     from ctfix.readers import open_input
-    from ctfix.settings import resolve
 
     choices = read_choices(profile, settings or ())
     part = open_input(source, choices)[0]
-    return part, resolve(part, choices)
+    return part, resolve_fully(part, choices)

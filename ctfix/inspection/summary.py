@@ -11,9 +11,9 @@ from ctfix.pipeline.job import Options
 from ctfix.pipeline.memory import memory_bytes
 from ctfix.pipeline.space import needed_bytes
 from ctfix.prepare.projections import planned_geometry, with_grid
+from ctfix.prepare.resolution import resolve_fully
 from ctfix.profile import Choices
 from ctfix.scan import Scan, Stack
-from ctfix.settings import resolve
 
 FORMAT_VERSION = 1
 # Round figures for one processor core and an ordinary disk: the estimate gives only the scale.
@@ -24,7 +24,7 @@ BYTES_PER_SECOND = 3e8
 def summarise(parts: Sequence[Scan | Stack], choices: Choices, options: Options) -> dict[str, Any]:
     """The first part's geometry, and what all the parts lack and need."""
     first, memory = parts[0], memory_bytes(options.memory)
-    plans = [(part, resolve(part, choices)) for part in parts]
+    plans = [(part, resolve_fully(part, choices)) for part in parts]
     settings = plans[0][1]
     disk = [needed_bytes(*plan, options, Workspace(memory_bytes=memory)) for plan in plans]
     result_bytes = sum(result for result, _ in disk)

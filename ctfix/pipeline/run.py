@@ -12,9 +12,9 @@ from ctfix.pipeline.job import Job
 from ctfix.pipeline.part import process_part
 from ctfix.pipeline.publish import REPORT, entries_written, staged
 from ctfix.pipeline.space import check_space, needed_bytes
+from ctfix.prepare.resolution import resolve_fully
 from ctfix.profile import read_choices
 from ctfix.readers import open_input
-from ctfix.settings import resolve
 
 
 def run(
@@ -26,7 +26,7 @@ def run(
     choices = read_choices(options.profile, options.settings)
     _protect_input(job.source, job.output)
     parts = open_input(job.source, choices, job.bare_tiffs, insist=bool(options.input_kind))
-    plans = [(part, resolve(part, choices)) for part in parts]
+    plans = [(part, resolve_fully(part, choices)) for part in parts]
 
     stacked = [f"part_{index:02d}" for index in range(len(parts))] if len(parts) > 1 else []
     names = [REPORT, "report.html", *(stacked or options.formats)]

@@ -11,10 +11,11 @@ import torch
 from ctfix.blocks.workspace import Workspace
 from ctfix.errors import InputError
 from ctfix.geometry import Geometry
+from ctfix.lacking import lacking_keys
 from ctfix.pipeline.space import check_space
 from ctfix.prepare.detector import ideal_geometry
 from ctfix.profile import Keys
-from ctfix.settings import impossibility, lacking_keys
+from ctfix.settings import impossibility
 from ctfix.simulate.physics import check_beam
 from ctfix.simulate.scan import Exposure, specimen_grid, write_scan
 from ctfix.simulate.specimen import Specimen

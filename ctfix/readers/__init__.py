@@ -1,6 +1,7 @@
 """From a path to a `Scan` or a `Stack`. Opening reads metadata and at most an image or two."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -21,7 +22,8 @@ from ctfix.readers.files import (
     is_dicom,
     reading,
 )
-from ctfix.readers.references import holds_nothing_else, views_folder
+from ctfix.readers.references import holds_nothing_else, views_below, views_folder
+from ctfix.readers.sidecar import own_profile
 from ctfix.scan import Scan, Stack
 
 _FILES_THAT_ARE_SCANS = (*HDF5, ".txrm")
@@ -55,9 +57,14 @@ def read_input(
     with reading(path):
         if not path.is_dir() and path.stat().st_size == 0:
             raise InputError(f"{path}: the file is empty. Copy it again.")
-        if parts := vendors.read(path):
-            return parts
-        return (_open_standard(views_folder(path) or path, choices, tiffs, insist),)
+        own, findings = own_profile(path)
+        choices = replace(choices, own=own)
+        parts = vendors.read(path) or (
+            _open_standard(views_folder(path) or views_below(path) or path, choices, tiffs, insist),
+        )
+    return tuple(
+        replace(one, own_profile=own, findings=(*findings, *one.findings)) for one in parts
+    )
 
 
 def _open_standard(
@@ -66,7 +73,7 @@ def _open_standard(
     # Each branch imports its own format's library, and no other.
     files = files_in(path) if path.is_dir() else [path]
     suffixes = {file.suffix.lower() for file in files}
-    if suffixes & set(HDF5):
+    if suffixes & set(HDF5) and not _are_references_of_images(files):
         from ctfix.readers import hdf5
 
         return hdf5.read(_master_file(path) if path.is_dir() else path, choices.keys)
@@ -91,9 +98,17 @@ def _open_standard(
     )
 
 
+def _are_references_of_images(files: list[Path]) -> bool:
+    """Whether the HDF5 files in a folder of images are only its flats and darks."""
+    hdf5 = [file for file in files if file.suffix.lower() in HDF5]
+    has_images = any(file.suffix.lower() in (*PICTURES, *RAW) for file in files)
+    return has_images and all(map(is_reference_file, hdf5))
+
+
 def _master_file(folder: Path) -> Path:
     files = files_in(folder, HDF5)
-    masters = set(files).difference(*map(linked_files, files))
+    masters = {file for file in files if not is_reference_file(file)}
+    masters.difference_update(*map(linked_files, files))
     if len(masters) != 1:
         raise InputError(f"{folder}: holds {len(files)} HDF5 files. Name one, or use ctfix batch.")
     return masters.pop()
@@ -116,6 +131,16 @@ def scan_entries(folder: Path, names: Iterable[str]) -> list[Path]:
         return [folder] if any(is_dicom(folder / name) for name in unnamed[:8]) else []
     except OSError:
         return []
+
+
+def is_reference_file(path: Path) -> bool:
+    """Whether an HDF5 file holds flats or darks and no scan; not if it cannot be read."""
+    from ctfix.readers.hdf5.references import holds_only_references
+
+    try:
+        return holds_only_references(path)
+    except InputError:
+        return False
 
 
 def linked_files(path: Path) -> set[Path]:

@@ -11,7 +11,7 @@ from ctfix.text import read_text
 
 Row = list[str]
 
-ANGLE_NAME = re.compile("theta|angle|rot|omega|phi\\b|deg|winkel", re.IGNORECASE)
+_ANGLE_NAME = re.compile("theta|angle|rot|omega|phi\\b|deg|winkel", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _DECORATION = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys("°\"'[]=\ufeff\x1a", " "))
 _SEPARATOR = re.compile(r"[\s,;]+|:\s")
@@ -91,7 +91,7 @@ def _angle_column(path: Path, rows: list[Row], headings: Row) -> Row:
         for index, column in enumerate(zip(*rows, strict=True))
         if all(map(_NUMBER.fullmatch, column)) and len(set(column)) > 1
     }
-    named = [index for index in varying if headings and ANGLE_NAME.search(headings[index])]
+    named = [index for index in varying if headings and _ANGLE_NAME.search(headings[index])]
     uncounted = [i for i in varying if np.any(np.diff(np.array(varying[i], float)) != 1)]
     chosen = named or uncounted or [index for index in varying if index][-1:]
     if len(chosen) != 1 or not (named or len(varying) == 1 or len(uncounted) < len(varying)):

@@ -12,7 +12,7 @@ from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.profile import Choices, Keys
 from ctfix.readers import tiff
-from ctfix.readers.files import PICTURES, RAW, TIFF, files_in, folded, numbered
+from ctfix.readers.files import HDF5, PICTURES, RAW, TIFF, files_in, folded, numbered
 from ctfix.readers.image_stack import read_stack
 from ctfix.readers.images import (
     file_frames,
@@ -23,7 +23,7 @@ from ctfix.readers.images import (
 )
 from ctfix.readers.looks import like_projection, like_slice
 from ctfix.readers.raw import RawLayout, raw_layout
-from ctfix.readers.references import find_references, is_reference
+from ctfix.readers.references import find_references, is_reference, kind_of
 from ctfix.scan import Frames, Scan, Stack
 
 Holds = Literal["projections", "stack"]
@@ -161,7 +161,7 @@ def _scan(
     before, after, darks = (reference_frames(files, raw) for files in found.values())
     flats = {0: before, len(views["frames"]) - 1: after}
     findings = []
-    if others and not (before or after):
+    if others and not (before or after or keys.flats):
         note = f"No flats were found. If {others[0].name} is one, put the word flat in its name."
         findings.append(Finding("info", note))
     return Scan(
@@ -170,6 +170,9 @@ def _scan(
         flats={view: frames for view, frames in flats.items() if frames},
         darks=darks,
         findings=tuple(findings),
+        unused_references={
+            held: file.name for file in files_in(path, HDF5) if (held := kind_of(folded(file.stem)))
+        },
         **views,
     )
 

@@ -1,18 +1,25 @@
-"""Completes a scan of any format with what the keys name: angles, flats, darks and a turn."""
+"""Completes a scan of any format with what lies outside it: angles, flats, darks and a turn."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from ctfix.data import Finding
-from ctfix.profile import Choices
+from ctfix.errors import InputError
+from ctfix.profile import Choices, Keys, split_reference
 from ctfix.readers.angle_lists import read_angles
-from ctfix.readers.named import named_frames
+from ctfix.readers.files import HDF5, folded
+from ctfix.readers.named import frames_at, named_frames
+from ctfix.readers.references import MOST_REFERENCE_FRAMES, Kind, is_from_after
+from ctfix.readers.siblings import images_in, siblings_of
 from ctfix.readers.turning import turned_scan
-from ctfix.scan import Scan
+from ctfix.scan import Frames, Scan
 
 SAME_ANGLE_DEG = 0.01
+# A vendor's folder is whole in itself; these formats' flats may lie beside them.
+_LOOSE_FORMATS = ("Data Exchange", "NeXus", "HDF5", "TIFF projections", "raw projections")
 
 
 def completed(scan: Scan, choices: Choices) -> Scan:
@@ -29,10 +36,12 @@ def _with_angles(scan: Scan, choices: Choices) -> Scan:
     if path is None or ("arc_deg" in choices.overrides and "angles_file" not in choices.overrides):
         return scan
     if scan.angles_deg is None or is_for_this_scan:
-        return replace(scan, angles_deg=read_angles(path, views), angles_file=path)
-    if choices.profile and choices.profile.values.get("views", views) != views:
-        return scan
-    apart = (read_angles(path, views) - scan.angles_deg + 180) % 360 - 180
+        scan = replace(scan, angles_deg=read_angles(path, views), angles_file=path)
+        return replace(scan, companions=(*scan.companions, path))
+    try:
+        apart = (read_angles(path, views) - scan.angles_deg + 180) % 360 - 180
+    except InputError:  # the list is for other scans
+        return _noted(scan, "info", f"The scan's own angles were used, not those in {path.name}.")
     if np.abs(apart).max() <= SAME_ANGLE_DEG:
         return scan
     return _noted(
@@ -44,18 +53,89 @@ def _with_angles(scan: Scan, choices: Choices) -> Scan:
 
 
 def _with_references(scan: Scan, choices: Choices) -> Scan:
-    """Flats and darks that a key names take the place of any that were found."""
+    """Those that a key names come first, then the scan's own, then those that lie beside it."""
     if choices.profile and not choices.describes(choices.profile, scan.frames.shape):
         choices = replace(choices, profile=None)
     keys = choices.keys
-    if keys.flats:
-        if scan.flats:
-            scan = _noted(scan, "info", f"The flats in {keys.flats} replaced the scan's own.")
-        flats = named_frames(scan, "flats", keys)
-        scan = replace(scan, flats={0: flats}, flat_exposure=1.0)
-    if keys.darks:
-        scan = replace(scan, darks=named_frames(scan, "darks", keys))
+    if keys.values not in (None, "counts"):
+        if scan.flats or keys.flats:
+            note = f"The flats were not used, since the key values says {keys.values}."
+            scan = _noted(scan, "info", note)
+        return scan
+    if keys.dark_level and scan.darks and not scan.darks[:1].any():  # only a placeholder
+        scan = replace(scan, darks=None)
+    for kind in ("flats", "darks"):
+        if text := getattr(keys, kind):
+            scan = _with_named(scan, kind, text, keys)
+        elif not getattr(scan, kind) and scan.format in _LOOSE_FORMATS:
+            scan = _with_siblings(scan, kind, keys)
+        if not getattr(scan, kind) and (unused := scan.unused_references.get(kind)):
+            note = f"{unused} may hold {kind}, but was not used. If it does, name it with the key"
+            scan = _noted(scan, "warn", f"{note} {kind}.")
     return scan
+
+
+def _with_named(scan: Scan, kind: Kind, text: str, keys: Keys) -> Scan:
+    if getattr(scan, kind):
+        scan = _noted(scan, "info", f"The {kind} in {text} replaced the scan's own.")
+    path = split_reference(text)[0]
+    return _with(scan, kind, {path: named_frames(scan, kind, keys)})
+
+
+def _with_siblings(scan: Scan, kind: Kind, keys: Keys) -> Scan:
+    if kind == "darks" and (keys.dark_level is not None or "dark_level" in scan.metadata):
+        return scan
+    siblings = siblings_of(scan.path, kind)
+    found, unused = {}, []
+    for path in siblings.own or siblings.unclaimed:
+        try:
+            if not _holds_references(path):
+                continue
+            frames = frames_at(path, None, kind, scan, keys)
+        except InputError as error:
+            if siblings.own:
+                unused.append(f"{path.name} ({str(error).split(': ', 1)[-1].split('. ')[0]})")
+            continue
+        if path in siblings.own and len(frames) < len(scan.frames):
+            found[path] = frames
+        elif len(frames) < len(scan.frames):
+            unused.append(path.name)
+    if not found:
+        doubts: dict[str, str] = {kind: unused[0]} if unused else {}
+        return replace(scan, unused_references={**doubts, **scan.unused_references})
+    names = ", ".join(path.name for path in list(found)[:3]) + " and more" * (len(found) > 3)
+    scan = _noted(scan, "info", f"The {kind} were read from {names}, beside the scan.")
+    return _with(scan, kind, found)
+
+
+def _holds_references(path: Path) -> bool:
+    """Whether what is named like a flat or a dark is one, and no scan of a flat or dark thing."""
+    if path.suffix.lower() in HDF5 and not path.is_dir():
+        from ctfix.readers.hdf5.references import holds_only_references
+
+        return holds_only_references(path)
+    return 0 < len(images_in(path)) <= MOST_REFERENCE_FRAMES
+
+
+def _with(scan: Scan, kind: Kind, found: dict[Path, Frames]) -> Scan:
+    scan = replace(scan, companions=(*scan.companions, *filter(Path.exists, found)))
+    if kind == "darks":
+        return replace(scan, darks=Frames.joined(list(found.values())))
+    by_view: dict[float, list[Frames]] = {}
+    for path, frames in found.items():
+        view = len(scan.frames) - 1 if is_from_after(folded(path.stem)) else 0
+        by_view.setdefault(view, []).append(frames)
+    flats = {view: Frames.joined(some) for view, some in by_view.items()}
+    return replace(scan, flats=flats, flat_exposure=_flat_exposure(scan, next(iter(found))))
+
+
+def _flat_exposure(scan: Scan, path: Path) -> float:
+    """Of the flats at ``path`` over the views', where both files state their exposure times."""
+    if not all(each.suffix.lower() in HDF5 and each.is_file() for each in (scan.path, path)):
+        return scan.flat_exposure if not (scan.flats or path.exists()) else 1.0
+    from ctfix.readers.hdf5.acquisition import flat_exposure_between
+
+    return flat_exposure_between(path, scan.path)
 
 
 def _noted(scan: Scan, level: Literal["info", "warn"], text: str) -> Scan:

@@ -12,16 +12,23 @@ from ctfix.readers.raw import raw_layout
 from ctfix.readers.references import Kind, kind_of
 from ctfix.scan import Frames, Scan
 
+_SUFFIXES = (*HDF5, *PICTURES, *RAW)
+
 
 def named_frames(scan: Scan, kind: Kind, keys: Keys) -> Frames:
     """The frames that the key ``kind`` names, which must be the size of the scan's."""
-    text, size = getattr(keys, kind), scan.frames.shape[1:]
-    path, dataset = split_reference(text)
+    path, dataset = split_reference(getattr(keys, kind))
     is_hdf5 = scan.path.suffix.lower() in HDF5
     if is_hdf5 and not dataset and not path.exists() and path.suffix.lower() not in _SUFFIXES:
-        path, dataset = scan.path, path.as_posix()
+        path, dataset = scan.path, _dataset_name(scan.path, path)
     if not path.exists():
         raise InputError(f"{path}: no such file or folder. Check the key {kind}.")
+    return frames_at(path, dataset, kind, scan, keys)
+
+
+def frames_at(path: Path, dataset: str | None, kind: Kind, scan: Scan, keys: Keys) -> Frames:
+    """The scan's flats or darks in a file or a folder."""
+    size = scan.frames.shape[1:]
     files = _chosen(path, kind) if path.is_dir() else [path]
     if files[0].suffix.lower() in HDF5 or dataset:
         from ctfix.readers.hdf5.references import frames_in_file
@@ -36,13 +43,22 @@ def named_frames(scan: Scan, kind: Kind, keys: Keys) -> Frames:
         frames = Frames.of(frames.read(np.arange(1), slice(None)).swapaxes(0, 1))  # a sinogram's
     if frames.shape[1:] != size:
         raise InputError(
-            f"{text}: these {kind} are {frames.shape[2]} x {frames.shape[1]} pixels, but the "
-            f"views of {scan.path} are {size[1]} x {size[0]}. Name {kind} of this scan's size."
+            f"{path}: these {kind} are {frames.shape[2]} x {frames.shape[1]} pixels, but the "
+            f"scan's views are {size[1]} x {size[0]}. Name {kind} of that size."
         )
     return frames
 
 
-_SUFFIXES = (*HDF5, *PICTURES, *RAW)
+def _dataset_name(scan: Path, path: Path) -> str:
+    """``/dataset`` cannot be told from the path of a folder until one of them is found."""
+    from ctfix.readers.hdf5.references import has_array
+
+    if not has_array(scan, path.as_posix()):
+        raise InputError(
+            f"{path}: no such file or folder, and no such array in {scan}.\n"
+            "The keys flats and darks take a file, a folder, FILE:/dataset or /dataset."
+        )
+    return path.as_posix()
 
 
 def _chosen(folder: Path, kind: Kind) -> list[Path]:

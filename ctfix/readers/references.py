@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from ctfix.errors import InputError
 from ctfix.readers.files import HDF5, PICTURES, RAW, TIFF, files_in, folded, folders_in
 
 Kind = Literal["flats", "darks"]
 
 MOST_LOOSE_FILES = 9
+MOST_REFERENCE_FRAMES = 100  # with more, what is named `ref` or `white` may be a sample
 _FLAT = "flat|white|bright|gain|ref|reference|open[_ -]?beam|blank|bkg|bg|air|ob|ff|io|i0(?![0-9])"
 _DARK = "dark|offset|dc|df|di"
 _AFTER, _BEFORE = "after|post|end", "before|pre|start"
@@ -20,9 +22,12 @@ _IS_FLAT, _IS_DARK, _IS_AFTER = (
 )
 # Folders side by side may be different samples, so their whole names must say what they hold.
 _HOLDS_REFERENCES = re.compile(f"(?:{_FLAT}|{_DARK}){_ENDING}[_ -]?[0-9]*").fullmatch
-_HOLDS_VIEWS = re.compile(
-    "(?:proj(?:ection)?|radio(?:graph)?|tomo|data|raw|sample|scan)s?"
-).fullmatch
+_VIEWS = "(?:proj(?:ection)?|radio(?:graph)?|tomo|data|raw|sample|scan)s?"
+_HOLDS_VIEWS = re.compile(_VIEWS).fullmatch
+_ROLE = re.compile(
+    f"(?<![a-z])(?:(?:{_FLAT}|{_DARK}){_ENDING}|{_BEFORE}|{_AFTER}|{_VIEWS}|tiff?s?|images?|"
+    "frames?|views?|avg|average|mean|median)(?![a-z])"
+)
 _HOLDS_SLICES = re.compile("rec(?:on(?:struction)?)?s?").fullmatch
 
 
@@ -33,6 +38,38 @@ def is_reference(name: str) -> bool:
 def kind_of(name: str) -> Kind | None:
     """What a file, folder or array of this name, in lower case, holds."""
     return "darks" if _IS_DARK(name) else "flats" if _IS_FLAT(name) else None
+
+
+def is_from_after(name: str) -> bool:
+    """Whether flats of this name were taken after the scan."""
+    return bool(_IS_AFTER(name))
+
+
+def name_words(name: str) -> set[str]:
+    """The words and numbers in a name that tell which scan it belongs to."""
+    words = re.findall(r"[^\W\d_]+|[0-9]+", _ROLE.sub(" ", name))
+    return {word.lstrip("0") or "0" for word in words}
+
+
+def views_below(folder: Path) -> Path | None:
+    """The one subfolder of images, in a folder whose own frames are all flats or darks."""
+    loose = files_in(folder, (*HDF5, *PICTURES, *RAW))
+    if not 0 < len(loose) <= MOST_REFERENCE_FRAMES or not all(
+        is_reference(folded(file.stem)) for file in loose
+    ):
+        return None
+    inside = [
+        each
+        for each in folders_in(folder)
+        if not (is_reference(folded(each.name)) or _HOLDS_SLICES(folded(each.name)))
+        and len(files_in(each, PICTURES + RAW)) > MOST_LOOSE_FILES
+    ]
+    if len(inside) > 1:
+        raise InputError(
+            f"{folder}: holds only flats or darks itself. Name the folder of the views, such as "
+            f"{inside[0].name}, or use ctfix batch."
+        )
+    return inside[0] if inside else None
 
 
 def views_folder(folder: Path) -> Path | None:
@@ -65,7 +102,8 @@ def find_references(folder: Path, first: Path, others: Sequence[Path]) -> dict[s
     sample = folded(first.stem).rstrip("0123456789")
     names = {file: folded(file.stem).removeprefix(sample) for file in others}
     for each in nearby:
-        for file in files_in(each, RAW if first.suffix.lower() in RAW else TIFF):
+        suffixes = (RAW,) if first.suffix.lower() in RAW else (TIFF, (first.suffix.lower(),))
+        for file in next(filter(None, (files_in(each, some) for some in suffixes)), []):
             names[file] = "/".join(folded(n).removeprefix(sample) for n in (each.name, file.stem))
     found: dict[str, list[Path]] = {"before": [], "after": [], "darks": []}
     for file, name in names.items():

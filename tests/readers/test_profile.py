@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from ctfix.errors import InputError
+from ctfix.lacking import lacking_keys
 from ctfix.profile import Keys, as_yaml, load_profile, named_profiles, read_choices
-from ctfix.settings import impossibility, lacking_keys
+from ctfix.settings import impossibility
 
 CLEAN = "beam: cone\npixel_mm: [0.2, 0.1]\nviews: 360\nvoxel_mm: 0.001\nflip_rows: true\n"
 

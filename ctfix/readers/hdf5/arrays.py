@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import h5py
 import numpy as np
@@ -12,6 +13,9 @@ from ctfix.readers.files import reading
 from ctfix.readers.hdf5 import chunks
 from ctfix.readers.hdf5.values import plain
 from ctfix.scan import MAX_VIEWS, Frames, check_size
+
+# [view, row, column], [row, view, column], or [row, column, view]; a 2-D array has no rows.
+Order = Literal["views", "rows", "views last"]
 
 MAX_NESTING = 8  # of virtual datasets
 
@@ -68,7 +72,7 @@ def source_path(dataset: h5py.Dataset, name: str) -> Path:
 
 
 def stored_frames(
-    path: Path, file: h5py.File, name: str, one_frame: tuple[int, ...] = ()
+    path: Path, file: h5py.File, name: str, one_frame: tuple[int, ...] = (), order: Order = "views"
 ) -> Stored:
     """A 2-D array is a sinogram, unless it has the shape ``one_frame``."""
     dataset = find_dataset(path, file, name)
@@ -80,8 +84,26 @@ def stored_frames(
             f"{path}: {name} is {dataset.dtype} of shape {dataset.shape}, "
             "but projections are numbers [view, row, column] or [view, column]."
         )
-    by_rows = dataset.ndim == 3 and plain(dataset.attrs.get("axes")) == "y:theta:x"
+    if order == "views last":
+        return _views_last(path, name, dataset)
+    by_rows = dataset.ndim == 3 and (
+        order == "rows" or plain(dataset.attrs.get("axes")) == "y:theta:x"
+    )
     return _stored(path, name, dataset, by_rows, MAX_NESTING)
+
+
+def _views_last(path: Path, name: str, dataset: h5py.Dataset) -> Stored:
+    """Each index of the first axis is one row's transposed sinogram, and is read whole."""
+    stored = _stored(path, name, dataset, dataset.ndim == 2, MAX_NESTING)
+    rows, columns, views = stored.frames.shape
+    check_size(path, views, rows, columns)
+
+    def read(indices: np.ndarray, chosen: slice) -> np.ndarray:
+        lines = (stored.frames.read(np.array([row]), slice(None))[0] for row in range(rows)[chosen])
+        return np.stack([line.T[indices] for line in lines], axis=1)
+
+    frames = Frames((views, rows, columns), read, grain=views, is_slow=True)
+    return Stored(frames, np.full(views, stored.is_written.all()))
 
 
 def _stored(path: Path, name: str, dataset: h5py.Dataset, by_rows: bool, depth: int) -> Stored:

@@ -12,15 +12,16 @@ import numpy as np
 
 from ctfix.data import Finding
 from ctfix.errors import InputError
-from ctfix.readers.angle_lists import ANGLE_NAME
 from ctfix.readers.files import folded
 from ctfix.readers.hdf5.arrays import find_dataset
 from ctfix.readers.hdf5.values import unit_of
-from ctfix.readers.references import kind_of
+from ctfix.readers.references import Kind, kind_of
 from ctfix.scan import MAX_VIEWS
 
 MAX_DEPTH = 6
 MAX_OBJECTS = 20_000
+IMAGE_KEYS = {"views": 0, "flats": 1, "darks": 2}
+_ANGLE_NAME = re.compile("theta|angle|rot|^omega$|^phi$", re.IGNORECASE)
 _VIEWS_NAME = re.compile("proj|sino|radio|^(data|counts|frames|raw|tomo|views)$")
 
 
@@ -36,13 +37,21 @@ def objects_in(group: h5py.Group) -> dict[str, Any]:
     return dict(islice(walk(group, "", 1), MAX_OBJECTS))
 
 
-def arrays_in(objects: dict[str, Any]) -> dict[str, h5py.Dataset]:
+def arrays_in(objects: dict[str, Any], prefix: str = "") -> dict[str, h5py.Dataset]:
     """The arrays of numbers, each under the first of its names."""
     names: dict[h5py.Dataset, str] = {}
     for name, item in objects.items():
         if isinstance(item, h5py.Dataset) and item.ndim and item.dtype.kind in "uif":
             names.setdefault(item, name)
-    return {name: item for item, name in names.items()}
+    return {prefix + name: item for item, name in names.items()}
+
+
+def array_kind(name: str) -> Kind | None:
+    """What an array holds, by its name or its groups'; ``flat_corrected`` holds no flats."""
+    if re.search("correct|normal", name, re.IGNORECASE):
+        return None
+    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name)
+    return next(filter(None, map(kind_of, reversed(folded(words).split("/")))), None)
 
 
 def keyed_frames(objects: dict[str, Any]) -> dict[str, str]:
@@ -74,7 +83,7 @@ def find_frames(path: Path, file: h5py.File, series: str | None) -> str:
     images = [
         name
         for name, item in arrays_in(objects).items()
-        if name in arrays and sorted(item.shape)[-2] > 1 and not kind_of(folded(name))
+        if name in arrays and sorted(item.shape)[-2] > 1 and not array_kind(name)
     ]
     named = [name for name in images if _VIEWS_NAME.search(folded(basename(name)))]
     for candidates in (arrays, images, named):
@@ -98,7 +107,7 @@ def find_angles(file: h5py.File, frames_name: str, counts: tuple[int, ...]) -> s
         lists = {
             f"{top}/{name}": item
             for name, item in objects_in(file[top or "/"]).items()
-            if ANGLE_NAME.search(basename(name)) and isinstance(item, h5py.Dataset)
+            if _ANGLE_NAME.search(basename(name)) and isinstance(item, h5py.Dataset)
         }
         standard = [name for name in lists if basename(name) == "rotation_angle"]
         turning = [

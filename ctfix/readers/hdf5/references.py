@@ -9,11 +9,16 @@ import numpy as np
 from ctfix.errors import InputError
 from ctfix.readers.files import folded, reading
 from ctfix.readers.hdf5.arrays import Stored, find_dataset, open_file, stored_frames
-from ctfix.readers.hdf5.layout import arrays_in, keyed_frames, objects_in
-from ctfix.readers.references import Kind, kind_of
-from ctfix.scan import Frames
-
-IMAGE_KEYS = {"views": 0, "flats": 1, "darks": 2}
+from ctfix.readers.hdf5.layout import (
+    IMAGE_KEYS,
+    array_kind,
+    arrays_in,
+    find_angles,
+    keyed_frames,
+    objects_in,
+)
+from ctfix.readers.references import MOST_REFERENCE_FRAMES, Kind, is_reference
+from ctfix.scan import MAX_VIEWS, Frames
 
 
 def frames_in_file(path: Path, name: str | None, kind: Kind, size: tuple[int, ...]) -> Frames:
@@ -23,6 +28,88 @@ def frames_in_file(path: Path, name: str | None, kind: Kind, size: tuple[int, ..
             raise InputError(f"{path}: has no array {name}. Check the key {kind}.")
         names = [name] if name else _holding(path, file, kind, size)
         return Frames.joined([_of_kind(path, file, each, kind, size) for each in names])
+
+
+def has_array(path: Path, name: str) -> bool:
+    with reading(path), open_file(path) as file:
+        return name in file
+
+
+def own_references(
+    path: Path, file: h5py.File, frames_name: str, kind: Kind, shape: tuple[int, ...]
+) -> tuple[Frames | None, str | None]:
+    """The flats or darks that a scan keeps under any name; or else one array that may be such."""
+    entry = frames_name.strip("/").split("/")[0]
+    is_keyed = f"{dirname(frames_name)}/image_key" in file
+    arrays = (
+        arrays_in(objects_in(file[entry]), f"{entry}/") if is_keyed else arrays_in(objects_in(file))
+    )
+    views, size = file[frames_name], shape[1:]
+    named = {
+        name: array
+        for name, array in arrays.items()
+        if array_kind(name) == kind and _could_be_references(name, array, views, size)
+    }
+    fitting = [name for name, array in named.items() if fits(array, size)]
+    if not fitting:
+        return None, next(
+            (f"The array {name}, of shape {named[name].shape}," for name in named), None
+        )
+    stacks = (stored_frames(path, file, name, size).written() for name in fitting)
+    written = [frames for frames in stacks if frames and not is_placeholder(frames)]
+    if kind == "flats" and views.dtype.kind != "f":  # a map of gains, about 1, is no open beam
+        written = [frames for frames in written if not np.nanmedian(frames[:1]) < 2]
+    return Frames.joined(written) if written else None, None
+
+
+def _could_be_references(
+    name: str, array: h5py.Dataset, views: h5py.Dataset, size: tuple[int, ...]
+) -> bool:
+    """Not a list of settings, the views themselves, or a reference slice to compare with."""
+    if array.ndim == 1:
+        return size == (1, len(array))
+    is_slice = "ref" in name.lower() and array.shape[-1] == array.shape[-2] != size[0]
+    return array.shape != views.shape and array.shape[-1] >= size[1] / 8 and not is_slice
+
+
+def is_placeholder(frames: Frames) -> bool:
+    """A detector that took no flats or no darks leaves one frame of zeros."""
+    return len(frames) == 1 and not frames[:].any()
+
+
+def holds_only_references(path: Path) -> bool:
+    """Whether the file holds flats or darks and no scan, by what it says or else by its name."""
+    with reading(path), open_file(path) as file:
+        objects = objects_in(file)
+        keyed = list(keyed_frames(objects).values())
+        stacks = {name: each for name, each in arrays_in(objects).items() if each.ndim > 1}
+        if keyed:
+            keys = np.concatenate([np.ravel(file[f"{dirname(name)}/image_key"]) for name in keyed])
+            if not np.any(keys == IMAGE_KEYS["views"]):
+                return bool(keys.size)
+        if not is_reference(folded(path.stem)):
+            return False
+        plain = keyed or [name for name in stacks if not array_kind(name)]
+        if not plain:
+            return bool(stacks)
+        count = len(file[plain[0]]) if file[plain[0]].ndim == 3 else 1
+        listed = find_angles(file, plain[0], file[plain[0]].shape)
+        if listed and np.ptp(np.ravel(file[listed])[:MAX_VIEWS]) > 1:
+            return False
+        return count <= MOST_REFERENCE_FRAMES and not _shows_a_sample(file[plain[0]])
+
+
+def _shows_a_sample(array: h5py.Dataset) -> bool:
+    """Whether the middle of a frame differs from its sides as no open beam or dark does."""
+    image = np.nan_to_num(array[0] if array.ndim == 3 else array[:: 1 + len(array) // 64])
+    profile = image.reshape(-1, image.shape[-1]).mean(axis=0, dtype=np.float64)
+    if len(profile) < 16:
+        return False
+    sides = min(np.median(profile[:4]), np.median(profile[-4:]))
+    middle = np.median(profile[len(profile) * 3 // 8 : len(profile) * 5 // 8])
+    is_shadow = 0 < middle < 0.8 * sides
+    is_line_integral = array.dtype.kind == "f" and abs(sides) < 0.1 * middle < 2
+    return bool(is_shadow or is_line_integral)
 
 
 def image_keys(path: Path, detector: h5py.Group, stored: Stored) -> np.ndarray:
@@ -44,12 +131,12 @@ def _holding(path: Path, file: h5py.File, kind: Kind, size: tuple[int, ...]) -> 
     objects = objects_in(file)
     arrays = arrays_in(objects)
     fitting = [name for name, array in arrays.items() if fits(array, size)]
-    if named := [name for name in fitting if kind_of(folded(name)) == kind]:
+    if named := [name for name in fitting if array_kind(name) == kind]:
         return named
     plain = list(keyed_frames(objects).values()) or [
         name
         for name in fitting or [name for name, array in arrays.items() if array.ndim > 1]
-        if not kind_of(folded(name))
+        if not array_kind(name)
     ]
     if len(plain) != 1:
         raise InputError(
