@@ -2,10 +2,10 @@
 
 import multiprocessing
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ctfix.pipeline.publish import (
     REPORT,
@@ -22,6 +22,8 @@ from ctfix.readers.files import RAW, TIFF
 # More TIFFs than this in one folder are a series; fewer, beside other scans, are one scan each.
 MOST_LOOSE_TIFFS = 8
 SECONDS_TO_READ_LINKS = 30
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 
 @dataclass
@@ -89,24 +91,27 @@ def find_results(output: Path) -> Results:
 
 
 def read_links(files: Iterable[Path]) -> dict[Path, set[Path]]:
-    """The other files in which each HDF5 file keeps its data.
+    """The other files in which each HDF5 file keeps its data."""
+    return read_apart(linked_files, files)
 
-    They are read in another process, since a corrupt file can crash or hang the HDF5 library.
+
+def read_apart(read: Callable[[Item], Answer], items: Iterable[Item]) -> dict[Item, Answer]:
+    """``read`` of each item for which it succeeds.
+
+    It runs in another process, since a corrupt file can crash or hang the HDF5 library.
     """
     # Not forked, as is the default before Python 3.14: a hung child could keep the batch's lock.
     context = multiprocessing.get_context("spawn")
-    links: dict[Path, set[Path]] = {}
-    waiting = list(files)
+    answers, waiting = {}, list(items)
     while waiting:
         with context.Pool(1) as pool:
             try:
                 while waiting:
-                    links[file := waiting.pop()] = set()
-                    reading = pool.apply_async(linked_files, (file,))
-                    links[file] = reading.get(SECONDS_TO_READ_LINKS)
+                    reading = pool.apply_async(read, (item := waiting.pop(),))
+                    answers[item] = reading.get(SECONDS_TO_READ_LINKS)
             except Exception:  # that scan's own run will say what is wrong with it
                 continue
-    return links
+    return answers
 
 
 def _listing(folder: Path) -> tuple[list[str], list[str]]:

@@ -5,7 +5,6 @@ from dataclasses import fields
 from ctfix.pipeline.job import CorrectionName, Options
 from ctfix.pipeline.snapshot import digest_of, snapshot
 from ctfix.profile import read_choices
-from ctfix.resources import shipped
 
 # These change how a result is made, not what it is; profile and settings count by their values.
 _NOT_COMPARED = ("engine", "memory", "profile", "settings")
@@ -20,8 +19,7 @@ def settings_digest(corrections: tuple[CorrectionName, ...], options: Options) -
         if field.name not in _NOT_COMPARED and getattr(options, field.name) != field.default
     }
     if profile := choices.profile:
-        is_shipped = profile.path and profile.path.parent == shipped("profiles")
-        chosen["profile"] = profile.name if is_shipped else dict(profile.values)
+        chosen["profile"] = profile.name if profile.is_shipped else dict(profile.values)
     models = (options.weights, choices.keys.truncation_weights, choices.keys.metal_weights)
     weights = [snapshot(path).digest for path in models if path and path.exists()]
     return digest_of([corrections, chosen, dict(choices.overrides), weights])

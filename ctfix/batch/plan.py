@@ -12,7 +12,9 @@ from typing import Any, Literal
 
 from ctfix.batch.discover import find_scans, read_links
 from ctfix.batch.fingerprint import settings_digest
+from ctfix.batch.references import references_among
 from ctfix.batch.rules import Rule
+from ctfix.pipeline.companions import changed_companion
 from ctfix.pipeline.job import Job, Stamp, path_digest
 from ctfix.pipeline.snapshot import snapshot
 from ctfix.readers.files import HDF5
@@ -50,7 +52,13 @@ def plan(
     wanted = {path for path, rule in rule_of.items() if not (rule and rule.skip)}
     problems = {path: text for path, text in found.problems.items() if path in wanted}
     stamps = {at: Stamp(**report["batch"]) for at, report in reports.items() if report["batch"]}
-    links = _links([path for path in found.scans if path in wanted], names, stamps)
+    jobs = {
+        path: rule.apply(template) if (rule := rule_of[path]) else template
+        for path in found.scans
+        if path in wanted
+    }
+    references = references_among({path: job.options for path, job in jobs.items()})
+    links = _links([path for path in jobs if path not in references], names, stamps)
     parts_of_others = {_normal(path.parent / name) for path in links for name in links[path]}
     scans = [path for path in links if path not in parts_of_others]
     folders = _result_folders(output, [names[path] for path in scans], inbox, stamps)
@@ -62,7 +70,7 @@ def plan(
         except OSError as error:
             problems[path] = f"cannot be read: {error.strerror}."
             continue
-        job = rule.apply(template) if (rule := rule_of[path]) else template
+        job = jobs[path]
         stamp = Stamp(names[path], files.digest, digest(job.corrections, job.options), links[path])
         job = replace(job, source=path, output=folders[stamp.scan], stamp=stamp)
         is_settled = settle_s == 0 or time.time() - files.changed >= settle_s
@@ -84,7 +92,8 @@ def _standing(
     old = report["batch"]
     if old and old["scan"] == stamp.scan:
         differing = [name for name in ("files", "settings") if old[name] != getattr(stamp, name)]
-        return ("due", f"its {differing[0]} changed") if differing else ("done", "")
+        changed_part = f"its {differing[0]}" if differing else changed_companion(job.source, report)
+        return ("due", f"{changed_part} changed") if changed_part else ("done", "")
     made_from = report["input"]  # a report from release 0.1.0 has the path but not its digest
     digest = made_from.get("path_sha256") or path_digest(Path(made_from["path"]))
     if not old and digest == path_digest(job.source):

@@ -9,6 +9,7 @@ from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Subject
 from ctfix.data import Outcome, Projections, Volume
 from ctfix.pipeline import record, steps
+from ctfix.pipeline.companions import companions_of
 from ctfix.pipeline.crop import take_slices
 from ctfix.pipeline.export import export
 from ctfix.pipeline.job import Job, path_digest
@@ -134,6 +135,7 @@ def _input(job: Job, part: Scan | Stack, prepared: Prepared) -> dict[str, Any]:
         "format": part.format,
         "scanner": prepared.settings.keys.description or part.format,
         "modified": modified.isoformat(timespec="seconds"),
+        "companions": companions_of(job.source, part),
     }
 
 

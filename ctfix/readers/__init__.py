@@ -133,12 +133,12 @@ def scan_entries(folder: Path, names: Iterable[str]) -> list[Path]:
         return []
 
 
-def is_reference_file(path: Path) -> bool:
+def is_reference_file(path: Path, is_named: bool = False) -> bool:
     """Whether an HDF5 file holds flats or darks and no scan; not if it cannot be read."""
     from ctfix.readers.hdf5.references import holds_only_references
 
     try:
-        return holds_only_references(path)
+        return holds_only_references(path, is_named)
     except InputError:
         return False
 

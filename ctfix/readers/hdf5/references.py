@@ -77,8 +77,11 @@ def is_placeholder(frames: Frames) -> bool:
     return len(frames) == 1 and not frames[:].any()
 
 
-def holds_only_references(path: Path) -> bool:
-    """Whether the file holds flats or darks and no scan, by what it says or else by its name."""
+def holds_only_references(path: Path, is_named: bool = False) -> bool:
+    """Whether the file holds flats or darks and no scan, by what it says or else by its name.
+
+    ``is_named`` says that a key names it as such, so that its own name does not matter.
+    """
     with reading(path), open_file(path) as file:
         objects = objects_in(file)
         keyed = list(keyed_frames(objects).values())
@@ -87,7 +90,7 @@ def holds_only_references(path: Path) -> bool:
             keys = np.concatenate([np.ravel(file[f"{dirname(name)}/image_key"]) for name in keyed])
             if not np.any(keys == IMAGE_KEYS["views"]):
                 return bool(keys.size)
-        if not is_reference(folded(path.stem)):
+        if not (is_named or is_reference(folded(path.stem))):
             return False
         plain = keyed or [name for name in stacks if not array_kind(name)]
         if not plain:
@@ -96,7 +99,8 @@ def holds_only_references(path: Path) -> bool:
         listed = find_angles(file, plain[0], file[plain[0]].shape)
         if listed and np.ptp(np.ravel(file[listed])[:MAX_VIEWS]) > 1:
             return False
-        return count <= MOST_REFERENCE_FRAMES and not _shows_a_sample(file[plain[0]])
+        is_few = is_named or count <= MOST_REFERENCE_FRAMES
+        return is_few and not _shows_a_sample(file[plain[0]])
 
 
 def _shows_a_sample(array: h5py.Dataset) -> bool:
@@ -108,7 +112,7 @@ def _shows_a_sample(array: h5py.Dataset) -> bool:
     sides = min(np.median(profile[:4]), np.median(profile[-4:]))
     middle = np.median(profile[len(profile) * 3 // 8 : len(profile) * 5 // 8])
     is_shadow = 0 < middle < 0.8 * sides
-    is_line_integral = array.dtype.kind == "f" and abs(sides) < 0.1 * middle < 2
+    is_line_integral = array.dtype.kind == "f" and max(1.2 * sides, 0.05) < middle < 20
     return bool(is_shadow or is_line_integral)
 
 
