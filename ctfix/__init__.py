@@ -12,7 +12,7 @@ from ctfix.errors import CtfixError, InputError
 if TYPE_CHECKING:
     from ctfix.api import OpenedScan, correct, open_scan, reconstruct
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["CtfixError", "InputError", "OpenedScan", "correct", "open_scan", "reconstruct"]
 
 

@@ -111,7 +111,9 @@ def reconstruct(scan: OpenedScan, *, engine: str = "auto") -> np.ndarray:
     """
     if not isinstance(scan, OpenedScan):
         raise InputError(f"Give what ctfix.open_scan returns, not a {type(scan).__name__}.")
-    return _new_array(scan.subject, scan, _workspace(engine))
+    work = _workspace(engine)
+    subject, _ = steps.correct(scan.subject, work, scan.settings.keys, ())  # the key `denoise`
+    return _new_array(subject, scan, work)
 
 
 def correct(
@@ -119,6 +121,7 @@ def correct(
     correction: Literal["truncation", "metal", "auto"] = "auto",
     *,
     method: str = "auto",
+    denoise: bool = False,
     weights: str | Path | None = None,
     engine: str = "auto",
     on_outcome: Callable[[Outcome], object] = lambda outcome: None,
@@ -130,9 +133,9 @@ def correct(
     scan
         From `open_scan`, or an array of one or more slices, which keeps its shape and unit.
     correction
-        ``"auto"`` is truncation followed by metal.
-    method, weights, engine
-        As ``--method``, ``--weights`` and ``--engine``.
+        ``"auto"`` is truncation followed by metal, each only on clear evidence.
+    method, denoise, weights, engine
+        As ``--method``, ``--denoise``, ``--weights`` and ``--engine``.
     on_outcome
         Called with what each correction did: its ``correction``, ``method``, whether it was
         ``applied``, its ``findings`` and its ``measures``. Try ``on_outcome=print``.
@@ -145,7 +148,9 @@ def correct(
     steps.check_request(names, method, model)
     opened = scan if isinstance(scan, OpenedScan) else open_scan(scan, kind="stack")
     work, keys = _workspace(engine), opened.settings.keys
-    subject, outcomes = steps.correct(opened.subject, work, keys, names, method, model)
+    keys = keys.model_copy(update={"denoise": True}) if denoise else keys
+    automatic = names if correction == "auto" else ()
+    subject, outcomes = steps.correct(opened.subject, work, keys, names, method, model, automatic)
     for outcome in outcomes:
         _warn(outcome.findings)
         on_outcome(outcome)

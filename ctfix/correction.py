@@ -22,6 +22,7 @@ class Request:
 
     method: str = "auto"
     is_automatic: bool = False  # from ``--correct auto``, which acts only on clear evidence
+    denoise: bool = False
     weights: Path | None = None
     truncation_weights: Path | None = None  # for a correction that needs that one first
     kvp: float | None = None
@@ -53,4 +54,6 @@ def noting_unused_weights(outcome: Outcome, request: Request) -> Outcome:
         f"{weights.path.name} was not used: it holds the model {weights.model}, "
         f"and this input was corrected by {outcome.method}."
     )
+    if weights.model == "metal-parts" and not request.denoise:
+        text += " That model removes noise, so it runs only with --denoise."
     return replace(outcome, findings=(*outcome.findings, Finding("warn", text)))

@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ctfix.batch.plan import INDEX_PAGE, INDEX_TABLE, Entry
+from ctfix.pipeline.publish import read_report
 from ctfix.qa.charts import Chart, chart
 from ctfix.qa.html import render
 
@@ -20,6 +21,13 @@ ORDER = ("error", "fail", "warn", "waiting", "pass")
 TRENDS = {"axis_column": "Axis column", "flux": "Flux, counts", "noise": "Noise, of the contrast"}
 SECONDS_PER_DAY = 86400
 RECENT_DAYS = 4  # a long weekend
+# Their metal correction removed noise unasked, and took bone, rock and batteries for metal parts.
+HARMFUL_RELEASES = ("0.1.", "0.2.", "0.3.")
+REDO = (
+    "Made by the metal correction of an old release, which could erase fine structure and draw "
+    "pores. To redo it, move its folder out of the results and run the batch with the scan in the "
+    "inbox."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +42,7 @@ class Row:
     flux: float | None = None
     noise: float | None = None
     result: str = ""  # its folder, under the output folder
+    redo: bool = False  # whether an old release's metal correction touched it
     thumbnail: str = ""
     is_recent: bool = True
 
@@ -42,7 +51,7 @@ def write_index(
     output: Path, staging: Path, entries: Iterable[Entry], reports: Mapping[Path, dict[str, Any]]
 ) -> None:
     """Results stay listed when their scans leave the inbox, so that trends reach further back."""
-    rows = [_row(folder.relative_to(output), report) for folder, report in reports.items()]
+    rows = [_row(output, folder.relative_to(output), report) for folder, report in reports.items()]
     rows += [
         Row(verdict=_verdict(entry), scan=entry.scan, reasons=(entry.reason,))
         for entry in entries
@@ -71,15 +80,18 @@ def _timestamp(row: Row) -> float:
     return datetime.fromisoformat(row.scanned).timestamp() if row.scanned else 0
 
 
-def _row(folder: Path, report: dict[str, Any]) -> Row:
+def _row(output: Path, folder: Path, report: dict[str, Any]) -> Row:
     geometry, scanner = report["geometry"], report["input"]["scanner"]
     is_scan = report["input"]["kind"] == "projections"
     thumbnail = next((name for name in report["output"]["files"] if name.endswith(".jpg")), None)
     age_s = time.time() - datetime.fromisoformat(report["finished"]).timestamp()
+    redo = _needs_redoing(output / folder, report)
+    reasons = [one["text"] for one in report["findings"] if one["level"] != "info"]
     return Row(
-        verdict=report["verdict"],
+        verdict="warn" if redo and report["verdict"] == "pass" else report["verdict"],
+        redo=redo,
         scan=report["batch"]["scan"] if report["batch"] else folder.as_posix(),
-        reasons=tuple(one["text"] for one in report["findings"] if one["level"] != "info"),
+        reasons=(*[REDO] * redo, *reasons),
         scanned=report["input"]["modified"],
         # A binned detector has another axis and flux, so it gets trends of its own.
         scanner=f"{scanner}, {geometry['columns']} columns" if is_scan else scanner,
@@ -91,6 +103,18 @@ def _row(folder: Path, report: dict[str, Any]) -> Row:
         result=folder.as_posix(),
         thumbnail=(folder / thumbnail).as_posix() if thumbnail else "",
         is_recent=age_s < RECENT_DAYS * SECONDS_PER_DAY,
+    )
+
+
+def _needs_redoing(folder: Path, report: dict[str, Any]) -> bool:
+    """Whether an old release corrected metal in the result, or in any part of a stacked one."""
+    if not report["versions"]["ctfix"].startswith(HARMFUL_RELEASES):
+        return False
+    parts = (read_report(folder / name) for name in report["output"].get("parts", ()))
+    return any(
+        one["correction"] == "metal" and one["applied"]
+        for each in (report, *filter(None, parts))
+        for one in each["corrections"]
     )
 
 

@@ -72,6 +72,7 @@ def plan(
             continue
         job = jobs[path]
         stamp = Stamp(names[path], files.digest, digest(job.corrections, job.options), links[path])
+        stamp = replace(stamp, asked=" ".join(job.correction_options))
         job = replace(job, source=path, output=folders[stamp.scan], stamp=stamp)
         is_settled = settle_s == 0 or time.time() - files.changed >= settle_s
         state, reason = _standing(job, stamp, files.changed, reports.get(job.output))
@@ -92,6 +93,9 @@ def _standing(
     old = report["batch"]
     if old and old["scan"] == stamp.scan:
         differing = [name for name in ("files", "settings") if old[name] != getattr(stamp, name)]
+        # Results from before 0.4.0 do not say what was asked, but none was made by a named method.
+        is_asked_anew = old["asked"] != stamp.asked if "asked" in old else job.method != "auto"
+        differing += ["settings"] * is_asked_anew
         changed_part = f"its {differing[0]}" if differing else changed_companion(job.source, report)
         return ("due", f"{changed_part} changed") if changed_part else ("done", "")
     made_from = report["input"]  # a report from release 0.1.0 has the path but not its digest

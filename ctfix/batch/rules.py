@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from ctfix.errors import InputError
 from ctfix.pipeline.job import Format, InputKind, Job, corrections_for
+from ctfix.pipeline.steps import check_request, correction_with
 from ctfix.profile import read_choices
 from ctfix.text import read_yaml_text
 
@@ -27,15 +28,18 @@ class Rule(BaseModel):
     skip: bool = False
     profile: str | None = None
     correct: Annotated[list[Literal["truncation", "metal", "auto", "none"]], OneOrMany] = []
+    method: str | None = None
+    denoise: bool | None = None
     format: Annotated[list[Format], OneOrMany] = []
     input: InputKind | None = None
     set: dict[str, str | list[str]] = {}
 
     @property
     def settings(self) -> tuple[str, ...]:
+        values = self.set | ({} if self.denoise is None else {"denoise": str(self.denoise).lower()})
         return tuple(
             f"{key}={value if isinstance(value, str) else '[' + ','.join(value) + ']'}"
-            for key, value in self.set.items()
+            for key, value in values.items()
         )
 
     def matches(self, scan: PurePosixPath) -> bool:
@@ -55,8 +59,14 @@ class Rule(BaseModel):
             formats=tuple(dict.fromkeys(self.format)) or job.options.formats,
             input_kind=self.input or job.options.input_kind,
         )
-        corrections = corrections_for(self.correct) if self.correct else job.corrections
-        return replace(job, options=options, corrections=corrections)
+        job = replace(job, options=options, method=self.method or job.method)
+        job = job.correcting(self.correct) if self.correct else job
+        owner = correction_with(job.method)
+        if owner is None or owner in job.corrections:
+            return job
+        if self.method:  # it brings its correction with it
+            return replace(job, corrections=corrections_for([*job.corrections, owner]))
+        return replace(job, method="auto")  # the command line's is for a correction left out here
 
 
 class _RulesFile(BaseModel):
@@ -90,6 +100,7 @@ def _checked(rule: Rule, path: Path) -> Rule:
         rule = rule.model_copy(update={"profile": str(beside.absolute())})
     try:
         read_choices(rule.profile, rule.settings)
+        check_request(corrections_for(rule.correct or ["auto"]), rule.method or "auto", None)
     except InputError as error:
         raise InputError(f"{path}, rule {rule.match!r}: {error}") from None
     return rule

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from ctfix.cli.options import CorrectionChoice, with_shared_options
+from ctfix.cli.options import AnyMethod, CorrectionChoice, with_shared_options
 from ctfix.cli.progress import showing_progress
-from ctfix.pipeline.job import Job, Options, corrections_for
+from ctfix.pipeline.job import Job, Options
 
 if TYPE_CHECKING:
     from ctfix.batch.night import Night
@@ -31,6 +31,7 @@ def batch(
         list[CorrectionChoice] | None,
         Option(metavar="NAME", help="truncation, metal, auto or none. Repeatable. Default: auto."),
     ] = None,
+    method: AnyMethod = "auto",
     rules: Annotated[
         Path | None, Option(metavar="FILE", help="Profiles and corrections by folder or name.")
     ] = None,
@@ -65,15 +66,17 @@ def batch(
     from ctfix.batch.child import Bounds
     from ctfix.batch.night import Batch, next_time, preview, run_batch
     from ctfix.batch.rules import load_rules
+    from ctfix.pipeline.steps import check_request
 
     template = Job(
         command="batch",
         source=inbox.resolve(),
         output=output.resolve(),
-        corrections=corrections_for(correct or ["auto"]),
+        method=method,
         options=options.anchored(),
         overwrite=True,
-    )
+    ).correcting(correct or ["auto"])
+    check_request(template.corrections, method, None)
     last_start = next_time(deadline) if deadline else None
     request = Batch(
         template=template,

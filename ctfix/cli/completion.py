@@ -18,8 +18,12 @@ def profile_keys(incomplete: str) -> list[str]:
     return [*keys, f"{keys[0]}VALUE"] if len(keys) == 1 else keys
 
 
-def methods_of(correction: str) -> Callable[[], list[str]]:
-    return lambda: list(import_module(f"ctfix.{correction}").METHODS)
+def methods_of(*corrections: str) -> Callable[[], list[str]]:
+    def methods() -> list[str]:
+        modules = [import_module(f"ctfix.{name}") for name in corrections]
+        return list(dict.fromkeys(method for module in modules for method in module.METHODS))
+
+    return methods
 
 
 def materials() -> list[str]:

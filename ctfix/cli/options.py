@@ -13,7 +13,7 @@ from typing import Annotated, Any, cast, get_args
 from typer import Argument, BadParameter, Option
 
 from ctfix.cli import completion
-from ctfix.pipeline.job import Format, Options, Span
+from ctfix.pipeline.job import CORRECTIONS, Format, Options, Span
 
 Command = Callable[..., None]
 
@@ -99,6 +99,16 @@ Weights = Annotated[
     Path | None,
     Option("--weights", metavar="FILE", dir_okay=False, help="A model from 'ctfix train'."),
 ]
+Denoise = Annotated[bool, Option("--denoise", help="Remove noise. Nothing else does.")]
+AnyMethod = Annotated[
+    str,
+    Option(
+        "--method",
+        metavar="NAME",
+        autocompletion=completion.methods_of(*CORRECTIONS),
+        help="A method of 'ctfix truncation' or 'ctfix metal', which is then always applied.",
+    ),
+]
 Formats = Annotated[
     list[FormatChoice] | None,
     Option(
@@ -156,13 +166,14 @@ def _gather(
     memory: Memory = None,
     input_kind: InputKind = None,
     weights: Weights = None,
+    denoise: Denoise = False,
 ) -> Options:
     if window and FormatChoice.tiff16 not in (formats or ()):
         raise BadParameter("it needs --format tiff16.", param_hint="--window")
     chosen = tuple(name for name in get_args(Format) if name in (formats or ()))
     return Options(
         profile=profile,
-        settings=tuple(settings or ()),
+        settings=(*(settings or ()), *["denoise=true"] * denoise),
         formats=chosen or Options.formats,
         window=_parse_window(window) if window else None,
         engine=engine.value,

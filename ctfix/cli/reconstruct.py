@@ -6,9 +6,16 @@ from typing import Annotated, Any
 from typer import Option
 
 from ctfix.cli.completion import methods_of
-from ctfix.cli.options import CorrectionChoice, Output, Overwrite, Source, with_shared_options
+from ctfix.cli.options import (
+    AnyMethod,
+    CorrectionChoice,
+    Output,
+    Overwrite,
+    Source,
+    with_shared_options,
+)
 from ctfix.cli.progress import showing_progress
-from ctfix.pipeline.job import Command, Job, Options, corrections_for, name_of
+from ctfix.pipeline.job import Command, Job, Options, name_of
 
 
 def _method(correction: str, text: str) -> Any:
@@ -21,8 +28,9 @@ def reconstruct(
     options: Options,
     correct: Annotated[
         list[CorrectionChoice] | None,
-        Option(metavar="NAME", help="truncation, metal or auto: applied if needed. Repeatable."),
+        Option(metavar="NAME", help="truncation, metal, or auto: on clear evidence. Repeatable."),
     ] = None,
+    method: AnyMethod = "auto",
     output: Output = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -30,7 +38,7 @@ def reconstruct(
 
     Example: ctfix reconstruct scan.h5 --slices 100:101 -o try
     """
-    _run("reconstruct", source, output, options, overwrite, list(correct or ()))
+    _run("reconstruct", source, output, options, overwrite, list(correct or ()), method)
 
 
 @with_shared_options
@@ -79,7 +87,7 @@ def _run(
     options: Options,
     overwrite: bool,
     corrections: list[str],
-    method: str = "auto",
+    method: str,
 ) -> None:
     from ctfix.pipeline.run import run
 
@@ -87,11 +95,10 @@ def _run(
         command=command,
         source=source,
         output=output or Path(f"{name_of(source)}_ctfix"),
-        corrections=corrections_for(corrections),
         method=method,
         options=options,
         overwrite=overwrite,
-    )
+    ).correcting(corrections)
     with showing_progress() as progress:
         report = run(job, progress)
     print_summary(report, job.output)

@@ -10,8 +10,9 @@ from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Request, Subject, chosen_method
 from ctfix.data import Blocks, Finding, Outcome, Volume
 from ctfix.errors import InputError
+from ctfix.metal.evidence import shows_dense_metal
 from ctfix.metal.scene import Scene
-from ctfix.metal.survey import Implants, survey
+from ctfix.metal.survey import Implants, Part, as_implants, as_part, lacking_keys, survey
 from ctfix.truncation.detect import find_cut
 
 METHODS = ("auto", "dual-domain", "linearise", "nmar", "li")
@@ -46,13 +47,36 @@ def _whole(subject: Subject, work: Workspace, request: Request) -> tuple[Subject
 
 def _answer(scene: Scene, request: Request) -> tuple[Blocks, Outcome] | Finding:
     """The corrected slices, or the reason for leaving them."""
-    found, method = survey(scene, request), request.method
-    if isinstance(found, Finding):
-        return found
-    if method != "auto" and isinstance(found, Implants) != (method in _FOR_IMPLANTS):
-        kind = "metal in a light body" if isinstance(found, Implants) else "no light body"
-        text = f"The scan shows {kind}, which --method {method} would damage. Use --method auto."
-        return Finding("warn", text)
+    found = survey(scene, request)
+    if request.is_automatic:
+        if isinstance(found, Finding) and found.level == "info":
+            return found
+        if isinstance(found, Finding) or not shows_dense_metal(scene, found, request):
+            return _left_alone(scene, request)
+    if request.method == "auto":
+        return found if isinstance(found, Finding) else _corrected(scene, found, request)
+
+    # A named method runs whatever the survey found.
+    is_for_implants = request.method in _FOR_IMPLANTS
+    if not isinstance(found, Finding) and isinstance(found, Implants) == is_for_implants:
+        return _corrected(scene, found, request)
+    forced = as_implants(scene, found) if is_for_implants else as_part(scene)
+    if forced is None:
+        text = f"--method {request.method} found nothing dense to work on, so changed nothing."
+        return scene.raw, Outcome("metal", request.method, True, (Finding("info", text),))
+    answer = _corrected(scene, forced, request)
+    assert not isinstance(answer, Finding)
+    made_for = "metal in a light body" if is_for_implants else "parts made of metal"
+    text = (
+        f"--method {request.method} is made for {made_for}, which this scan does not seem to show. "
+        "Compare the result with that of --method auto."
+    )
+    return answer[0], replace(answer[1], findings=(*answer[1].findings, Finding("warn", text)))
+
+
+def _corrected(
+    scene: Scene, found: Implants | Part, request: Request
+) -> tuple[Blocks, Outcome] | Finding:
     if isinstance(found, Implants):
         from ctfix.metal.implants import correct_implants
 
@@ -60,3 +84,10 @@ def _answer(scene: Scene, request: Request) -> tuple[Blocks, Outcome] | Finding:
     from ctfix.metal.parts import correct_part
 
     return correct_part(scene, found, request)
+
+
+def _left_alone(scene: Scene, request: Request) -> Finding:
+    text = "Metal was not corrected: nothing is clearly denser than bone, rock or a light alloy."
+    if lacking := lacking_keys(scene, request):
+        text = f"Metal was not corrected: without {lacking}, it cannot be told from bone or rock."
+    return Finding("info", f"{text} If the sample holds metal, use 'ctfix metal'.")

@@ -13,6 +13,7 @@ from ctfix.data import Blocks, Finding, Outcome
 from ctfix.learning import resident
 from ctfix.learning.blockwise import map_rows, map_slices
 from ctfix.learning.weights import Weights
+from ctfix.metal.consistency import checked
 from ctfix.metal.networks import IMPLANT_ROUNDS, ImplantModel
 from ctfix.metal.scene import Scene
 from ctfix.metal.survey import Implants
@@ -32,7 +33,9 @@ _BEYOND_BONE = 3.0, 3.8
 _VOLUMES_HELD, _SCANS_HELD = 5, 4  # at once, each the size of a slab
 
 
-def correct_implants(scene: Scene, found: Implants, request: Request) -> tuple[Blocks, Outcome]:
+def correct_implants(
+    scene: Scene, found: Implants, request: Request
+) -> tuple[Blocks, Outcome] | Finding:
     note = Finding("info", "Metal was found in a lighter body, and its streaks were corrected.")
     measures = {"threshold_over_body": found.threshold / found.body}
     outcome = Outcome("metal", request.method, True, (note,), measures)
@@ -45,7 +48,9 @@ def correct_implants(scene: Scene, found: Implants, request: Request) -> tuple[B
         outcome = replace(outcome, method=weights.model, weights=weights.fingerprint())
     else:
         repair = partial(_by_interpolation, normalised=request.method == "nmar")
-    return scene.in_slabs(lambda slab: repair(Traced(slab, found)), found.slices), outcome
+    corrected = scene.in_slabs(lambda slab: repair(Traced(slab, found)), found.slices)
+    tested = {found.levels.densest_slice, found.slices[len(found.slices) // 2]}
+    return checked(scene, corrected, outcome, sorted(tested), request)
 
 
 class Traced:

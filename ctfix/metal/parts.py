@@ -1,4 +1,4 @@
-"""A part made of metal: fit the beam, linearise every ray, then clear noise and streaks."""
+"""A part made of metal: fit the beam, linearise every ray, and denoise if asked to."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,45 +10,54 @@ from ctfix.correction import Request
 from ctfix.data import Blocks, Finding, Outcome
 from ctfix.learning.weights import Weights
 from ctfix.metal.beam import Fit, fit_beam, shows_metal
+from ctfix.metal.consistency import checked, dropped
 from ctfix.metal.prefilter import average_over_voxel
 from ctfix.metal.scene import Scene
 from ctfix.metal.segment import shares
-from ctfix.metal.survey import Part
+from ctfix.metal.survey import Part, undecided
 
 _LARGEST_MISFIT = 0.025
 _STARK_CONTRAST = 8  # between two materials; their outlines then take a round more to settle
 
 
 def correct_part(scene: Scene, found: Part, request: Request) -> tuple[Blocks, Outcome] | Finding:
-    if request.method == "dual-domain" and found.known_dense:
-        return _by_dual_domain(scene, request)
-    fit = fit_beam(scene, found.slices, request.kvp)
-    if fit.misfit > _LARGEST_MISFIT:
-        text = "No metal was corrected: the sample is not made of one or two dense materials."
-        return Finding("info", text)
-    if not shows_metal(scene, fit, found.known_dense):
-        return Finding("info", "No metal artifacts were found, so none were corrected.")
     if request.method == "dual-domain":
-        return _by_dual_domain(scene, request)
+        return checked(scene, *_by_dual_domain(scene, request), found.slices, request)
+    fit = fit_beam(scene, found.slices, request.kvp)
+    if request.method == "auto" and (reason := _declined(scene, found, fit, request)):
+        return reason
     if found.fills_corners:  # the edge of the field would be drawn across the part as a crack
         # Only now: once padded, a piece cut out of a larger sample would pass for a whole part.
         scene = scene.with_corners()
         fit = fit_beam(scene, found.slices, request.kvp)
     traces_all = len(fit.levels) > 1 and scene.geometry.beam == "cone"  # else slab by slab
     scene.work.check_room(*[scene.raw.shape] * 2, *[scene.geometry.projection_shape] * traces_all)
-    images, physical = _by_physics(scene, fit, request)
-    if request.method == "linearise":
-        return images, physical
+    answer = checked(scene, *_by_physics(scene, fit, request), found.slices, request)
+    if isinstance(answer, Finding) or not request.denoise:
+        return answer
+    images, physical = answer
 
     from ctfix.metal.learned_parts import denoised
 
     weights = Weights.for_model("metal-parts", request.weights)
     corrected, departure = denoised(scene, images, fit.levels[0], found.slices, weights)
     physical = replace(physical, measures=physical.measures | {"ray_departure": departure})
-    if corrected is None:
-        text = "The network disagreed with the measured rays, so only the physics was applied."
+    if corrected is None:  # the pipeline's own filter then removes the noise
+        text = "The denoising network disagreed with the measured rays, and was not used."
         return images, replace(physical, findings=(*physical.findings, Finding("warn", text)))
-    return corrected, replace(physical, method=weights.model, weights=weights.fingerprint())
+    used = weights.fingerprint()
+    return corrected, replace(physical, method=weights.model, weights=used, denoised=True)
+
+
+def _declined(scene: Scene, found: Part, fit: Fit, request: Request) -> Finding | None:
+    """Why the default method leaves this sample alone, if it does."""
+    if fit.misfit > _LARGEST_MISFIT:
+        return dropped("no sample of one or two materials would give them", "linearise")
+    if shows_metal(scene, fit, found.known_dense):
+        return None
+    if shows_metal(scene, fit, known_dense=True):
+        return undecided(scene, request, "it hardens the beam no more than tissue or plastic can")
+    return Finding("info", "The beam hardly hardens in this sample, so nothing was corrected.")
 
 
 def _by_dual_domain(scene: Scene, request: Request) -> tuple[Blocks, Outcome]:
@@ -59,6 +68,7 @@ def _by_dual_domain(scene: Scene, request: Request) -> tuple[Blocks, Outcome]:
     note = Finding("info", f"The part was corrected to attenuation at {REFERENCE_KEV:.0f} keV.")
     measures = {"kev": REFERENCE_KEV}
     outcome = Outcome("metal", weights.model, True, (note,), measures, weights.fingerprint())
+    outcome = replace(outcome, denoised=True)
     return dual_domain(scene, weights), outcome
 
 
@@ -67,19 +77,21 @@ def _by_physics(scene: Scene, fit: Fit, request: Request) -> tuple[Blocks, Outco
     energy = f"about {kev} keV" if kev else "the beam's effective energy behind a typical path"
     note = Finding("info", f"The part's beam hardening was corrected. Values are at {energy}.")
     measures = {"kev": kev, "levels": fit.levels, "hardening": max(fit.model.strengths)}
-    images = scene.in_slabs(partial(_linearised, fit=fit), range(scene.geometry.slices))
+    images = scene.in_slabs(
+        partial(_linearised, fit=fit, antialias=request.denoise), range(scene.geometry.slices)
+    )
     return images, Outcome("metal", "linearise", True, (note,), measures)
 
 
-def _linearised(scene: Scene, fit: Fit) -> Blocks:
+def _linearised(scene: Scene, fit: Fit, antialias: bool) -> Blocks:
     """The volume without hardening. A second material is traced through it, better each time."""
     if len(fit.levels) == 1:
-        return _image(scene, fit, None)
+        return _image(scene, fit, None, antialias)
     images = scene.raw
     for _ in range(3 if max(fit.levels) > _STARK_CONTRAST * min(fit.levels) else 2):
         paths = scene.project(_second_material(fit, images))
         del images  # so that two are never held
-        images = _image(scene, fit, paths)
+        images = _image(scene, fit, paths, antialias)
         del paths
     return images
 
@@ -88,14 +100,16 @@ def _second_material(fit: Fit, images: Blocks) -> Blocks:
     return Computed(images.shape, lambda span: shares(images[span], *fit.levels)[1])
 
 
-def _image(scene: Scene, fit: Fit, second_paths: Blocks | None) -> Blocks:
+def _image(scene: Scene, fit: Fit, second_paths: Blocks | None, antialias: bool) -> Blocks:
     """The reconstruction of the linearised rays. A stack takes only their change, to stay sharp."""
     measured = scene.rays
 
     def rows(span: slice) -> np.ndarray:
         rays = measured[:, span]
         linear = fit.linearise(rays, None if second_paths is None else second_paths[:, span])
-        return linear - rays if scene.is_virtual else average_over_voxel(linear, scene.geometry)
+        if scene.is_virtual:
+            return linear - rays
+        return average_over_voxel(linear, scene.geometry) if antialias else linear
 
     image = scene.fbp(Computed(measured.shape, rows, axis=1))
     if scene.is_virtual:

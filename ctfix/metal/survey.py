@@ -13,13 +13,18 @@ from ctfix.data import Finding
 from ctfix.metal.sample import Sample
 from ctfix.metal.scene import Scene
 from ctfix.metal.segment import main_level
-from ctfix.metal.tissue import bone_over_water, kev_of_water, water_per_mm
+from ctfix.metal.tissue import (
+    DENSEST_BONE,
+    LIGHTEST_TISSUE,
+    bone_over_water,
+    kev_of_water,
+    water_per_mm,
+)
 from ctfix.simulate.physics import typical_kev
 
 # Times water.
 _LIGHTEST_METAL = 1.5  # magnesium
 _LIGHTEST_METAL_IN_HU = 2.8  # a medical scanner's bone reaches 2, and its beam is corrected
-_LIGHTEST_TISSUE = 0.6
 
 # Per mm, for an unknown voltage.
 _FAINTEST_METAL = 0.028  # aluminium at 300 keV
@@ -27,23 +32,36 @@ _DENSER_THAN_TISSUE = 0.1  # water at 18 keV, which is softer than any tube's be
 
 _MORE_THAN_HAZE = 0.3  # times a part's main material
 _IMPLANT_OVER_BONE = 2.0
-_DENSEST_BONE = 1.3  # enamel, times cortical bone
 _SMALL_ANIMAL_KVP, _MEDICAL_KVP = 50, 120
 _SOFTEST_KEV = 22  # a body that would need a softer beam is no tissue
 _TWELVE_BIT_TOP = 3900, 4100  # HU above air at which 12-bit scanners clip all metal
 
 
 @dataclass(frozen=True)
+class Levels:
+    """The scene's values above air."""
+
+    usual: float  # the median of all that is not air
+    peak: float  # the highest that is no noise
+    densest_slice: int  # which holds that peak
+
+
+@dataclass(frozen=True)
 class Implants:
+    """Metal in a light body."""
+
+    levels: Levels
     body: float  # the body's usual value
     threshold: float
     slices: list[int]  # that hold metal
+    is_clipped: bool = False  # at the top of a medical scanner's range
 
 
 @dataclass(frozen=True)
 class Part:
     """A sample that may be metal."""
 
+    levels: Levels
     slices: list[int]  # that show it best
     known_dense: bool  # rather than tissue or plastic in a soft beam
     fills_corners: bool  # of a stack that was cropped close to it
@@ -59,34 +77,80 @@ class _Slices(NamedTuple):
 
 
 def survey(scene: Scene, request: Request) -> Implants | Part | Finding:
-    """What the scene holds, or why it holds nothing to correct."""
-    text = "No metal was found, so none was corrected."
-    if not request.kvp and scene.plain.unit != "HU":
-        text += " Without kvp, light metal can pass for bone."
-    nothing, smooth, slices = Finding("info", text), _overview(scene), _measure_slices(scene)
-    if not (smooth > 0).any() or slices.mass.max() <= 0:
+    """What the scene holds. Else a note that it holds no metal, or a warning if unsure."""
+    nothing = Finding("info", "No metal was found, so none was corrected.")
+    if (measured := _measure(scene)) is None:
         return nothing
+    smooth, slices, levels = measured
     water = _water(scene, request)
     lightest = _LIGHTEST_METAL_IN_HU if scene.plain.unit == "HU" else _LIGHTEST_METAL
-    body = _usual_level(smooth)
-    if water is None or body < lightest * water:
-        body = water if water and body > _LIGHTEST_TISSUE * water else body
-        if implants := _implants(scene, request, body, slices):
-            is_bone = not request.kvp and slices.peak.max() < _brightest_bone(scene, body)
-            return nothing if is_bone else implants
+    if water is None or levels.usual < lightest * water:
+        body = water if water and levels.usual > LIGHTEST_TISSUE * water else levels.usual
+        if implants := _implants(scene, request, body, slices, levels):
+            kev = _softest_kev(scene, request, levels.usual)
+            if kev is None or levels.peak > DENSEST_BONE * levels.usual * bone_over_water(kev):
+                return implants
+            if kev > _SOFTEST_KEV:
+                return undecided(scene, request, "its densest parts could also be bone")
 
     main, per_mm = main_level(smooth), scene.plain.unit == "1/mm"
-    if main < (lightest * water if water else _FAINTEST_METAL * per_mm):
+    faintest = lightest * water if water else _FAINTEST_METAL * per_mm
+    if main < faintest:
         return nothing
     known_dense = bool(water) or (per_mm and scene.is_from_tube and main > _DENSER_THAN_TISSUE)
     if not known_dense and any(scene.geometry.added_columns):
-        return Finding(
-            "info",
-            "No metal was corrected: without kvp, what is left of truncation cannot be told from "
-            "beam hardening. If the sample is metal, give kvp.",
-        )
+        return undecided(scene, request, "what is left of truncation looks like beam hardening")
+    return _part(scene, slices, levels, main, known_dense)
+
+
+def as_part(scene: Scene) -> Part | None:
+    """The scene taken for a metal part, as a named method does; None if it is empty."""
+    if (measured := _measure(scene)) is None:
+        return None
+    smooth, slices, levels = measured
+    return _part(scene, slices, levels, main_level(smooth), known_dense=True)
+
+
+def as_implants(scene: Scene, found: Implants | Part | Finding) -> Implants | None:
+    """The scene's densest material taken for an implant; None if it is known to hold no metal."""
+    if (isinstance(found, Finding) and found.level == "info") or not (measured := _measure(scene)):
+        return None
+    _, slices, levels = measured
+    threshold = (levels.usual + levels.peak) / 2
+    holding = np.flatnonzero(slices.highest > threshold).tolist()
+    return Implants(levels, levels.usual, threshold, holding) if holding else None
+
+
+def lacking_keys(scene: Scene, request: Request) -> str:
+    """What must be known to tell a material from its value, in words; empty if all is known."""
+    lacking = [] if request.kvp or request.water_per_mm else ["kvp"]
+    if scene.plain.unit not in ("1/mm", "HU"):
+        lacking.append("values in HU or 1/mm" if scene.is_virtual else "pixel_mm")
+    return " and ".join(lacking)
+
+
+def undecided(scene: Scene, request: Request, reason: str) -> Finding:
+    """The warning that ctfix cannot tell whether there is metal, with what would settle it."""
+    lacking = lacking_keys(scene, request)
+    remedy = f"Give {lacking}, or" if lacking else "If it does,"
+    return Finding(
+        "warn",
+        f"ctfix could not tell whether the sample holds metal, and corrected none: {reason}. "
+        f"{remedy} name a method: --method nmar for metal in a light body, linearise for a part.",
+    )
+
+
+def _measure(scene: Scene) -> tuple[np.ndarray, _Slices, Levels] | None:
+    smooth, slices = _overview(scene), _measure_slices(scene)
+    if not (smooth > 0).any() or slices.mass.max() <= 0 or slices.peak.max() <= 0:
+        return None
+    levels = Levels(_usual_level(smooth), float(slices.peak.max()), int(slices.peak.argmax()))
+    return smooth, slices, levels
+
+
+def _part(scene: Scene, slices: _Slices, levels: Levels, main: float, known_dense: bool) -> Part:
     fills_corners = scene.is_virtual and bool(slices.corner.max() > _MORE_THAN_HAZE * main)
-    return Part(_best_slices(scene, slices), known_dense, fills_corners)
+    return Part(levels, _best_slices(scene, slices), known_dense, fills_corners)
 
 
 def _overview(scene: Scene) -> np.ndarray:
@@ -142,32 +206,34 @@ def _water(scene: Scene, request: Request) -> float | None:
     return request.water_per_mm or water_per_mm(typical_kev(request.kvp or 0))
 
 
-def _brightest_bone(scene: Scene, body: float) -> float:
-    """What bone could reach in this body at an unknown voltage, which may be low."""
+def _softest_kev(scene: Scene, request: Request, body: float) -> float | None:
+    """The beam's energy if the body is tissue, which sets how bright bone can be. None in HU."""
     if scene.plain.unit == "HU":
-        return 0.0
-    kev = typical_kev(_SMALL_ANIMAL_KVP)
+        return None
     if scene.plain.unit == "1/mm":
-        kev = kev_of_water(body)
-    return _DENSEST_BONE * body * bone_over_water(kev) if kev > _SOFTEST_KEV else 0.0
+        return kev_of_water(body)
+    return typical_kev(request.kvp or _SMALL_ANIMAL_KVP)
 
 
-def _implants(scene: Scene, request: Request, body: float, slices: _Slices) -> Implants | None:
+def _implants(
+    scene: Scene, request: Request, body: float, slices: _Slices, levels: Levels
+) -> Implants | None:
     bone = body * bone_over_water(typical_kev(request.kvp or _MEDICAL_KVP))
-    densest = int(slices.peak.argmax())
+    densest, peak = levels.densest_slice, levels.peak
     image = scene.raw[densest : densest + 1][0] * scene.clear_of_rim
-    if scene.plain.unit == "HU" and _is_clipped(image):
+    is_clipped = scene.plain.unit == "HU" and _is_clipped(image)
+    if is_clipped:
         threshold, margin = 0.98 * float(image.max()), 0.0
     else:  # a speck that hardly rises out of the noise casts no streak that could be seen
         threshold, margin = _IMPLANT_OVER_BONE * bone, 4 * _noise(image, body)
-    peak = slices.peak[densest]
     if (
         peak < threshold + margin
-        or (peak < _DENSEST_BONE * threshold and _shades_into(image, threshold))
+        or (peak < DENSEST_BONE * threshold and _shades_into(image, threshold))
         or not _has_body(Sample.of(scene, [densest]), body, threshold)
     ):
         return None
-    return Implants(body, threshold, np.flatnonzero(slices.highest > threshold).tolist())
+    holding = np.flatnonzero(slices.highest > threshold).tolist()
+    return Implants(levels, body, threshold, holding, is_clipped)
 
 
 def _is_clipped(image: np.ndarray) -> bool:

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+LIGHTEST_TISSUE = 0.6  # fat or ethanol in a soft beam, times water
+DENSEST_BONE = 1.3  # enamel, times cortical bone
+
 _KEV = np.array([15, 20, 25, 30, 40, 50, 60, 80, 100, 150, 300])
 _WATER_PER_MM = np.array([167, 81, 50.8, 37.6, 26.8, 22.7, 20.6, 18.4, 17.1, 15.1, 11.9]) / 1000
 _BONE_OVER_WATER = np.array([10.34, 9.46, 8.13, 6.79, 4.75, 3.58, 2.93, 2.33, 2.09, 1.89, 1.8])

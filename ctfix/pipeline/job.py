@@ -67,6 +67,7 @@ class Stamp:
     files: str  # a digest of its files' names, sizes and times
     settings: str  # a digest of what the user chose
     linked: list[str]  # the files that hold an HDF5 scan's data, relative to its folder
+    asked: str | None = None  # `Job.correction_options`; None in results from before 0.4.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +78,8 @@ class Job:
     source: Path
     output: Path
     corrections: tuple[CorrectionName, ...] = ()
-    method: str = "auto"
+    automatic: tuple[CorrectionName, ...] = ()  # those that only ``--correct auto`` asked for
+    method: str = "auto"  # of the correction that has it; any other keeps its default
     options: Options = field(default_factory=Options)
     overwrite: bool = False
     stamp: Stamp | None = None
@@ -93,12 +95,23 @@ class Job:
             return self.options.input_kind
         return "projections" if self.command == "reconstruct" else "stack"
 
+    def correcting(self, asked: Collection[str]) -> Self:
+        """The job with the corrections that these values of ``--correct`` ask for."""
+        automatic = tuple(name for name in corrections_for(asked) if name not in asked)
+        return replace(self, corrections=corrections_for(asked), automatic=automatic)
+
+    @property
+    def correction_options(self) -> list[str]:
+        """``--correct`` and ``--method``, as far as the command's name does not say them."""
+        named = [name for name in self.corrections if name not in self.automatic]
+        asked = [] if self.command in CORRECTIONS else named + ["auto"] * bool(self.automatic)
+        words = [word for name in asked for word in ("--correct", name)]
+        return words if self.method == "auto" else [*words, "--method", self.method]
+
     def command_line(self, paths: tuple[str, str] | None = None) -> str:
         """The command that makes this result again; ``paths`` stand in for input and output."""
         command = "reconstruct" if self.command == "batch" else self.command
-        own = ["--method", self.method] if self.method != "auto" else []
-        if command == "reconstruct":
-            own = [word for name in self.corrections for word in ("--correct", name)]
+        own = self.correction_options
         source, output = paths or (str(self.source.absolute()), str(self.output.absolute()))
         shared = self.options.anchored().arguments()
         return shlex.join(["ctfix", command, source, *own, *shared, "-o", output, "--overwrite"])
@@ -116,7 +129,7 @@ def path_digest(source: Path) -> str:
 
 
 def corrections_for(asked: Collection[str]) -> tuple[CorrectionName, ...]:
-    """Each correction leaves alone a scan that does not need it, so ``auto`` is all of them."""
+    """The corrections to run, in their order. ``auto`` has each of them look for its artifact."""
     return tuple(name for name in CORRECTIONS if name in asked or "auto" in asked)
 
 

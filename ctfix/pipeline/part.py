@@ -15,6 +15,7 @@ from ctfix.pipeline.export import export
 from ctfix.pipeline.job import Job, path_digest
 from ctfix.pipeline.outlet import Outlet
 from ctfix.prepare import Prepared, prepare
+from ctfix.qa.advice import Circumstances
 from ctfix.qa.assess import Comparison, assess, change
 from ctfix.qa.report import report_page, thumbnail
 from ctfix.qa.survey import Survey, read_slice, survey
@@ -37,7 +38,7 @@ def process_part(
     watch.lap("read")
 
     corrected, outcomes = steps.correct(
-        prepared.subject, work, keys, job.corrections, job.method, options.weights
+        prepared.subject, work, keys, job.corrections, job.method, options.weights, job.automatic
     )
     watch.lap("correct")
     outlet = (
@@ -49,10 +50,18 @@ def process_part(
 
     surveyed, limits = outlet.survey() if outlet else survey(volume.data, work), limits_in(keys)
     comparisons = _compare(prepared.subject, volume, surveyed, outcomes, work)
-    tried = [outcome.correction for outcome in outcomes]
-    assessment = assess(
-        volume, surveyed, prepared.subject, prepared.measures, limits, tried, comparisons
+    original = prepared.subject
+    case = Circumstances(
+        keys=keys,
+        outcomes=outcomes,
+        geometry=original.geometry if isinstance(original, Projections) else None,
+        automatic=job.automatic,
+        binning=options.binning,
     )
+    assessment = assess(
+        volume, surveyed, original, prepared.measures, limits, case, comparisons, work
+    )
+    del original
     watch.lap("measure")
 
     description = _describe(job, prepared, volume, surveyed, outcomes)
@@ -107,7 +116,11 @@ def _compare(
 def _describe(
     job: Job, prepared: Prepared, volume: Volume, surveyed: Survey, outcomes: list[Outcome]
 ) -> Description:
-    done = [f"{one.correction} ({one.method})" for one in outcomes if one.applied]
+    done = [
+        f"{'noise' if one.correction == 'denoise' else one.correction} ({one.method})"
+        for one in outcomes
+        if one.applied
+    ]
     if isinstance(prepared.subject, Projections):
         top_mm = prepared.subject.geometry.top_mm
     else:

@@ -1,14 +1,16 @@
 """The steps between an input and a volume, which the commands and the Python API share."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from ctfix.blocks.workspace import Progress, Store, Workspace
 from ctfix.correction import Request, Subject, noting_unused_weights
 from ctfix.data import Outcome, Volume
+from ctfix.denoise import denoise
 from ctfix.errors import InputError
-from ctfix.pipeline.job import CorrectionName, Options
+from ctfix.pipeline.job import CORRECTIONS, CorrectionName, Options
 from ctfix.pipeline.memory import memory_bytes
 from ctfix.prepare.checks import difference_from_cpu
 from ctfix.profile import Keys
@@ -42,10 +44,24 @@ def check_request(corrections: Sequence[CorrectionName], method: str, weights: P
         )
     if weights and not weights.is_file():
         raise InputError(f"{weights}: no such file. Give a model from 'ctfix train'.")
-    for name in corrections:
-        methods = import_module(f"ctfix.{name}").METHODS
-        if method not in methods:
-            raise InputError(f"{name} has no method {method!r}. Give one of {', '.join(methods)}.")
+    if method != "auto" and correction_with(method) not in corrections:
+        if not corrections:
+            raise InputError(f"--method {method} needs --correct truncation, metal or auto.")
+        methods = dict.fromkeys(one for name in corrections for one in _module(name).METHODS)
+        raise InputError(
+            f"{' or '.join(corrections)} has no method {method!r}. "
+            f"Give one of {', '.join(methods)}."
+        )
+
+
+def correction_with(method: str) -> CorrectionName | None:
+    """The correction that a named method belongs to. Only ``auto`` is shared."""
+    owners = (name for name in CORRECTIONS if method != "auto" and method in _module(name).METHODS)
+    return next(owners, None)
+
+
+def _module(name: CorrectionName) -> ModuleType:
+    return import_module(f"ctfix.{name}")
 
 
 def correct(
@@ -55,20 +71,30 @@ def correct(
     corrections: Sequence[CorrectionName],
     method: str = "auto",
     weights: Path | None = None,
+    automatic: Collection[CorrectionName] = (),
 ) -> tuple[Subject, list[Outcome]]:
-    outcomes = []
+    """Apply the corrections in order, then remove noise if the keys ask for that.
+
+    Those in ``automatic`` act only on clear evidence, unless ``method`` is one of theirs.
+    """
+    outcomes, named = [], correction_with(method)
     for name in corrections:
         request = Request(
-            method=method,
+            method=method if name == named else "auto",
+            is_automatic=name in automatic and name != named,
+            denoise=keys.denoise,
             weights=weights or getattr(keys, f"{name}_weights"),
             truncation_weights=keys.truncation_weights,
             kvp=keys.kvp,
             water_per_mm=keys.water_per_mm,
             sample_diameter_mm=keys.sample_diameter_mm,
         )
-        subject, outcome = import_module(f"ctfix.{name}").correct(subject, work, request)
+        subject, outcome = _module(name).correct(subject, work, request)
         outcomes += [outcome.preceded_by] if outcome.preceded_by else []
         outcomes.append(noting_unused_weights(outcome, request))
+    if keys.denoise and not any(outcome.denoised for outcome in outcomes):
+        subject, outcome = denoise(as_volume(subject, work), work)
+        outcomes.append(outcome)
     return subject, outcomes
 
 

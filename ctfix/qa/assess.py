@@ -1,19 +1,27 @@
 """Measures a finished volume on a few of its slices, and judges it."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
 import numpy as np
 
+from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Subject
 from ctfix.data import Finding, Projections, Volume
+from ctfix.noise import robust_sigma
 from ctfix.qa import slices
+from ctfix.qa.advice import Circumstances
 from ctfix.qa.movement import movement
+from ctfix.qa.noise import noise_image
+from ctfix.qa.scale import scale_findings
 from ctfix.qa.survey import Survey, read_slice
 from ctfix.qa.verdict import CHECKS, FAIL_FACTOR, judge
 from ctfix.truncation.detect import find_cut
+
+NEIGHBOUR_SLICES = 4  # how far above and below a slice the object must go on, to count as solid
+DENSE_SPOT = 4  # times the main material
 
 
 @dataclass(frozen=True)
@@ -38,37 +46,36 @@ def assess(
     original: Subject,
     from_counts: Mapping[str, Any],
     limits: Mapping[str, float],
-    corrections: Collection[str],
-    comparisons: Iterable[Comparison],
+    case: Circumstances,
+    comparisons: Sequence[Comparison],
+    work: Workspace,
 ) -> Assessment:
     """``from_counts`` are the measures that were taken while the raw frames were read."""
     measures = {check.name: from_counts.get(check.name) for check in CHECKS}
     scenes = _scenes(volume, surveyed.typical_slices) or _scenes(volume, [surveyed.brightest_slice])
-    for measure in (slices.noise, slices.blur, slices.cupping, slices.streaks, slices.rings):
-        measures[measure.__name__] = _median(map(measure, scenes))
-    measures["contrast"] = _median(scene.contrast for scene in scenes)
+    for measure in (slices.blur, slices.streaks, slices.rings):
+        measures[measure.__name__] = _median(map(measure, scenes.values()))
+    measures["cupping"] = _cupping(volume, scenes)
+    contrast = measures["contrast"] = _median(scene.contrast for scene in scenes.values())
+    measures["noise_before"], measures["noise"] = _noise(original, scenes, comparisons, work)
+    sinogram, findings = None, _noise_findings(measures, limits, case)
 
-    befores = (slices.find_scene(pair.before, volume.unit) for pair in comparisons)
-    noise_before = measures["noise_before"] = _median(slices.noise(one) for one in befores if one)
-
-    sinogram, findings = None, []
-    if noise_before and noise_before >= FAIL_FACTOR * limits["noise"] > (measures["noise"] or 0):
-        text = (
-            f"Noise was {noise_before:.0%} of the contrast before correction, so fine detail may "
-            "be missing although the slices look smooth. Expose for longer."
-        )
-        findings.append(Finding("warn", text))
     if isinstance(original, Projections):
         geometry = original.geometry
         row = sum(geometry.rows_needed(surveyed.middle_slice, surveyed.middle_slice + 1)) // 2
         sinogram = original.data[:, row : row + 1][:, 0].copy()  # a view would hold the scan
         measures["movement"] = movement(original, sinogram) if scenes else None
-        if scenes and "truncation" not in corrections:
-            findings += _uncorrected_truncation(original, sinogram)
+        findings += scale_findings(original, contrast, case.keys.kvp)
+        if scenes and not any(one.correction == "truncation" for one in case.outcomes):
+            findings += (truncated := _uncorrected_truncation(original, sinogram))
+            case = replace(case, is_truncated=bool(truncated))
         if measures["blur"]:  # voxels finer than the detector's pixels are no fault of the scan
             measures["blur"] *= min(geometry.voxel_mm / geometry.pitch_at_axis_mm, 1)
+        if measures["rings"]:
+            measures["rings"] *= slices.stripe_share(sinogram, geometry.axis_column)
 
-    findings += judge(measures, limits)
+    has_dense_spots = any(scene.coarse.max() > DENSE_SPOT for scene in scenes.values())
+    findings += judge(measures, limits, replace(case, has_dense_spots=has_dense_spots))
     if not scenes:
         text = "Nothing stands out from the noise. Was the source on, and the sample in view?"
         findings.append(Finding("fail", text))
@@ -77,9 +84,69 @@ def assess(
     return Assessment(measures, findings, sinogram)
 
 
-def _scenes(volume: Volume, indices: Iterable[int]) -> list[slices.Scene]:
-    images = (read_slice(volume.data, index) for index in indices)
-    return [scene for image in images if (scene := slices.find_scene(image, volume.unit))]
+def _scenes(volume: Volume, indices: Iterable[int]) -> dict[int, slices.Scene]:
+    found = {at: slices.find_scene(read_slice(volume.data, at), volume.unit) for at in indices}
+    return {at: scene for at, scene in found.items() if scene}
+
+
+def _cupping(volume: Volume, scenes: Mapping[int, slices.Scene]) -> float | None:
+    def of_slice(index: int, scene: slices.Scene) -> float | None:
+        reach = NEIGHBOUR_SLICES * scene.step
+        near = np.unique(np.clip([index - reach, index + reach], 0, volume.data.shape[0] - 1))
+        images = (read_slice(volume.data, int(at)) for at in near if at != index)
+        return slices.cupping(scene, [(image - scene.air) / scene.contrast for image in images])
+
+    return _median(of_slice(*item) for item in scenes.items())
+
+
+def _noise(
+    original: Subject,
+    scenes: Mapping[int, slices.Scene],
+    comparisons: Sequence[Comparison],
+    work: Workspace,
+) -> tuple[float | None, float | None]:
+    """The noise before any correction, if there was one, and in the result."""
+    if not comparisons:
+        if isinstance(original, Volume) or not scenes:
+            return None, _median(map(slices.noise, scenes.values()))
+        index = sorted(scenes)[len(scenes) // 2]
+        return None, _plain_noise(original, index, scenes[index], work)
+    pair = comparisons[-1]  # the middle of the object
+    before, after = (slices.find_scene(one, original.unit) for one in (pair.before, pair.after))
+    if not (before and after):
+        return None, _median(map(slices.noise, scenes.values()))
+    # The rays know nothing of the correction, so the slices must tell what it did to the noise.
+    seen, plain = slices.noise(before), _plain_noise(original, pair.index, before, work)
+    return plain, slices.noise(after) * (plain / seen if seen else 1)
+
+
+def _plain_noise(original: Subject, index: int, scene: slices.Scene, work: Workspace) -> float:
+    """Of an uncorrected slice: from the projections where there are enough of them."""
+    if isinstance(original, Projections) and scene.body.any():
+        noise = noise_image(original, index, scene.step, work)
+        if noise is not None:
+            return robust_sigma(noise[scene.body]) / scene.contrast
+    return slices.noise(scene)
+
+
+def _noise_findings(
+    measures: Mapping[str, float | None], limits: Mapping[str, float], case: Circumstances
+) -> list[Finding]:
+    """Say that noise was removed, and warn if that hides how much there was."""
+    before, after, findings = measures["noise_before"], measures["noise"] or 0, []
+    if any(outcome.denoised for outcome in case.outcomes):
+        figures = (
+            f": from {before:.1%} of the contrast to {after:.1%}" if before is not None else ""
+        )
+        text = f"Noise was removed{figures}. Detail that was no stronger than it went with it."
+        findings.append(Finding("info", text))
+    if before and before >= FAIL_FACTOR * limits["noise"] > after:
+        text = (
+            f"Noise was {before:.0%} of the contrast before correction, so fine detail may "
+            "be missing although the slices look smooth. Expose for longer."
+        )
+        findings.append(Finding("warn", text))
+    return findings
 
 
 def _uncorrected_truncation(projections: Projections, sinogram: np.ndarray) -> list[Finding]:

@@ -4,6 +4,7 @@ All but blur are shares of the object's contrast with air, so they do not depend
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,12 +17,13 @@ AIR = {"HU": -1000.0, "1/mm": 0.0, "1/pixel": 0.0}
 COARSE_SIZE = 256
 COARSE_SIGMA = 1.5
 DARKEST_PERCENT = 0.5
+NEAR_BODY, SMOOTHEST_PERCENT = 21, 15  # coarse pixels; and the share of those that shows noise
 EDGE_CROP = 256
 EDGE_SIGMAS = (1.0, 3.0)
 SIGMA_TO_RISE = 2.563  # a Gaussian edge's distance from 10% to 90%
 RING_ANGLES = 360
-RING_SPOKES = 30
-RING_SECTORS = 6
+RING_SPOKES = 36
+RING_SECTORS = 4  # a spiral's layers are out of step a quarter of a turn on
 RING_WINDOW = 9
 
 
@@ -30,6 +32,7 @@ class Scene:
     """A slice with air at 0 and the object's typical value at 1."""
 
     image: np.ndarray
+    air: float  # in the slice's own unit
     contrast: float  # that typical value above air, in the slice's own unit
     field_radius: float  # in voxels, about the slice's middle
     step: int  # voxels per pixel of what follows
@@ -70,6 +73,7 @@ def find_scene(image: np.ndarray, unit: Unit) -> Scene | None:
     contrast = float(values[np.searchsorted(mass, mass[-1] / 2)])
     return Scene(
         image=(image - air) / contrast,
+        air=air,
         contrast=contrast,
         field_radius=field_radius,
         step=step,
@@ -88,8 +92,16 @@ def _likely_air(coarse: np.ndarray, field: np.ndarray) -> float:
 
 
 def noise(scene: Scene) -> float:
-    """The standard deviation inside the object."""
-    return robust_sigma(scene.detail[scene.body])
+    """The standard deviation in the smoothest parts of the object and its surroundings.
+
+    Texture and layers are left out because they show in the coarse image, as noise hardly does.
+    """
+    near = ndimage.maximum_filter(scene.body, NEAR_BODY) & scene.field & (scene.detail != 0)
+    if not near.any():
+        return 0.0
+    relief = ndimage.morphological_gradient(scene.coarse, 5)
+    smoothest = near & (relief <= np.percentile(relief[near], SMOOTHEST_PERCENT))
+    return min(robust_sigma(scene.detail[where]) for where in (smoothest, scene.body))
 
 
 def blur(scene: Scene) -> float | None:
@@ -124,10 +136,15 @@ def blur(scene: Scene) -> float | None:
     return max(SIGMA_TO_RISE * math.sqrt(variance), 1.0)  # overshoot can look sharper than a voxel
 
 
-def cupping(scene: Scene) -> float | None:
-    """How much brighter the main material is near the object's surface than deep inside it."""
+def cupping(scene: Scene, neighbours: Iterable[np.ndarray] = ()) -> float | None:
+    """How much brighter the main material is near the object's surface than deep inside it.
+
+    Only what is solid in the ``neighbours`` too counts. They are slices a little above and below,
+    in the unit of ``scene.image``: a slice that grazes a hollow part's floor fades inwards as well.
+    """
     body = scene.body
-    solid = ndimage.minimum_filter(body | ~scene.field, 7)
+    thick = np.all([body, *(_coarsen(one, scene.step) > 0.5 for one in neighbours)], axis=0)
+    solid = ndimage.minimum_filter(thick | ~scene.field, 7)
     flat = np.hypot(*np.gradient(scene.coarse)) < 0.03 + 2 * scene.coarse_noise
     plain = body & solid & flat & (np.abs(scene.coarse - 1) < 0.35)
     if np.count_nonzero(plain) < max(200, 0.3 * np.count_nonzero(body)):
@@ -166,6 +183,21 @@ def _ripple(spokes: np.ndarray) -> float:
     if len(trimmed) < RING_WINDOW:
         return 0
     return math.sqrt(max(trimmed.mean() - 3 * trimmed.std() / math.sqrt(len(trimmed)), 0))
+
+
+def stripe_share(sinogram: np.ndarray, axis_column: float) -> float:
+    """The share of the sinogram's steady ripple, by amplitude, that can be the detector's.
+
+    A sample's layers around the axis mirror each other about it. A detector's stripes do not, so
+    they put as much power into the difference of the two sides as into their sum.
+    """
+    profile = sinogram.mean(0)
+    ripple = profile - ndimage.gaussian_filter1d(profile, RING_WINDOW / 3, mode="nearest")
+    reach = np.arange(1, min(axis_column, len(profile) - 1 - axis_column) - RING_WINDOW)
+    if len(reach) < 3 * RING_WINDOW or len(reach) < len(profile) / 3:
+        return 1.0
+    left, right = (ndimage.map_coordinates(ripple, [axis_column + s * reach]) for s in (-1, 1))
+    return min(2 * robust_sigma(left - right) / (robust_sigma(left + right) or math.inf), 1.0)
 
 
 def unroll(image: np.ndarray, radius: float) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from ctfix.data import Finding
 from ctfix.profile import Keys
+from ctfix.qa.advice import Circumstances, advice
 
 Verdict = Literal["pass", "warn", "fail"]
 
@@ -19,7 +20,6 @@ class Check:
     limit: float
     form: str
     meaning: str
-    advice: str
 
     def show(self, value: float) -> str:
         return self.form.format(value)
@@ -35,8 +35,6 @@ CHECKS = (
         limit=0.3,
         form="{:.1%}",
         meaning="standard deviation, against the object's contrast",
-        advice="The slices are noisy. Expose for longer, take more views, "
-        "or try --bin 2 or --set filter=hann.",
     ),
     Check(
         name="blur",
@@ -44,7 +42,6 @@ CHECKS = (
         limit=8,
         form="{:.1f} pixels",
         meaning="rise of the strongest edges, from 10% to 90%",
-        advice="Edges are blurred. Check the focus, the axis and how the sample was held.",
     ),
     Check(
         name="cupping",
@@ -52,8 +49,6 @@ CHECKS = (
         limit=0.15,
         form="{:.1%}",
         meaning="brightness of the main material's rim over its core",
-        advice="The object is brighter at its rim, as from beam hardening. "
-        "Try 'ctfix metal' or, on projections, --set beam_hardening=0.1.",
     ),
     Check(
         name="streaks",
@@ -61,7 +56,6 @@ CHECKS = (
         limit=0.15,
         form="{:.1%}",
         meaning="depth of dark streaks below air, against the contrast",
-        advice="Dark streaks cross the slices. Look for metal, too few views or a wrong axis.",
     ),
     Check(
         name="rings",
@@ -69,7 +63,6 @@ CHECKS = (
         limit=0.03,
         form="{:.1%}",
         meaning="ripple around the axis, against the contrast",
-        advice="Rings circle the axis. Take new flats, or try --set rings=true.",
     ),
     Check(
         name="saturation",
@@ -77,7 +70,6 @@ CHECKS = (
         limit=0.01,
         form="{:.2%}",
         meaning="share of pixels at the detector's ceiling",
-        advice="The detector saturated, so thin parts read too low. Shorten the exposure.",
     ),
     Check(
         name="starvation",
@@ -85,7 +77,6 @@ CHECKS = (
         limit=0.02,
         form="{:.2%}",
         meaning="share of rays with next to no counts",
-        advice="Hardly any photons passed through part of the sample. Raise the voltage.",
     ),
     Check(
         name="drift",
@@ -93,7 +84,6 @@ CHECKS = (
         limit=0.1,
         form="{:.1%}",
         meaning="range of the flux during the scan",
-        advice="The source's output changed during the scan. Check the tube and its warm-up.",
     ),
     Check(
         name="movement",
@@ -101,7 +91,6 @@ CHECKS = (
         limit=1.5,
         form="{:.1f} pixels",
         meaning="largest jump of the sample's shadow",
-        advice="The sample moved during the scan. Fix it more firmly and scan it again.",
     ),
 )
 
@@ -110,14 +99,16 @@ def limits_in(keys: Keys) -> dict[str, float]:
     return {check.name: getattr(keys, f"limit_{check.name}") or check.limit for check in CHECKS}
 
 
-def judge(measures: Mapping[str, float | None], limits: Mapping[str, float]) -> list[Finding]:
+def judge(
+    measures: Mapping[str, float | None], limits: Mapping[str, float], case: Circumstances
+) -> list[Finding]:
     """A finding for each measure that exceeds its limit."""
     findings = []
     for check in CHECKS:
         value, limit = measures.get(check.name), limits[check.name]
         if value is not None and (level := check.level(value, limit)) != "pass":
             figures = f"{check.title}: {check.show(value)}, limit {check.show(limit)}."
-            findings.append(Finding(level, f"{check.advice} {figures}"))
+            findings.append(Finding(level, f"{advice(check.name, case)} {figures}"))
     return findings
 
 

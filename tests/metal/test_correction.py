@@ -45,6 +45,12 @@ def scan_of(geometry, materials, kvp, photons=1e5, scale=1.0):
     return Projections(-np.log(np.maximum(counts, 1) / photons).astype(np.float32), geometry)
 
 
+def enlarged(scan, factor):
+    """The same rays from a scanner and a sample that many times as large."""
+    lengths = {name: value * factor for name, value in vars(scan.geometry).items() if "_mm" in name}
+    return replace(scan, geometry=replace(scan.geometry, **lengths))
+
+
 def plain(subject):
     return as_volume(subject, Workspace()).data[:]
 
@@ -73,7 +79,7 @@ def unevenness(volume, region):
 def test_a_part_is_flattened_and_keeps_its_pore_and_its_faint_patch(name):
     geometry = SCANS[name]
     scan = scan_of(geometry, {"iron": [BALL, PORE, PATCH]}, 240)
-    volume, outcome = corrected(scan, kvp=240)
+    volume, outcome = corrected(scan, kvp=240, denoise=True)
     region, image = solid(geometry, [PORE, PATCH]), volume[geometry.slices // 2]
     assert unevenness(plain(scan), region) > 0.06
     assert unevenness(volume, region) < 0.012
@@ -88,7 +94,7 @@ def test_a_part_is_flattened_and_keeps_its_pore_and_its_faint_patch(name):
 def test_two_metals_are_flattened_whether_or_not_the_voltage_is_known(body, bush, kvp):
     geometry = SCANS["fan"]
     scan = scan_of(geometry, {body: [BALL, *hollow(BUSHES)], bush: BUSHES}, 240)
-    volume, _ = corrected(scan, kvp=kvp)
+    volume, _ = corrected(scan, kvp=kvp, denoise=True)
     assert unevenness(volume, solid(geometry, BUSHES)) < 0.025
 
 
@@ -101,7 +107,11 @@ def test_the_other_routes_halve_a_parts_unevenness(how):
         geometry, {"iron": [BALL, PORE]}, 260, photons=1e7 if how == "linearise" else 1e5
     )
     before, region = plain(scan), solid(geometry, [PORE])
-    after, _ = corrected(Volume(700 * before)) if how == "stack" else corrected(scan, method=how)
+    after, _ = (
+        corrected(Volume(700 * before), denoise=True)
+        if how == "stack"
+        else corrected(scan, method=how)
+    )
     assert unevenness(after, region) < 0.5 * unevenness(before, region)
 
 
@@ -110,8 +120,9 @@ def test_a_network_that_disagrees_with_the_rays_is_dropped(monkeypatch):
         learned_parts.PartModel, "forward", lambda _, image: image.flip(2).roll(20, 1)
     )
     scan = scan_of(SCANS["fan"], {"iron": [BALL, PORE]}, 240)
-    volume, outcome = corrected(scan, kvp=240)
+    volume, outcome = corrected(scan, kvp=240, denoise=True)
     assert (outcome.method, outcome.findings[-1].level) == ("linearise", "warn")
+    assert not outcome.denoised
     assert np.array_equal(volume, corrected(scan, kvp=240, method="linearise")[0])
 
 
@@ -183,7 +194,6 @@ def test_a_soft_beam_that_hardens_in_tissue_is_not_taken_for_metal():
     ] * attenuation_per_mm("bone", kev)
     scan = Projections(-np.log(np.exp(-depth) @ shares).astype(np.float32), SCANS["fan"])
     assert not corrected(scan)[1].applied
-    assert not corrected(scan, method="dual-domain")[1].applied
 
 
 @pytest.mark.parametrize(("body", "kvp", "most"), [("water", 120, 0.05), ("aluminium", 240, 0.02)])
@@ -191,18 +201,12 @@ def test_truncation_and_metal_combine_on_one_scan(body, kvp, most):
     geometry = replace(SCANS["fan"], columns=91, axis_column=45).with_grid()
     materials = {body: [BALL, CAVITY, *hollow(PINS)], "alloy-steel": PINS}
     scan = scan_of(geometry, materials, kvp, 1e7, scale=4 if body == "water" else 1)
+    scan = enlarged(scan, 4) if body == "water" else scan
     continued, _ = truncation.correct(scan, Workspace(), Request())
-    volume, _ = corrected(continued, kvp=None if body == "water" else kvp)
+    volume, _ = corrected(continued, kvp=None if body == "water" else kvp, denoise=True)
     region = solid(geometry, [*PINS, CAVITY]) & (geometry.voxel_radius_mm() < 8.5)
     assert unevenness(volume, region) < most < 0.5 * unevenness(plain(continued), region)
     assert volume[0][within(geometry, CAVITY, 0.3)].mean() < 0.3 * volume[0][region].mean()
-
-
-def test_bridging_a_part_made_of_metal_is_declined():
-    scan = scan_of(SCANS["fan"], {"iron": [BALL]}, 240)
-    volume, outcome = corrected(scan, method="nmar")
-    assert outcome.findings[0].level == "warn"
-    assert np.array_equal(volume, plain(scan))
 
 
 @pytest.mark.parametrize(("unit", "kvp"), [("1/mm", 45), ("1/mm", 60), ("1/pixel", 50)])

@@ -1,0 +1,78 @@
+"""A slice's noise, measured in the projections, where the sample's texture cannot pass for it.
+
+The sample's shadow changes smoothly from view to view, and noise does not. A high-order difference
+of neighbouring views therefore holds only noise. Reconstructing such differences gives an image of
+the noise alone, with the scan's own filter, detector blur and geometry.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import fft
+
+from ctfix.blocks.computed import Computed
+from ctfix.blocks.spans import spread
+from ctfix.blocks.workspace import Workspace
+from ctfix.data import Projections
+from ctfix.recon.weights import ray_weights
+
+RUN = 5  # neighbouring views in one difference, which cancels a cubic in the angle
+MOST_RUNS = 48
+BANDS = 8  # of frequencies along the detector's rows
+
+
+def noise_image(
+    projections: Projections, index: int, step: int, work: Workspace
+) -> np.ndarray | None:
+    """Noise like that of slice ``index``, at every ``step``-th voxel. None if views are too few."""
+    from ctfix.recon.fbp import reconstruct  # a stack need not wait for the compiler to load
+
+    whole = projections.geometry
+    if whole.views < 4 * RUN:
+        return None
+    order = np.argsort(whole.angles_rad, kind="stable")
+    runs = order[spread(whole.views - RUN + 1, MOST_RUNS)[:, None] + np.arange(RUN)]
+    weights = np.array([_difference_weights(whole.angles_rad[views]) for views in runs])
+    top, bottom = whole.rows_needed(index, index + 1)
+    few = replace(
+        whole.take_slices(index, index + 1).take_rows(top, bottom),
+        angles_rad=whole.angles_rad[runs[:, RUN // 2]],
+        size=math.ceil(whole.size / step),
+        voxel_mm=whole.voxel_mm * step,
+    )
+
+    def differences(rows: slice) -> np.ndarray:
+        band = projections.data[:, top + rows.start : top + rows.stop]
+        return np.einsum("rv,rvyx->ryx", weights, band[runs])
+
+    middle = (bottom - top) // 2
+    gains = _noise_gains(differences(slice(middle, middle + 1)))
+
+    def cleaned(rows: slice) -> np.ndarray:
+        return fft.irfft(fft.rfft(differences(rows)) * gains, whole.columns)
+
+    noise = replace(projections, data=Computed(few.projection_shape, cleaned, 1), geometry=few)
+    quiet = replace(work, engine="cpu", progress=lambda *_: None)
+    # Variance goes with the sum of the views' squared weights.
+    power = [np.square(ray_weights(one, np.asarray)).sum() for one in (whole, few)]
+    return reconstruct(noise, quiet).data[:][0] * math.sqrt(power[0] / power[1])
+
+
+def _noise_gains(differences: np.ndarray) -> np.ndarray:
+    """For each frequency along a row, the share of the differences' amplitude that can be noise.
+
+    With few views, fine texture changes too quickly to cancel. It shows as power that rises with
+    frequency, which a detector's noise never does.
+    """
+    power = np.square(np.abs(fft.rfft(differences))).mean((0, 1))
+    bands = np.array_split(power, min(BANDS, len(power)))
+    means = np.array([np.median(band) for band in bands]) + 1e-30
+    gains = np.sqrt(np.minimum.accumulate(means) / means)
+    return np.repeat(gains, [len(band) for band in bands]).astype(np.float32)
+
+
+def _difference_weights(angles_rad: np.ndarray) -> np.ndarray:
+    """Weights of unit length that sum any cubic in these angles to zero, at any spacing."""
+    places = (angles_rad - angles_rad.mean()) / (np.ptp(angles_rad) or 1)
+    return np.linalg.svd(np.vander(places, RUN - 1))[0][:, -1].astype(np.float32)
