@@ -1,27 +1,30 @@
 """Noise removal for any volume, which runs only with ``--denoise``.
 
-Each slice is split into bands of detail. Each band is scaled, place by place, by the share of its
-local power that is not noise (a Wiener filter). Detail is only ever weakened, so none is invented;
-what stands well above the noise is kept, and so are local means.
+Each slice is cut into overlapping patches, and each patch's cosine transform loses the coefficients
+that do not stand out from the noise (a sliding DCT filter). Edges, cracks and layers gather in a
+few large coefficients and are kept, as is every patch's mean.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from ctfix.blocks.threads import in_threads
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Outcome, Volume
+from ctfix.noise import robust_sigma_of_rows
 
-BAND_SIGMAS = (0.8, 1.8)  # voxels; the Gaussians whose differences are the bands
-WINDOWS = (5, 9)  # voxels over which each band's power is averaged
-# A band's power in noise scatters about its mean. Subtracting this many times the mean removes the
-# peaks too, which would otherwise be left as specks.
-OVERSUBTRACTION = 2.0
-# The second band holds a twelfth of the first's power in white noise, and up to this share in the
-# smoother noise of a detector. More than that is the sample's texture.
-MOST_COARSE_NOISE = 0.6
+SIDE = 8  # of a patch, in voxels
+SHIFTS = ((0, 0), (1, 5), (2, 2), (3, 7), (4, 4), (5, 1), (6, 6), (7, 3))  # of the patches' grid
+THRESHOLD = 3.0  # standard deviations of a coefficient's noise
+QUIET_PERCENT = 5  # of the patches, which are taken to hold noise alone
+# A detector's blur makes coarse noise stronger than fine noise. More than this many times the
+# typical coefficient's is the sample's texture.
+MOST_OVER_TYPICAL = 3
+_ONE_WAY = fft.dct(np.eye(SIDE, dtype=np.float32), norm="ortho")
+_COSINES = np.kron(_ONE_WAY, _ONE_WAY)  # [voxel, coefficient]
 
 
 def denoise(volume: Volume, work: Workspace) -> tuple[Volume, Outcome]:
@@ -30,28 +33,44 @@ def denoise(volume: Volume, work: Workspace) -> tuple[Volume, Outcome]:
     result = work.allocate(volume.data.shape)
     for span in work.spans("Removing noise", count, 48 * rows * columns):
         result[span] = np.stack(in_threads(denoise_slice, volume.data[span]))
-    return replace(volume, data=result), Outcome("denoise", "wiener", True, denoised=True)
+    return replace(volume, data=result), Outcome("denoise", "dct", True, denoised=True)
 
 
 def denoise_slice(image: np.ndarray) -> np.ndarray:
     """One slice. The filler outside its field of view, and what is clipped, stay as they are."""
     is_flat = ndimage.maximum_filter(image, 3) == ndimage.minimum_filter(image, 3)
     is_fixed = ndimage.maximum_filter(is_flat, 3)
-    is_clear = ~ndimage.maximum_filter(is_fixed, WINDOWS[-1])
-    if not is_clear.any():
+    patches, has_fixed = (_patches(one, (0, 0)) for one in (image, is_fixed))
+    if not len(clear := patches[~has_fixed.any(1)]):
         return image
-    finer, removed, most_noise = image, np.zeros_like(image), np.inf
-    for sigma, window in zip(BAND_SIGMAS, WINDOWS, strict=True):
-        coarser = ndimage.gaussian_filter(image, sigma)
-        band = finer - coarser
-        power = ndimage.uniform_filter(band * band, window)
-        noise = min(_quiet_power(power[is_clear]), most_noise)
-        removed += band * np.minimum(OVERSUBTRACTION * noise / np.maximum(power, 1e-30), 1)
-        finer, most_noise = coarser, MOST_COARSE_NOISE * noise
-    return np.where(is_fixed, image, image - removed)
+    limits = THRESHOLD * _noise_of(clear @ _COSINES)
+    removed = np.zeros_like(image)
+    for shift in SHIFTS:
+        coefficients = _patches(image, shift) @ _COSINES
+        weakness = limits / np.maximum(np.abs(coefficients), limits + np.float32(1e-30))
+        noise = coefficients * np.square(np.square(weakness))  # all of it, up to the limit
+        removed += _joined(noise @ _COSINES.T, shift, image.shape)
+    return np.where(is_fixed, image, image - removed / len(SHIFTS))
 
 
-def _quiet_power(powers: np.ndarray) -> float:
-    """The mean power where a band holds only noise: the peak at the low end of its histogram."""
-    sample = powers[:: 1 + len(powers) // 100_000]
-    return float(np.median(sample[sample <= 4 * np.percentile(sample, 10)]))
+def _noise_of(coefficients: np.ndarray) -> np.ndarray:
+    """Each coefficient's standard deviation in the quietest patches; 0 for the patch's mean."""
+    totals = np.square(coefficients[:, 1:], dtype=np.float64).sum(1)
+    # Twice a low quantile takes in most patches of pure noise, not only the luckiest.
+    quiet = coefficients[totals <= 2 * np.percentile(totals, QUIET_PERCENT), 1:]
+    noise = robust_sigma_of_rows(quiet.T)[:, 0]
+    return np.append(0, noise.clip(max=MOST_OVER_TYPICAL * np.median(noise))).astype(np.float32)
+
+
+def _patches(image: np.ndarray, shift: tuple[int, int]) -> np.ndarray:
+    """``[patch, voxel]`` on a grid that starts ``shift`` voxels before the image."""
+    margins = [(by, -(count + by) % SIDE) for by, count in zip(shift, image.shape, strict=True)]
+    padded = np.pad(image, margins, "symmetric")
+    return padded.reshape(len(padded) // SIDE, SIDE, -1, SIDE).swapaxes(1, 2).reshape(-1, SIDE**2)
+
+
+def _joined(patches: np.ndarray, shift: tuple[int, int], shape: tuple[int, ...]) -> np.ndarray:
+    """The inverse of `_patches`."""
+    down = math.ceil((shape[0] + shift[0]) / SIDE)
+    image = patches.reshape(down, -1, SIDE, SIDE).swapaxes(1, 2).reshape(down * SIDE, -1)
+    return image[shift[0] : shift[0] + shape[0], shift[1] : shift[1] + shape[1]]

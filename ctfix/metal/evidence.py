@@ -47,7 +47,7 @@ def _exceeds_minerals(scene: Scene, found: Implants | Part, kvp: float) -> bool:
     image = scene.raw[index : index + 1][0] * scene.clear_of_rim
     is_dense = image > found.levels.peak / 2
     rows, columns = np.nonzero(is_dense)
-    voxel_mm = (scene.plain.spacing_mm or (0, 0, 0))[2]
+    voxel_mm = min((scene.plain.spacing_mm or (0, 0, 0))[1:])
     line_integral = voxel_mm * np.median([image.sum(1)[rows], image.sum(0)[columns]])
 
     kev, shares = tube_spectrum(float(np.clip(kvp, *KVP_RANGE)), aluminium_mm=_THINNEST_WINDOW_MM)

@@ -43,11 +43,13 @@ class Scene:
             plain = reconstruct(replace(subject, geometry=geometry), work)
             return cls(geometry, plain, subject.data, subject.filter, work)
         source, air = subject.data, np.float32(air_value(subject))
-        geometry = virtual_geometry(max(source.shape[1:]), source.shape[0])
+        square = _with_square_pixels(subject)
+        geometry = virtual_geometry(max(square), source.shape[0])
         floor = _LOWEST_HU_ABOVE_AIR if subject.unit == "HU" else -math.inf
 
         def above_air(span: slice) -> np.ndarray:
-            return _recentred(np.maximum(source[span] - air, floor), geometry.volume_shape[1:])
+            images = _stretched(np.maximum(source[span] - air, floor), square)
+            return _recentred(images, geometry.volume_shape[1:])
 
         plain = replace(subject, data=Computed(geometry.volume_shape, above_air))
         return cls(geometry, plain, None, "ramp", work)
@@ -122,7 +124,8 @@ class Scene:
     def on_grid_of(self, subject: Subject, corrected: Blocks) -> Volume:
         """``corrected`` on the subject's own grid and in its own unit."""
         if isinstance(subject, Volume):
-            return self._merged(subject, corrected, self._slice_of_stack)
+            merge = partial(self._slice_of_stack, square=_with_square_pixels(subject))
+            return self._merged(subject, corrected, merge)
         if not self._shares_voxels(subject):
             step = subject.geometry.voxel_mm / self.geometry.voxel_mm
             close_up = reconstruct(subject, self.work)
@@ -145,15 +148,35 @@ class Scene:
         in_threads(fill, split(result.shape[0], 1))
         return replace(own, data=result)
 
-    def _slice_of_stack(self, own: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    def _slice_of_stack(
+        self, own: np.ndarray, before: np.ndarray, after: np.ndarray, square: tuple[int, ...]
+    ) -> np.ndarray:
         """The filler outside a scanner's own field of view is not part of the image."""
-        filler = _recentred(self._outside_field, own.shape[1:]) & (own == own[0, 0, 0])
-        change = _recentred(after, before.shape[1:]) - before
-        return own + _recentred(change, own.shape[1:]) * ~filler
+        outside, change = (
+            _stretched(_recentred(images, square), own.shape[1:])
+            for images in (self._outside_field, _recentred(after, before.shape[1:]) - before)
+        )
+        return own + change * ~(outside & (own == own[0, 0, 0]))
 
     @cached_property
     def _outside_field(self) -> np.ndarray:
         return self.geometry.voxel_radius_mm()[None] > self.geometry.size / 2 - 2
+
+
+def _with_square_pixels(stack: Volume) -> tuple[int, ...]:
+    """The rows and columns of a slice at the finer of its two pitches, so that paths are true."""
+    pitches = (stack.spacing_mm or (1, 1, 1))[1:]
+    sides = zip(stack.data.shape[1:], pitches, strict=True)
+    return tuple(round(count * pitch / min(pitches)) for count, pitch in sides)
+
+
+def _stretched(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    if images.shape[1:] == size:
+        return images
+    zoom = np.divide((len(images), *size), images.shape)
+    return ndimage.zoom(
+        images, zoom, order=int(images.dtype != bool), mode="nearest", grid_mode=True
+    )
 
 
 def _over_the_field(grid: Geometry) -> Geometry:

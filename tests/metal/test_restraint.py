@@ -138,8 +138,17 @@ def test_a_named_method_is_never_declined(method, sample):
 
 
 def test_what_cannot_be_told_is_not_reported_as_no_metal():
-    scan = scan_in_beam(("water", 1), "bone", 50, 0, PINS)
+    scan = scan_in_beam(("water", 1), "bone", 100, 0.2, PINS)
     [finding] = corrected(replace(scan, unit="1/pixel"))[1].findings
     assert finding.level == "warn"
     assert "could not tell" in finding.text
     assert "kvp and pixel_mm" in finding.text
+
+
+def test_a_stack_with_oblong_pixels_is_corrected_as_one_with_square_pixels():
+    image = plain(scan_of(FAN, {"iron": [BALL, PORE]}, 240, photons=1e7))
+    square, _ = corrected(Volume(image, (0.2, 0.2, 0.2)))
+    oblong, outcome = corrected(Volume(image.repeat(2, 2), (0.2, 0.2, 0.1)))
+    region = solid(FAN, [PORE])
+    assert outcome.applied
+    assert np.std((oblong[..., ::2] - square)[0][region]) < 0.1 * np.std(image[0][region])
