@@ -49,6 +49,7 @@ class Projections:
     geometry: Geometry
     filter: FilterName = "ramp"
     unit: Unit = "1/mm"  # of the reconstruction
+    air_error: float = 0.0  # how far from zero air may read; infinite if its level is unknown
 
     @property
     def spacing_mm(self) -> Spacing:

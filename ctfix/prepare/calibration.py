@@ -8,17 +8,25 @@ import numpy as np
 
 from ctfix.blocks.workspace import Workspace
 from ctfix.errors import InputError
-from ctfix.prepare import exposure
+from ctfix.prepare import exposure, flux
+from ctfix.prepare.air import HARMLESS, Air, contrast_of, survey_air
 from ctfix.prepare.alignment import align
-from ctfix.prepare.flux import measure_flux
-from ctfix.prepare.normalise import Response, line_integrals, measure_response
+from ctfix.prepare.device import HOST, Device
+from ctfix.prepare.exposure import Sample
+from ctfix.prepare.normalise import (
+    Response,
+    Tally,
+    line_integrals,
+    measure_response,
+    sampled_line_integrals,
+)
 from ctfix.prepare.passes import held
+from ctfix.prepare.zero import judge_zero
 from ctfix.readers.files import as_ranges
-from ctfix.scan import Scan
+from ctfix.scan import Frames, Scan
 from ctfix.settings import Settings, angles_rad
 
 MAX_ABSENT_SHARE = 0.05
-NOTED_FLUX = 0.03
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,14 @@ class Calibrated:
     angles_rad: np.ndarray
     settings: Settings
     response: Response | None = None  # None for line integrals
+    air: Air | None = None  # what air reads after that
+    air_error: float = 0.0  # see `Projections`
     measures: dict[str, Any] = field(default_factory=dict)
+
+    def lines(self, tally: Tally | None = None, device: Device = HOST) -> Frames:
+        """The views as line integrals in which air reads zero."""
+        lines = line_integrals(self.scan.frames, self.response, tally, device)
+        return self.air.subtracted(lines, device) if self.air else lines
 
     def without(self, dropped: np.ndarray) -> Self:
         if not dropped.size:
@@ -51,7 +66,8 @@ class Calibrated:
                 flat_views=np.array(renumbered(response.flat_views)),
             )
         views, angles = self.views[kept], self.angles_rad[kept]
-        return replace(self, scan=scan, views=views, angles_rad=angles, response=response)
+        air = self.air and self.air.take(kept)
+        return replace(self, scan=scan, views=views, angles_rad=angles, response=response, air=air)
 
 
 def calibrate(scan: Scan, settings: Settings, work: Workspace) -> Calibrated:
@@ -66,45 +82,67 @@ def calibrate(scan: Scan, settings: Settings, work: Workspace) -> Calibrated:
     known = Calibrated(scan, np.arange(len(scan.frames)), angles_rad(scan, settings), settings)
     known = known.without(np.array(scan.absent_views, int))
     known = replace(known, scan=replace(known.scan, frames=held(known.scan.frames, work)))
-    if settings.keys.values != "line_integrals":
-        known = _with_response(known)
-    if known.response:
-        known = _with_flux(known, known.response, work)
-    lines = line_integrals(known.scan.frames, known.response)
+    sample = exposure.take_sample(known.scan.frames)
+    known = _with_air(_with_response(known, sample), sample, work)
+    lines = known.lines()
     settings, angles, measures = align(known.scan, lines, known.angles_rad, known.settings, work)
     measures = {**known.measures, **measures}
     return replace(known, settings=settings, angles_rad=angles, measures=measures)
 
 
-def _with_response(known: Calibrated) -> Calibrated:
-    sample, settings = exposure.take_sample(known.scan.frames), known.settings
+def _with_response(known: Calibrated, sample: Sample) -> Calibrated:
+    settings = known.settings
     if settings.keys.values is None:
         settings = exposure.with_values(known.scan, settings, sample)
     if settings.keys.values == "line_integrals":
         return replace(known, settings=settings)
     response, settings = measure_response(known.scan, settings, sample)
-    return replace(known, settings=settings, response=response)
-
-
-def _with_flux(known: Calibrated, response: Response, work: Workspace) -> Calibrated:
-    settings = known.settings
-    has_white = bool(known.scan.flats) or settings.sources.get("white_level") != "measured"
-    flux = measure_flux(line_integrals(known.scan.frames, response), work, has_white)
-    if flux.relative is not None:
-        response = replace(response, flux=flux.relative)
-        if abs((brightness := flux.relative.mean()) - 1) > NOTED_FLUX and has_white:
-            note = f"Air beside the sample read {brightness:.0%} of the open beam; scaled to 100%."
-            settings = settings.noted("info", note)
-    elif not has_white:
-        settings = settings.noted(
-            "warn",
-            "There are no flats and no clear air beside the sample, so the brightest pixels "
-            "were taken as air and values may be too low. Set white_level.",
-        )
-    if flux.blank_views.size:
-        blank = as_ranges(known.views[flux.blank_views].tolist())
-        settings = settings.noted("warn", f"The beam was off in view {blank}; left out.")
     level = response.level if settings.keys.values == "counts" else None
-    measures = {"flux": level, "drift": flux.drift}
-    known = replace(known, settings=settings, response=response, measures=measures)
-    return known.without(flux.blank_views)
+    measures = {"flux": level, "drift": None}
+    return replace(known, settings=settings, response=response, measures=measures)
+
+
+def _with_air(known: Calibrated, sample: Sample, work: Workspace) -> Calibrated:
+    """Make air read zero, and leave out the views in which the beam was off."""
+    shape, settings = known.scan.frames.shape, known.settings
+    lines, views = sampled_line_integrals(sample, known.response), sample.views
+    if known.response:
+        is_lit = ~flux.are_blank(lines)
+        lines, views = lines[is_lit], views[is_lit]
+    contrast = contrast_of(lines)
+    survey = survey_air(lines, views, sample.rows, shape, contrast)
+    judge = partial(judge_zero, lines=lines, contrast=contrast, settings=settings)
+    zero = judge(survey)
+    air = survey.shading if survey and zero.is_air else None
+    is_off = survey and air and np.abs(survey.levels).max() > HARMLESS * contrast
+    if known.response or is_off:  # line integrals that are right as they stand are not read twice
+        row = survey.clearest_row if survey else shape[1] // 2
+        profiles = flux.band_profiles(replace(known, air=air).lines(), row, work)
+        is_blank = flux.are_blank(profiles) & bool(known.response)
+        known = _without_blank(replace(known, air=air), np.flatnonzero(is_blank))
+        if air and (found := flux.measure_flux(profiles[~is_blank], contrast)):
+            known = _with_flux(known, found)
+        elif air:
+            known, zero = replace(known, air=None), judge(None)
+    else:
+        known = replace(known, air=air)
+    settings = known.settings
+    if zero.finding:
+        settings = replace(settings, findings=(*settings.findings, zero.finding))
+    return replace(known, settings=settings, air_error=zero.error)
+
+
+def _without_blank(known: Calibrated, views: np.ndarray) -> Calibrated:
+    if not views.size:
+        return known
+    note = f"The beam was off in view {as_ranges(known.views[views].tolist())}; left out."
+    return replace(known, settings=known.settings.noted("warn", note)).without(views)
+
+
+def _with_flux(known: Calibrated, found: flux.Flux) -> Calibrated:
+    """Counts are scaled as they are normalised, which costs nothing and keeps air at one."""
+    if known.response:
+        response = replace(known.response, flux=np.exp(-found.levels).astype(np.float32))
+        return replace(known, response=response, measures=known.measures | {"drift": found.drift})
+    air = known.air and replace(known.air, level=known.air.level + found.levels)
+    return replace(known, air=air)

@@ -23,6 +23,7 @@ class Sample:
     """A few rows of a few views, and each pixel's mean and range over those views."""
 
     values: np.ndarray
+    views: np.ndarray
     rows: np.ndarray
     mean: np.ndarray
     swing: np.ndarray
@@ -31,10 +32,10 @@ class Sample:
 
 
 def take_sample(frames: Frames) -> Sample:
-    rows = spread(frames.shape[1], SAMPLE_ROWS)
+    views, rows = spread(len(frames), SAMPLE_VIEWS), spread(frames.shape[1], SAMPLE_ROWS)
     values, lowest, highest = [], np.array(np.inf, "f4"), np.array(-np.inf, "f4")
     total = np.zeros(frames.shape[1:], np.float32)
-    for stored in frames.take(spread(len(frames), SAMPLE_VIEWS)).images():
+    for stored in frames.take(views).images():
         frame = np.nan_to_num(stored.astype(np.float32), copy=False, posinf=0, neginf=0)
         values.append(frame[rows])
         total += frame
@@ -44,7 +45,7 @@ def take_sample(frames: Frames) -> Sample:
     if top in CEILINGS:
         ceiling = top
     swing = np.asarray(highest - lowest)
-    return Sample(np.stack(values), rows, total / len(values), swing, ceiling, is_whole)
+    return Sample(np.stack(values), views, rows, total / len(values), swing, ceiling, is_whole)
 
 
 def with_values(scan: Scan, settings: Settings, sample: Sample) -> Settings:

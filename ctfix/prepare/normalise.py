@@ -116,6 +116,19 @@ def line_integrals(
     return replace(frames, read=read)
 
 
+def sampled_line_integrals(sample: Sample, response: Response | None) -> np.ndarray:
+    """The sample's rows, each repaired on its own since they are not neighbours."""
+    if response is None:
+        return sample.values
+    response = replace(
+        response,
+        dark=response.dark[sample.rows],
+        gains=response.gains[:, sample.rows],
+        counting=response.counting._replace(across_rows=False),
+    )
+    return _normalising(response, HOST)(sample.values.copy(), sample.views, 0)[0]
+
+
 def _filled(device: Device, block: Array, *_: object) -> tuple[Array, Counter[str]]:
     return block, Counter(repaired=device.fill_gaps(block, 0.0))
 

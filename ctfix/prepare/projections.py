@@ -15,7 +15,7 @@ from ctfix.prepare import detector
 from ctfix.prepare.calibration import calibrate
 from ctfix.prepare.conjugates import Orbit
 from ctfix.prepare.device import opened
-from ctfix.prepare.normalise import Tally, line_integrals
+from ctfix.prepare.normalise import Tally
 from ctfix.prepare.passes import binned, stored
 from ctfix.prepare.prepared import Prepared, choose_slices
 from ctfix.prepare.rings import remove_stripes, rows_compared
@@ -69,7 +69,7 @@ def prepare_scan(
     halo = rows_compared(whole) if keys.rings else 0
     read = slice(max(rows.start - halo, 0), min(rows.stop + halo, whole.rows))
     with opened(work.preparation_device) as device:
-        frames = line_integrals(scan.frames, calibrated.response, tally, device)
+        frames = calibrated.lines(tally, device)
         frames = binned(_hardened(frames, keys.beam_hardening), *bins)
         frames = detector.upright(frames, coarse, warps, flatten=True, device=device)
         frames = detector.unmirrored(frames, coarse, device)
@@ -91,7 +91,13 @@ def prepare_scan(
         **calibrated.measures,
     }
     return Prepared(
-        subject=Projections(data, geometry, keys.filter, "1/mm" if keys.pixel_mm else "1/pixel"),
+        subject=Projections(
+            data,
+            geometry,
+            keys.filter,
+            "1/mm" if keys.pixel_mm else "1/pixel",
+            calibrated.air_error,
+        ),
         settings=with_grid(scan, settings),
         findings=(*scan.findings, *settings.findings),
         measures=measures,

@@ -3,18 +3,24 @@
 Detection needs no torch, so a scan that fits costs almost nothing.
 """
 
+import math
+from dataclasses import replace
+
 from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Request, Subject, chosen_method
-from ctfix.data import Outcome, Projections
+from ctfix.data import Finding, Outcome, Projections
 from ctfix.errors import InputError
 from ctfix.learning.weights import Weights
 from ctfix.recon.fbp import reconstruct
-from ctfix.truncation.detect import find_cut
+from ctfix.truncation.detect import Cut, possible_cut
 from ctfix.truncation.of_stack import correct_stack
 from ctfix.truncation.outcomes import SMALLEST_FIELD, applied, untouched
 
 METHODS = ("auto", "pidnet", "extrapolate")
 _METHOD_OF_MODEL = {"truncation-rays": "auto", "truncation-stack": "auto", "pidnet": "pidnet"}
+_SETTLING = (
+    "Flats with the views' exposure would settle it, as would white_level where there are none"
+)
 
 
 def correct(subject: Subject, work: Workspace, request: Request) -> tuple[Subject, Outcome]:
@@ -29,16 +35,45 @@ def correct(subject: Subject, work: Workspace, request: Request) -> tuple[Subjec
 def _correct_scan(
     scan: Projections, work: Workspace, request: Request, method: str
 ) -> tuple[Subject, Outcome]:
-    cut = find_cut(scan) if scan.geometry.columns >= SMALLEST_FIELD else None
-    if cut is None:
-        return scan, untouched(method, "the sample stays on the detector")
+    if (columns := scan.geometry.columns) < SMALLEST_FIELD:
+        return scan, _undecided(
+            method,
+            f"{columns} columns are too few to tell the rim from the middle. "
+            f"It takes {SMALLEST_FIELD}: bin less, or give the uncropped frames",
+        )
+    cut, is_named = possible_cut(scan), request.method != "auto"
+    if not (cut and (cut.is_clear or not request.is_automatic)) and not is_named:
+        if math.isfinite(scan.air_error):
+            return scan, untouched(method, "the sample stays on the detector")
+        return scan, _undecided(method, f"what air reads is unknown. {_SETTLING}")
+    corrected, outcome = _continue_rays(scan, cut, work, request, method)
+    if cut is None and math.isfinite(scan.air_error):
+        text = f"The sample stays on the detector, but --method {method} was applied as asked."
+        return corrected, replace(outcome, findings=(Finding("info", text),))
+    if math.isinf(scan.air_error):
+        text = (
+            "Truncation was corrected, but what air reads is unknown, so the values may be far "
+            f"off. {_SETTLING}."
+        )
+        return corrected, replace(outcome, findings=(Finding("warn", text),))
+    return corrected, outcome
+
+
+def _continue_rays(
+    scan: Projections, cut: Cut | None, work: Workspace, request: Request, method: str
+) -> tuple[Subject, Outcome]:
     if method == "pidnet":
         return correct_stack(reconstruct(scan, work), work, request, method)
     from ctfix.truncation import rays
 
-    measures = {"views_cut_share": cut.views_share}
-    if method == "extrapolate":
+    measures = {"views_cut_share": cut.views_share if cut else 0.0}
+    if cut is None or method == "extrapolate":
         return rays.by_cylinder(scan, work, request), applied(method, measures)
     weights = Weights.for_model("truncation-rays", request.weights)
     continued, estimates = rays.by_model(scan, cut, work, request, weights)
     return continued, applied(weights.model, measures | estimates, weights)
+
+
+def _undecided(method: str, reason: str) -> Outcome:
+    text = f"ctfix could not tell whether the scan is truncated, and left it as it is: {reason}."
+    return Outcome("truncation", method, False, (Finding("warn", text),))

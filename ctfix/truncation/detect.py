@@ -1,43 +1,70 @@
-"""Whether a scan is truncated at all."""
+"""Whether a scan is truncated, from its line integrals at the detector's side edges."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from ctfix.blocks.spans import spread
 from ctfix.data import Projections
+from ctfix.margins import fit_margins, in_cells
+from ctfix.noise import robust_sigma
 
 # Edge values as shares of the scan's peak.
 NOTICEABLE_EDGE = 0.02
-_BEYOND_DRIFT = 0.08  # a steady edge below this is a flat field's error rather than the sample
+_LEVEL_EDGE = 0.06  # up to this, a level margin that never changes is a flat field's error
 
 
 @dataclass(frozen=True)
 class Cut:
     peak: float  # the scan's highest line integral, noise aside
     views_share: float  # of the views in which the sample leaves the detector, in the worst row
+    is_clear: bool = True  # False if air under a wrong flat field would look the same
 
 
 def find_cut(projections: Projections) -> Cut | None:
+    """None unless the sample clearly leaves the detector."""
+    cut = possible_cut(projections)
+    return cut if cut and cut.is_clear else None
+
+
+def possible_cut(projections: Projections) -> Cut | None:
+    """None if the detector's edges read as air in every view."""
     geometry = projections.geometry
     left, right = geometry.reach_columns
-    sides = [slice(0, 3), slice(-3, None)]
-    if geometry.is_offset_detector:  # its short side is meant to cut through the sample
-        sides = [sides[right > left]]
-    edges, peaks = [], []
+    # An offset detector's short side is meant to cut through the sample.
+    sides = [int(right > left)] if geometry.is_offset_detector else [0, 1]
+    by_angle = np.argsort(geometry.angles_rad)
+    some_views = by_angle[spread(geometry.views, 24)]
+    edges, peaks, profiles = [], [], []
     for row in spread(geometry.rows, 128):
         sinogram = projections.data[:, row : row + 1][:, 0]
-        edges.append([_in_runs(sinogram[:, side].mean(1)) for side in sides])
-        peaks.append(np.percentile(sinogram[:: max(1, geometry.views // 24), ::3], 99))
-    peak = float(max(peaks))
+        outermost = sinogram[:, :3], sinogram[:, -3:]
+        edges.append([_in_runs(outermost[side].mean(1)[by_angle]) for side in sides])
+        sample = sinogram[some_views]
+        peaks.append(np.percentile(sample[:, ::3], 99))
+        profiles.append(sample.mean(0))
+    peak, edge = float(max(peaks)), np.array(edges)  # [row, side, run of views]
     if peak <= 0:
         return None
-    level = np.array(edges) / peak
-    air = np.minimum(level.min(2, keepdims=True), _BEYOND_DRIFT - NOTICEABLE_EDGE).clip(0)
-    # In a faint scan, noise alone can reach the threshold.
-    noise = np.median(np.abs(np.diff(level, 2))) if level.shape[2] > 2 else 0.0
-    cut = (level - air > max(NOTICEABLE_EDGE, 6 * noise)).any(1)
-    return Cut(peak, float(cut.mean(1).max())) if cut.any() else None
+
+    is_zero_known = math.isfinite(projections.air_error)
+    least = max(NOTICEABLE_EDGE * peak, projections.air_error if is_zero_known else 0)
+    margins = fit_margins(in_cells(np.array(profiles))[None], peak)
+    is_level = ~margins.slope.is_too_steep(glares=1)[0][:, sides]
+    noise = robust_sigma(np.diff(edge, 2)) / math.sqrt(6)
+    is_cut, varies = np.zeros(edge.shape, bool), False
+    for runs in (1, 7):  # a faint cut shows only in the mean of many views
+        smooth = ndimage.uniform_filter1d(edge, runs, axis=2)
+        lowest, limit = smooth.min(2, keepdims=True), max(least, 8 * noise / math.sqrt(runs))
+        is_cut |= smooth - is_level[..., None] * lowest.clip(0, _LEVEL_EDGE * peak) > limit
+        varies |= bool(np.any(smooth - lowest > limit))
+        if not is_zero_known:
+            is_cut |= smooth - lowest > limit
+    if not is_cut.any():
+        return None
+    return Cut(peak, float(is_cut.any(1).mean(1).max()), is_zero_known or varies)
 
 
 def _in_runs(values: np.ndarray) -> np.ndarray:

@@ -1,0 +1,257 @@
+"""What air reads across the detector, from the margins of a few views.
+
+The model is a plane for each view (the source's brightness, and how it leans down and across the
+detector), plus a steady profile down the rows and a steady vignette across the columns.
+"""
+
+from dataclasses import astuple, dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ctfix.data import Array
+from ctfix.margins import Margins, Slope, fit_margins, in_cells, places
+from ctfix.prepare.device import Device
+from ctfix.scan import Frames
+
+BANDS = 16
+# An offset of this share of the sample's line integrals moves its values by under 1%.
+HARMLESS = 0.015
+SHARPEST_BEND = 0.3  # of the shading down the rows: a change in its slope
+LEAST_MASS = 0.8
+NEARLY_ALL = 0.85  # of the views
+INWARDS = np.array([1, -1])  # turns a slope to the right into each side's slope inwards
+
+
+@dataclass(frozen=True)
+class Air:
+    """The line integral that air reads in each view and pixel."""
+
+    level: np.ndarray  # per view
+    down: np.ndarray  # per view, the slope down the rows
+    profile: np.ndarray  # per row
+    across: float  # the slope along the columns
+    vignette: float  # how much darker the side edges are than the middle
+
+    def take(self, views: np.ndarray) -> Self:
+        return replace(self, level=self.level[views], down=self.down[views])
+
+    def subtracted(self, lines: Frames, device: Device) -> Frames:
+        has_rows = self.level.any() or self.down.any() or self.profile.any()
+        heights, across = (
+            places(lines.shape[1]),
+            _across(self.across, self.vignette, lines.shape[2]),
+        )
+        by_column = device.load(across[None, None]) if across.any() else None
+
+        def read(views: np.ndarray, rows: slice) -> Array:
+            block = lines.read(views, rows)
+            if has_rows:
+                by_view = self.level[views, None] + self.down[views, None] * heights[rows]
+                block -= device.load((by_view + self.profile[rows])[..., None])
+            if by_column is not None:
+                block -= by_column
+            return block
+
+        return replace(lines, read=read)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The air that a sample of a scan shows."""
+
+    shading: Air  # for every view of the scan; zero in `clearest_row`
+    clearest_row: int
+    levels: np.ndarray  # in that row, of the sampled views that show air there
+    share: float  # of the views in which the clearer side is air
+    width: float  # of what was fitted of a margin, in half widths of the detector
+    slope: Slope  # of all margins together
+    scatter: float  # of the margins about the model
+
+
+def contrast_of(lines: np.ndarray) -> float:
+    """How far the sample's line integrals typically reach above the least in their row."""
+    cells = in_cells(lines)
+    return float(np.percentile(cells.max(axis=-1) - cells.min(axis=-1), 90))
+
+
+def survey_air(
+    lines: np.ndarray, views: np.ndarray, rows: np.ndarray, shape: tuple[int, ...], contrast: float
+) -> Survey | None:
+    """None if no margin is air. ``lines`` are some ``views`` and ``rows`` of a scan."""
+    bands = np.array_split(np.arange(len(rows)), min(BANDS, len(rows)))
+    band_rows = np.array([rows[band].mean() for band in bands])
+    heights = (2 * band_rows + 1) / shape[1] - 1
+    cells = in_cells(lines)
+    profiles = np.stack([np.median(cells[:, band], axis=1) for band in bands], axis=1)
+
+    for across, vignette in dict.fromkeys([_shading_across(profiles, contrast), (0.0, 0.0)]):
+        unshaded = profiles - _across(across, vignette, profiles.shape[-1])
+        if found := _air_in_bands(unshaded, heights, contrast):
+            break
+    else:
+        return None
+    margins, levels, is_air = found
+
+    clearest = int(np.argmax(np.log1p((is_air * margins.cells).sum(axis=2)).sum(axis=0)))
+    profile, down, scatter = _shading_down(levels, heights, clearest)
+    has_air = np.isfinite(profile)
+    by_row = _interpolated(band_rows[has_air], profile[has_air], shape[1])
+    # Shading that is harmless is as likely to be glare, scatter or noise, so it is left.
+    least = (HARMLESS * contrast + float(margins.noise.of_mean(len(views)))) / 2
+    is_off = np.nanmax(np.abs(levels)) > least
+    down = _interpolated(views, down, shape[0]) * (np.abs(down).max() > least + 2 * scatter)
+    shading = Air(
+        level=-down * heights[clearest],
+        down=down,
+        profile=by_row * (np.ptp(by_row) > least and is_off),
+        across=across * (2 * abs(across) > least),
+        vignette=vignette * (vignette > least and is_off),
+    )
+    return Survey(
+        shading=shading,
+        clearest_row=round(band_rows[clearest]),
+        levels=levels[np.isfinite(levels[:, clearest]), clearest],
+        share=float(is_air[:, clearest].mean(axis=0).max()),
+        width=float(np.median(1 - np.abs(margins.place[is_air]))) * 2,
+        slope=margins.pooled(is_air, (0, 1, 2)),
+        scatter=scatter,
+    )
+
+
+def _air_in_bands(
+    profiles: np.ndarray, heights: np.ndarray, contrast: float
+) -> tuple[Margins, np.ndarray, np.ndarray] | None:
+    """The margins and `air_levels`, if they hold up when the bands are taken together."""
+    margins = fit_margins(profiles, contrast)
+    levels, is_air = air_levels(profiles, margins)
+    if np.isnan(levels).all():
+        return None
+    levels = _continuous(levels, heights, margins.tolerance)
+    is_air &= np.isfinite(levels)[..., None]
+    # Air surrounds something. Without a shadow, the margins are part of a very wide sample.
+    shadow = np.nanmedian(profiles.max(axis=(1, 2)) - _median(levels, axis=1))
+    if shadow < 2 * margins.tolerance or margins.pooled(is_air, (0, 1, 2)).is_too_steep(3):
+        return None
+    return margins, levels, is_air
+
+
+def air_levels(profiles: np.ndarray, margins: Margins) -> tuple[np.ndarray, np.ndarray]:
+    """Air's level in unshaded ``[view, band, cell]``, or NaN; and the margins that show it."""
+    tolerance = margins.tolerance
+    is_air = margins.is_straight & ~margins.slope.is_too_steep()
+    # Both sides see the same source, so the darker of two that differ is not air.
+    is_air &= margins.level < margins.level.min(axis=-1, keepdims=True) + tolerance
+    is_air &= ~margins.pooled(is_air).is_too_steep(3)
+    weights = is_air * margins.cells
+    with np.errstate(invalid="ignore"):
+        levels = (weights * margins.level).sum(axis=-1) / weights.sum(axis=-1)
+
+    # Nothing is brighter than air, but pores are brighter than a wide sample's level stretches.
+    stretches = np.array_split(profiles, min(16, max(profiles.shape[-1] // 5, 1)), axis=-1)
+    brightest = np.min([np.median(stretch, axis=-1) for stretch in stretches], axis=0)
+    levels[brightest < levels - 3 * tolerance / 2] = np.nan
+    shares = np.isfinite(levels).mean(axis=0)
+
+    # The sample's mass is the same in every view. A wide plate that faces the source is as level
+    # as air, but its mass vanishes if it is taken for air.
+    masses = np.nan_to_num(profiles.mean(axis=-1) - levels)
+    is_whole = np.isfinite(levels) & (masses >= LEAST_MASS * masses.max(axis=0) - tolerance / 2)
+    for seen, whole in zip(levels.T, is_whole.T, strict=True):
+        if whole.any():
+            expected = np.interp(np.arange(len(seen)), np.flatnonzero(whole), seen[whole])
+            seen[seen > expected + tolerance / 2] = np.nan
+
+    # A margin that is level only now and then is air if it then always reads the same.
+    for band in np.flatnonzero((shares < NEARLY_ALL) & np.isfinite(levels).any(axis=0)):
+        seen = levels[:, band]
+        alike = 2 * tolerance + HARMLESS * np.ptp(profiles[:, band].mean(axis=0))
+        agrees = seen < np.nanmin(seen) + alike
+        seen[~agrees | (agrees.sum() < max(2, np.isfinite(seen).sum() / 2))] = np.nan
+    return levels, is_air & np.isfinite(levels)[..., None]
+
+
+def _across(slope: float, vignette: float, columns: int) -> np.ndarray:
+    return slope * places(columns) + vignette * (places(columns) ** 2 - 1)
+
+
+def _shading_across(profiles: np.ndarray, contrast: float) -> tuple[float, float]:
+    """The slope and the vignette that make the typical view's margins level."""
+    # Rows that hold less of the sample show more of the shading.
+    shadows = np.ptp(profiles.mean(axis=0), axis=-1)
+    typical = profiles[:, shadows <= shadows.min() + contrast / 4].mean(axis=1, keepdims=True)
+    slope = vignette = 0.0
+    for _ in range(4):  # the margins run further as they straighten
+        margins = fit_margins(typical - _across(slope, vignette, typical.shape[-1]), contrast)
+        more_slope, more_vignette = _leftover_shading(margins)
+        if not (more_slope or more_vignette):
+            break
+        slope, vignette = slope + more_slope, vignette + more_vignette
+    return slope, vignette
+
+
+def _leftover_shading(margins: Margins) -> tuple[float, float]:
+    """A side counts if it slopes alike in most views, since shading does not turn."""
+    each = margins.slope
+    apart = np.abs(each.value - np.median(each.value, axis=0))
+    is_alike = margins.is_straight & (apart < each.glare + 3 * each.error)
+    is_steady, in_both = is_alike.mean(axis=(0, 1)) > 0.5, is_alike.all(axis=-1)
+    slopes, errors, glare = astuple(margins.pooled(is_alike, (0, 1)))
+    place = np.median(margins.place, axis=(0, 1))
+    if is_steady.all() and in_both.any():
+        steps = np.diff(margins.level) / np.diff(margins.place)
+        slope = float(np.median(steps[in_both]))
+        vignettes = -(slopes - slope * INWARDS) / (2 * np.abs(place))
+        # The line from one margin to the other must have the slope that each shows itself.
+        if np.ptp(vignettes) < (glare + 3 * errors).sum() / 2 + abs(slope) / 4:
+            vignette = float(np.average(vignettes, weights=1 / (errors + 1e-9) ** 2))
+            is_clear = 2 * vignette > 3 * errors.min() + glare.min() / 4
+            return slope * (abs(slope) > margins.tolerance / 16), vignette * is_clear
+    # One margin alone, as on an offset detector, is shaded if it brightens inwards.
+    side = int(np.median(margins.level, axis=(0, 1)).argmin())
+    if is_steady[side] and -slopes[side] > 4 * errors[side] + glare[side]:
+        return float(slopes[side] * INWARDS[side]), 0.0
+    return 0.0, 0.0
+
+
+def _continuous(levels: np.ndarray, heights: np.ndarray, tolerance: float) -> np.ndarray:
+    """Without the bands beyond a step up from the brightest: that is a wide stage or holder."""
+    bands = np.flatnonzero(np.isfinite(levels).any(axis=0))
+    typical = _median(levels[:, bands], axis=0)
+    start, kept = int(typical.argmin()), np.full_like(levels, np.nan)
+    kept[:, bands[start]] = levels[:, bands[start]]
+    for onwards in (np.arange(start, len(bands)), np.arange(start, -1, -1)):
+        rises, apart = np.diff(typical[onwards]), np.abs(np.diff(heights[bands[onwards]]))
+        expected = np.append(0, rises / apart)[:-1].clip(0) * apart
+        is_reached = np.logical_and.accumulate(rises < expected + SHARPEST_BEND * apart + tolerance)
+        reached = bands[onwards[1:][is_reached]]
+        kept[:, reached] = levels[:, reached]
+    return kept
+
+
+def _shading_down(
+    levels: np.ndarray, heights: np.ndarray, clearest: int
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The steady profile from the ``clearest`` band, each view's own slope, and what is left."""
+    relative = levels - levels[:, [clearest]]
+    profile = _median(relative, axis=0)
+    offsets = heights - heights[clearest]
+    # Bands that span less of the detector do not show a slope across all of it.
+    is_far = np.abs(offsets) > 0.5
+    slopes = _median((relative - profile)[:, is_far] / offsets[is_far], axis=1)
+    if np.isnan(slopes).any():
+        slopes = np.zeros(len(levels))
+    left = np.abs(relative - profile - slopes[:, None] * offsets)
+    return profile, slopes, float(np.nanpercentile(left, 90))
+
+
+def _interpolated(known: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """At every index, continued at each end for as far as the ``known`` ones lie apart."""
+    if len(values) > 1:
+        known, values = (np.pad(each, 1, "reflect", reflect_type="odd") for each in (known, values))
+    return np.interp(np.arange(count), known, values)
+
+
+def _median(values: np.ndarray, axis: int) -> np.ndarray:
+    """Of the values that are numbers; NaN where there are none."""
+    return np.ma.median(np.ma.masked_invalid(values), axis=axis).filled(np.nan)

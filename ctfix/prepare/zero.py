@@ -1,0 +1,115 @@
+"""Whether a scan's margins are taken as the zero of attenuation, and what the report says of it.
+
+Level margins that read above zero are either air under a wrong flat field, or a medium so much
+wider than the detector that it barely curves, such as a water bath. How level they are bounds how
+wide that medium would have to be.
+"""
+
+import math
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from ctfix.data import Finding
+from ctfix.margins import DIMMEST_AIR
+from ctfix.prepare import detector
+from ctfix.prepare.air import HARMLESS, NEARLY_ALL, Survey
+from ctfix.profile import Keys
+from ctfix.settings import Settings
+
+USUAL_DIMMING = 0.75  # as a line integral: flats of twice the exposure, or a little more
+NOTED = 0.03
+_SETTLE = "Set sample_diameter_mm to say which."
+
+
+@dataclass(frozen=True)
+class Zero:
+    is_air: bool  # whether the margins are to be set to zero
+    error: float  # how far from zero air may then read; infinite if that is unknown
+    finding: Finding | None = None
+
+
+def judge_zero(
+    survey: Survey | None, lines: np.ndarray, contrast: float, settings: Settings
+) -> Zero:
+    """Judge the ``survey`` of the sampled ``lines``."""
+    harmless, fits = HARMLESS * contrast, _fits(settings.keys)
+    has_white = settings.sources.get("white_level") != "measured"
+    is_light = settings.keys.values != "line_integrals"
+    if survey is None or not (has_white or fits or _is_level_beside(survey, contrast)):
+        return _without_air(lines, harmless, has_white)
+    error, depth = max(harmless, 2 * survey.scatter), float(np.min(survey.levels))
+    if not has_white:
+        return Zero(True, error)
+    is_slight = depth < 0.1 * contrast
+    is_sloping = depth > harmless and survey.slope.is_too_steep(3, glares=1)
+    if not fits and (is_sloping or (fits is False and depth > harmless)):
+        return Zero(False, harmless)
+    is_sure = fits or is_slight or _is_surely_air(survey, depth)
+    is_unlikely = depth > USUAL_DIMMING and (depth > 2 * contrast or survey.share < NEARLY_ALL)
+    if (depth > DIMMEST_AIR and not is_slight) or (is_unlikely and not is_sure):
+        return Zero(False, harmless)
+    mean = float(np.mean(survey.levels))
+    value = f"{math.exp(-mean):.0%} of the open beam" if is_light else f"{mean:.3g} instead of 0"
+    reading = f"The margins beside the sample are level but read {value}"
+    if is_sure:
+        note = f"Air beside the sample read {value}, which was corrected."
+        is_noted = abs(mean) > (NOTED if is_light else harmless)
+        if depth > USUAL_DIMMING and not (fits or is_slight):
+            note += " If it is a liquid or a cell and not air, set sample_diameter_mm to its width."
+        return Zero(True, error, Finding("info", note) if is_noted else None)
+    if depth < USUAL_DIMMING:
+        text = (
+            f"{reading}. They were taken as air. If the sample lies in something wider than the "
+            f"detector, its values are too low. {_SETTLE}"
+        )
+        return Zero(True, error, Finding("warn", text))
+    text = (
+        f"{reading}, so values are too high. Either the flats had a longer exposure, or the sample "
+        f"lies in something wider than the detector. {_SETTLE}"
+    )
+    return Zero(False, math.inf, Finding("warn", text))
+
+
+def _fits(keys: Keys) -> bool | None:
+    """Whether the sample is narrower than the detector, if its diameter is given."""
+    if not (keys.sample_diameter_mm and keys.pixel_mm and keys.columns):
+        return None
+    grid = detector.ideal_geometry(keys, np.arange(2.0))
+    return keys.sample_diameter_mm < keys.columns * grid.pitch_at_axis_mm
+
+
+def _is_level_beside(survey: Survey, contrast: float) -> bool:
+    """Without a white level, only the sample's own shadow gives a scale for the margins' slope."""
+    slope = survey.slope
+    is_sloping = slope.is_too_steep(3, glares=1) and slope.value > contrast / 20
+    return bool(not is_sloping and slope.value + slope.error < contrast)
+
+
+def _is_surely_air(survey: Survey, depth: float) -> bool:
+    """The dimmer the margins, the wider a medium they must rule out."""
+    if survey.share < NEARLY_ALL:
+        return False
+    if survey.width < 0.15 and depth < USUAL_DIMMING:  # the sample was made to fit the detector
+        return True
+    value, error, glare = map(float, astuple(survey.slope))
+    # At the edge, a centred cylinder of k detector widths has the slope depth / (k² - 1).
+    return max(value - glare, 0) + 2 * error < depth / ((2 + 3 * depth) ** 2 - 1)
+
+
+def _without_air(lines: np.ndarray, harmless: float, has_white: bool) -> Zero:
+    if not has_white:
+        text = (
+            "There are no flats and no clear air beside the sample, so the brightest pixels "
+            "were taken as air and values may be too low. Set white_level."
+        )
+        return Zero(False, math.inf, Finding("warn", text))
+    brightest = float(np.percentile(lines, 5))
+    if brightest > -NOTED - 2 * harmless - 2 * float(np.median(np.abs(np.diff(lines)))):
+        return Zero(False, harmless)
+    text = (
+        f"Parts of the views read {-brightest:.2g} below zero attenuation, and there is no clear "
+        "air beside the sample to correct that by, so values are too low. Take flats with the "
+        "views' exposure and tube current."
+    )
+    return Zero(False, math.inf, Finding("warn", text))
