@@ -8,6 +8,7 @@ from dataclasses import astuple, dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy import ndimage
 
 from ctfix.data import Array
 from ctfix.margins import Margins, Slope, fit_margins, in_cells, places
@@ -71,7 +72,7 @@ class Survey:
 
 def contrast_of(lines: np.ndarray) -> float:
     """How far the sample's line integrals typically reach above the least in their row."""
-    cells = in_cells(lines)
+    cells = _smoothed(in_cells(lines))
     return float(np.percentile(cells.max(axis=-1) - cells.min(axis=-1), 90))
 
 
@@ -130,8 +131,8 @@ def _air_in_bands(
     levels = _continuous(levels, heights, margins.tolerance)
     is_air &= np.isfinite(levels)[..., None]
     # Air surrounds something. Without a shadow, the margins are part of a very wide sample.
-    shadow = np.nanmedian(profiles.max(axis=(1, 2)) - _median(levels, axis=1))
-    if shadow < 2 * margins.tolerance or margins.pooled(is_air, (0, 1, 2)).is_too_steep(3):
+    shadow = np.nanmedian(_smoothed(profiles).max(axis=(1, 2)) - _median(levels, axis=1))
+    if shadow < 1.5 * margins.tolerance or margins.pooled(is_air, (0, 1, 2)).is_too_steep(3):
         return None
     return margins, levels, is_air
 
@@ -153,14 +154,8 @@ def air_levels(profiles: np.ndarray, margins: Margins) -> tuple[np.ndarray, np.n
     levels[brightest < levels - 3 * tolerance / 2] = np.nan
     shares = np.isfinite(levels).mean(axis=0)
 
-    # The sample's mass is the same in every view. A wide plate that faces the source is as level
-    # as air, but its mass vanishes if it is taken for air.
-    masses = np.nan_to_num(profiles.mean(axis=-1) - levels)
-    is_whole = np.isfinite(levels) & (masses >= LEAST_MASS * masses.max(axis=0) - tolerance / 2)
-    for seen, whole in zip(levels.T, is_whole.T, strict=True):
-        if whole.any():
-            expected = np.interp(np.arange(len(seen)), np.flatnonzero(whole), seen[whole])
-            seen[seen > expected + tolerance / 2] = np.nan
+    for seen, means in zip(levels.T, profiles.mean(axis=-1).T, strict=True):
+        seen[_takes_mass(seen, means - seen, tolerance / 2)] = np.nan
 
     # A margin that is level only now and then is air if it then always reads the same.
     for band in np.flatnonzero((shares < NEARLY_ALL) & np.isfinite(levels).any(axis=0)):
@@ -169,6 +164,22 @@ def air_levels(profiles: np.ndarray, margins: Margins) -> tuple[np.ndarray, np.n
         agrees = seen < np.nanmin(seen) + alike
         seen[~agrees | (agrees.sum() < max(2, np.isfinite(seen).sum() / 2))] = np.nan
     return levels, is_air & np.isfinite(levels)[..., None]
+
+
+def _takes_mass(levels: np.ndarray, masses: np.ndarray, tolerance: float) -> np.ndarray:
+    """The views whose raised margins are part of the sample, as those of a wide plate are.
+
+    The sample's mass, the mean line integral above air, is the same in every view. A change in
+    the source leaves it alone, whereas taking part of the sample for air lowers it.
+    """
+    seen = np.flatnonzero(np.isfinite(levels))
+    if not seen.size or np.ptp(levels[seen]) <= tolerance:
+        return np.zeros(len(levels), bool)
+    whole = seen[masses[seen] >= LEAST_MASS * masses[seen].max().clip(0) - tolerance]
+    (rise, together), (_, loss) = np.cov(levels[seen], masses[seen])
+    if not whole.size or -together > max(0.9 * rise, 0.8 * np.sqrt(rise * loss)):
+        return levels > levels[seen].min() + tolerance
+    return levels > np.interp(np.arange(len(levels)), whole, levels[whole]) + tolerance
 
 
 def _across(slope: float, vignette: float, columns: int) -> np.ndarray:
@@ -250,6 +261,10 @@ def _interpolated(known: np.ndarray, values: np.ndarray, count: int) -> np.ndarr
     if len(values) > 1:
         known, values = (np.pad(each, 1, "reflect", reflect_type="odd") for each in (known, values))
     return np.interp(np.arange(count), known, values)
+
+
+def _smoothed(profiles: np.ndarray) -> np.ndarray:
+    return ndimage.uniform_filter1d(profiles, 1 + profiles.shape[-1] // 40)
 
 
 def _median(values: np.ndarray, axis: int) -> np.ndarray:

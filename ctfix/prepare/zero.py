@@ -42,13 +42,13 @@ def judge_zero(
     if not has_white:
         return Zero(True, error)
     is_slight = depth < 0.1 * contrast
-    is_sloping = depth > harmless and survey.slope.is_too_steep(3, glares=1)
-    if not fits and (is_sloping or (fits is False and depth > harmless)):
-        return Zero(False, harmless)
     is_sure = fits or is_slight or _is_surely_air(survey, depth)
-    is_unlikely = depth > USUAL_DIMMING and (depth > 2 * contrast or survey.share < NEARLY_ALL)
-    if (depth > DIMMEST_AIR and not is_slight) or (is_unlikely and not is_sure):
-        return Zero(False, harmless)
+    if depth > harmless and not fits:
+        is_sloping = survey.slope.is_too_steep(3 if is_sure else 1.5, glares=1)
+        is_unlikely = depth > USUAL_DIMMING and (depth > 2 * contrast or survey.share < NEARLY_ALL)
+        is_impossible = fits is False or (depth > DIMMEST_AIR and not is_slight)
+        if is_sloping or is_impossible or (is_unlikely and not is_sure):
+            return Zero(False, harmless)
     mean = float(np.mean(survey.levels))
     value = f"{math.exp(-mean):.0%} of the open beam" if is_light else f"{mean:.3g} instead of 0"
     reading = f"The margins beside the sample are level but read {value}"
@@ -83,7 +83,7 @@ def _is_level_beside(survey: Survey, contrast: float) -> bool:
     """Without a white level, only the sample's own shadow gives a scale for the margins' slope."""
     slope = survey.slope
     is_sloping = slope.is_too_steep(3, glares=1) and slope.value > contrast / 20
-    return bool(not is_sloping and slope.value + slope.error < contrast)
+    return bool(not is_sloping and slope.value + slope.error < contrast / 2 and survey.share > 0.2)
 
 
 def _is_surely_air(survey: Survey, depth: float) -> bool:
