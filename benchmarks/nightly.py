@@ -23,7 +23,7 @@ import numpy as np
 
 from ctfix.batch.plan import plan
 from ctfix.pipeline.job import Job, Options
-from ctfix.pipeline.publish import read_report
+from ctfix.pipeline.results import read_report
 from ctfix.pipeline.run import run
 
 KINDS = ("sinogram", "counts", "tiff", "dicom")

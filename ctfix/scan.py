@@ -44,6 +44,7 @@ class Frames:
     grain: int = 1  # this many frames are compressed together, and best read together
     is_slow: bool = False  # a few rows cost as much as many, as when they are compressed
     fewest_rows: int = 1  # that it holds to make any, as when the detector is tilted
+    files: tuple[Path, ...] = ()  # the image files that it reads
 
     @classmethod
     def of(cls, array: np.ndarray) -> "Frames":
@@ -61,7 +62,8 @@ class Frames:
             chosen = (places[index] for index in indices)
             return np.concatenate([part.read(np.array([at]), rows) for part, at in chosen])
 
-        return cls((len(places), *parts[0].shape[1:]), read)
+        files = tuple(file for part in parts for file in part.files)
+        return cls((len(places), *parts[0].shape[1:]), read, files=files)
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -17,7 +17,8 @@ from ctfix.batch.plan import Entry
 from ctfix.errors import CtfixError
 from ctfix.pipeline.job import Job
 from ctfix.pipeline.publish import clear_leftovers
-from ctfix.pipeline.snapshot import snapshot
+from ctfix.pipeline.results import read_report
+from ctfix.pipeline.snapshot import InputChangedError, snapshot
 
 COMMAND = "run-job"
 SECONDS_TO_STOP = 3
@@ -49,13 +50,17 @@ def run_in_child(entry: Entry, bounds: Bounds, stop: threading.Event | None = No
     assert entry.job
     if bounds.deadline and time.time() >= bounds.deadline:
         return replace(entry, state="postponed", reason="not started: the deadline had passed.")
+    earlier = read_report(entry.job.output)
     try:
         status, message = _supervise(entry.job, bounds, stop or threading.Event())
-        if status != 0:
-            clear_leftovers(entry.job.output)
-    except (OSError, CtfixError) as error:
+    except OSError as error:
         status, message = 1, str(error)
-    if status == 0:
+    if status != 0:
+        with suppress(OSError, CtfixError):  # the child's own message says more
+            clear_leftovers(entry.job.output)
+    # If the child was killed while publishing, clearing up has completed that.
+    was_killed = status is None or status < 0
+    if status == 0 or (was_killed and read_report(entry.job.output) not in (None, earlier)):
         return replace(entry, state="made", reason="")
     if status == StillChangingError.exit_status:
         return replace(entry, state="waiting", reason="still being written")
@@ -76,7 +81,10 @@ def serve(request: str) -> None:
     # The last child to try this scan may have lost its parent only a moment ago.
     clear_leftovers(job.output, patience_s=2 * SECONDS_TO_STOP)
     confirm_unchanged()
-    run(job, lambda name, done, total: None, before_publishing=confirm_unchanged)
+    try:
+        run(job, lambda name, done, total: None, before_publishing=confirm_unchanged)
+    except InputChangedError as error:
+        raise StillChangingError(str(error)) from error
 
 
 def _supervise(job: Job, bounds: Bounds, stop: threading.Event) -> tuple[int | None, str]:

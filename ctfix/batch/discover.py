@@ -7,14 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ctfix.pipeline.publish import (
-    REPORT,
-    WORK_SUFFIX,
-    entries_in,
-    entries_written,
-    output_of,
-    read_report,
-)
+from ctfix.pipeline.publish import WORK_SUFFIX, output_of
+from ctfix.pipeline.results import REPORT, entries_in, entries_written, read_report
 from ctfix.pipeline.snapshot import is_clutter
 from ctfix.readers import linked_files, scan_entries, vendors
 from ctfix.readers.files import RAW, TIFF

@@ -17,14 +17,18 @@ from ctfix.batch.index import write_index
 from ctfix.batch.local import run_here
 from ctfix.batch.plan import INDEX_PAGE, INDEX_TABLE, LOG, Entry, plan
 from ctfix.batch.refresh import refreshing
+from ctfix.batch.reports import sound_reports
 from ctfix.batch.rules import Rule
 from ctfix.blocks.workspace import Progress
 from ctfix.errors import CtfixError, InputError
+from ctfix.pipeline.destination import real_folder
 from ctfix.pipeline.job import Job
 from ctfix.pipeline.memory import memory_bytes
-from ctfix.pipeline.publish import clear_leftovers, read_report
+from ctfix.pipeline.publish import clear_leftovers
+from ctfix.pipeline.results import read_report
 from ctfix.pipeline.steps import check_request
 from ctfix.profile import read_choices
+from ctfix.stopping import if_stopped
 
 OWN_FOLDER = ".ctfix"
 
@@ -57,7 +61,7 @@ def next_time(clock: datetime) -> float:
 def preview(batch: Batch) -> list[Entry]:
     """The plan, with nothing written."""
     _check(batch)
-    reports = find_results(batch.template.output).reports
+    reports = sound_reports(find_results(batch.template.output).reports)
     return plan(batch.template, batch.rules, batch.settle_s, reports)
 
 
@@ -65,11 +69,14 @@ def run_batch(batch: Batch, progress: Progress) -> Night | None:
     """Do what is left to do; None if another run is at it."""
     _check(batch)
     own = batch.template.output / OWN_FOLDER
-    own.mkdir(parents=True, exist_ok=True)
     try:
+        own.mkdir(parents=True, exist_ok=True)
         lock = FileLock(own / "lock", blocking=False).acquire()
     except Timeout:
         return None
+    except OSError as error:
+        raise InputError(f"cannot write {own.parent}: {error.strerror}. Give another -o.") from None
+    if_stopped("The results that are finished stay, and the next run does the rest.")
     with lock:
         return _run_locked(batch, progress)
 
@@ -90,7 +97,8 @@ def _run_locked(batch: Batch, progress: Progress) -> Night:
         entries[entry.scan] = entry
         if entry.state == "made" and entry.job and (report := read_report(entry.job.output)):
             new_reports[entry.scan] = report
-            reports.update(find_results(entry.job.output).reports)  # with any that it displaced
+            found = find_results(entry.job.output).reports  # with any that it displaced
+            reports.update(sound_reports(found))
             _log(output, f"{report['verdict']} {entry.scan}")
         else:
             _log(output, f"{entry.state} {entry.scan}: {entry.reason}")
@@ -130,8 +138,7 @@ def _check(batch: Batch) -> None:
         raise InputError(f"{inbox}: no such folder. Is its share mounted?")
     if output.is_relative_to(inbox) or inbox.is_relative_to(output):
         raise InputError(f"{inbox} and {output} must not lie within each other. Give another -o.")
-    if output.is_file():
-        raise InputError(f"{output} is a file. Give a folder with -o.")
+    real_folder(output)
     for path in (output / name for name in (INDEX_PAGE, INDEX_TABLE)):
         if path.exists() and not (output / OWN_FOLDER).exists():
             raise InputError(f"{path} was not written by ctfix. Move it, or give another -o.")
@@ -145,9 +152,9 @@ def _tidy(output: Path) -> dict[Path, dict[str, Any]]:
     """Finish or clear what killed runs left, and return the reports of all results."""
     results = find_results(output)
     for folder in results.interrupted:
-        with suppress(CtfixError):  # someone is at work there, and will clear it
+        with suppress(CtfixError, OSError):  # someone is at work there, or has protected it
             clear_leftovers(folder, patience_s=2 * SECONDS_TO_STOP)
-    return (find_results(output) if results.interrupted else results).reports
+    return sound_reports((find_results(output) if results.interrupted else results).reports)
 
 
 def _log(output: Path, text: str) -> None:

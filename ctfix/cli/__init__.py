@@ -9,15 +9,31 @@ import os
 import signal
 import sys
 import traceback
+from contextlib import suppress
 from io import TextIOWrapper
-from types import FrameType
-from typing import NoReturn
 
 from ctfix.errors import CtfixError
+from ctfix.stopping import SIGNALS, Stopper
 
 
 def main() -> None:
     """Run a command, and turn whatever stops it into a short message and an exit status."""
+    stopper = Stopper()
+    try:
+        stopper.install()
+        _run()
+    finally:
+        for number in SIGNALS:  # the status is settled, and Python takes a while to exit
+            signal.signal(number, signal.SIG_IGN)
+        if stopper.received:
+            name = stopper.received.name
+            too_late = f"{name} came while the result was being put in place, and was not obeyed."
+            with suppress(OSError):  # the terminal may be gone
+                text = too_late if stopper.is_too_late else f"stopped by {name}. {stopper.outcome}"
+                print(f"ctfix: {text}", file=sys.stderr)
+
+
+def _run() -> None:
     from ctfix.cli.app import app
 
     atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes 0.2 s
@@ -25,9 +41,6 @@ def main() -> None:
     # Waiting threads of PyTorch and NumPy spin, which is slow when the scanner shares the cores.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
-    signal.signal(signal.SIGTERM, _unwind)
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
-        signal.signal(signal.SIGHUP, _unwind)  # the terminal was closed, and not under nohup
     if isinstance(sys.stdout, TextIOWrapper):  # a file's name need not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -51,9 +64,3 @@ def _explain(error: Exception) -> str:
         f"unexpected {type(error).__name__}: {str(error)[:200]}\n"
         "This is a fault in ctfix. Set CTFIX_TRACEBACK=1 to see where it arose."
     )
-
-
-def _unwind(number: int, _: FrameType | None) -> NoReturn:
-    """Leave through the ``finally`` blocks that clear scratch files and stop child processes."""
-    signal.signal(number, signal.SIG_IGN)
-    sys.exit(128 + number)

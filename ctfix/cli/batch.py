@@ -1,5 +1,6 @@
 """``ctfix batch``, whose output is made for cron's mail."""
 
+import os
 import sys
 from collections import Counter
 from contextlib import nullcontext
@@ -66,12 +67,13 @@ def batch(
     from ctfix.batch.child import Bounds
     from ctfix.batch.night import Batch, next_time, preview, run_batch
     from ctfix.batch.rules import load_rules
+    from ctfix.pipeline.destination import real_folder
     from ctfix.pipeline.steps import check_request
 
     template = Job(
         command="batch",
-        source=inbox.resolve(),
-        output=output.resolve(),
+        source=Path(os.path.realpath(inbox)),
+        output=real_folder(output),
         method=method,
         options=options.anchored(),
         overwrite=True,

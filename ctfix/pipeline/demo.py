@@ -7,7 +7,8 @@ from ctfix.blocks.workspace import Progress
 from ctfix.pipeline import record, steps
 from ctfix.pipeline.job import CORRECTIONS, Job, Options
 from ctfix.pipeline.part import process_part
-from ctfix.pipeline.publish import REPORT, staged
+from ctfix.pipeline.publish import staged
+from ctfix.pipeline.results import REPORT
 from ctfix.profile import Choices
 from ctfix.readers import open_input
 from ctfix.settings import resolve

@@ -1,6 +1,8 @@
 """Scoring a result against a reference."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +14,26 @@ from ctfix.air import air_value
 from ctfix.blocks.threads import in_threads
 from ctfix.data import Volume
 from ctfix.errors import InputError
-from ctfix.pipeline.volumes import read_volume
+from ctfix.pipeline.snapshot import unchanged
+from ctfix.pipeline.volumes import opened_volume
 from ctfix.simulate.truth import TRUTH, is_simulated
 
 
 def evaluate(result: Path, reference: Path, match_level: bool) -> dict[str, Any]:
     """A simulated scan's reference is its truth; any other scan's, its plain reconstruction."""
-    image = read_volume(result)
-    if is_simulated(reference):
-        truth = Volume(h5py.File(reference, "r", locking=False)[TRUTH], unit="1/mm")
-    else:
-        truth = read_volume(reference)
+    open_truth = _opened_truth if is_simulated(reference) else opened_volume
+    with opened_volume(result) as image, open_truth(reference) as truth:
+        _check_comparable(result, image, reference, truth)
+        return compare(image, truth, match_level)
+
+
+@contextmanager
+def _opened_truth(path: Path) -> Iterator[Volume]:
+    with unchanged(lambda: [path]), h5py.File(path, "r", locking=False) as file:
+        yield Volume(file[TRUTH], unit="1/mm")
+
+
+def _check_comparable(result: Path, image: Volume, reference: Path, truth: Volume) -> None:
     if tuple(image.data.shape) != tuple(truth.data.shape) or min(truth.data.shape[1:]) < 8:
         raise InputError(
             f"{result} is {image.data.shape} and {reference} is {truth.data.shape}. "
@@ -30,7 +41,6 @@ def evaluate(result: Path, reference: Path, match_level: bool) -> dict[str, Any]
         )
     if "unknown" not in (image.unit, truth.unit) and image.unit != truth.unit:
         raise InputError(f"{result} is in {image.unit}, {reference} in {truth.unit}. Use one unit.")
-    return compare(image, truth, match_level)
 
 
 def compare(image: Volume, truth: Volume, match_level: bool = False) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from ctfix.data import Finding, Volume
 from ctfix.padding import as_in_source
 from ctfix.pipeline.crop import region
 from ctfix.pipeline.job import Format, Options
-from ctfix.pipeline.publish import slice_name
+from ctfix.pipeline.results import slice_name
 from ctfix.writers.description import Description
 from ctfix.writers.scale import Scale
 from ctfix.writers.tiff import Tiffs

@@ -14,7 +14,7 @@ from ctfix.data import Index, Projections
 from ctfix.pipeline.crop import region
 from ctfix.pipeline.export import WRITING_THREADS
 from ctfix.pipeline.job import Format, Options
-from ctfix.pipeline.publish import slice_name
+from ctfix.pipeline.results import slice_name
 from ctfix.qa.survey import Glance, Survey, glance, summed_up
 from ctfix.writers.tiff import Tiffs
 

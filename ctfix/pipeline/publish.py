@@ -4,21 +4,22 @@ A result is built in a hidden work folder on the output's file system and moved 
 renaming. Whatever a killed run leaves in that folder, the next run finishes or clears.
 """
 
-import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from ctfix.errors import CtfixError, InputError
+from ctfix.pipeline.destination import check_destination, real_folder
+from ctfix.pipeline.results import entries_written, files_written, read_report
+from ctfix.stopping import finish_regardless
 
-REPORT = "report.json"
 WORK_SUFFIX = ".ctfix-work"
 
 
@@ -37,16 +38,12 @@ def staged(output: Path, names: list[str], *, overwrite: bool, durable: bool) ->
     If ``durable``, the files are on the disk before they appear, so that a power cut cannot leave
     a finished-looking result of empty files.
     """
-    if output.exists() and not output.is_dir():
-        raise InputError(f"{output} is a file. Give a folder with -o.")
-    output = output.resolve()
+    output = real_folder(output)
     clear_leftovers(output)
     inside, beside = _work_folders(output)
     work = inside if output.exists() else beside
     with _holding(work, output):
-        if not overwrite and read_report(output):
-            raise InputError(f"{output} holds a result. Add --overwrite, or give another -o.")
-        _refuse_foreign(output, names)
+        _check(output, names, overwrite)
         stage = Stage(work / "new", work / "scratch")
         stage.result.mkdir()
         stage.scratch.mkdir()
@@ -54,50 +51,32 @@ def staged(output: Path, names: list[str], *, overwrite: bool, durable: bool) ->
         if durable:
             _flush(stage.result)
         if output.exists():
-            _refuse_foreign(output, entries_written(stage.result) + _files_written(stage.result))
-            (work / "retiring").mkdir()  # from here on, `_settle` completes the replacement
+            _check(output, entries_written(stage.result) + files_written(stage.result), overwrite)
+            finish_regardless()
+            (work / "retiring").mkdir()  # if this run is killed now, the next one completes it
+            _exchange(work, output)
         else:
+            finish_regardless()
             stage.result.rename(output)
+
+
+def _check(output: Path, names: list[str], overwrite: bool) -> None:
+    if not overwrite and read_report(output):
+        raise InputError(f"{output} holds a result. Add --overwrite, or give another -o.")
+    check_destination(output, names)
 
 
 def clear_leftovers(output: Path, patience_s: float = 0) -> None:
     """Finish or clear what a killed run left; a run that is still at work is an error."""
     for work in _work_folders(output):
-        if work.exists():
+        if os.path.isdir(work):  # noqa: PTH112 (Path raises in a folder that is closed to us)
             with _holding(work, output, patience_s):
                 pass
-
-
-def read_report(folder: Path) -> dict[str, Any] | None:
-    """The report of the result in ``folder``, or None if ctfix has finished none there."""
-    try:
-        report = json.loads((folder / REPORT).read_bytes())
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
-        return None
-    return report if isinstance(report, dict) and report.get("written_by") == "ctfix" else None
-
-
-def entries_written(folder: Path) -> list[str]:
-    """The files and folders directly in ``folder`` that a new result there would replace."""
-    report = read_report(folder)
-    return entries_in(report) if report else []
-
-
-def entries_in(report: dict[str, Any]) -> list[str]:
-    """The names directly under a result that are ctfix's, the report itself first."""
-    output = report["output"]
-    paths = (REPORT, *output["files"], *(series["folder"] for series in output["series"]))
-    names = dict.fromkeys(path.partition("/")[0] for path in paths)
-    return [name for name in names if name not in ("", ".", "..")]
 
 
 def output_of(work: Path) -> Path:
     """The result that a work folder belongs to."""
     return work.parent / work.name.removesuffix(WORK_SUFFIX).removeprefix(".")
-
-
-def slice_name(index: int, suffix: str) -> str:
-    return f"slice_{index:05d}{suffix}"
 
 
 def _work_folders(output: Path) -> tuple[Path, Path]:
@@ -108,98 +87,116 @@ def _work_folders(output: Path) -> tuple[Path, Path]:
 @contextmanager
 def _holding(work: Path, output: Path, patience_s: float = 0) -> Iterator[None]:
     """Have the work folder to ourselves, empty, and leave no trace of it."""
-    made = [folder for folder in (work, *work.parents) if not folder.exists() or folder == work]
+    made = [work, *(folder for folder in work.parents if not os.path.lexists(folder))]
+    lock = None
     try:
-        work.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(work / "lock", timeout=patience_s).acquire()
-    except Timeout:
-        raise CtfixError(f"another ctfix is writing {output}. Wait, or give another -o.") from None
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}. Give another -o.") from None
-    try:
-        with lock:
-            _settle(work, output)
+        with (lock := _acquire(work, output, patience_s)):
             try:
+                _settle(work, output)
                 yield
             finally:
                 _settle(work, output)
     finally:
         with suppress(OSError):
-            (work / "lock").unlink(missing_ok=True)
+            if lock:  # else the file is another run's, and keeps the folder from being removed
+                (work / "lock").unlink(missing_ok=True)
             for folder in made:
                 folder.rmdir()
 
 
+def _acquire(work: Path, output: Path, patience_s: float) -> AcquireReturnProxy:
+    try:
+        work.mkdir(parents=True, exist_ok=True)
+        return FileLock(work / "lock", timeout=patience_s).acquire()
+    except Timeout:
+        raise CtfixError(f"another ctfix is writing {output}. Wait, or give another -o.") from None
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror}. Give another -o.") from None
+
+
 def _settle(work: Path, output: Path) -> None:
-    """Complete a replacement that has begun, and delete the rest. Safe to repeat at any point.
+    """Complete a replacement that has begun, and delete the rest. Safe to repeat at any point."""
+    with suppress(CtfixError):  # the earlier result is back in place
+        _exchange(work, output)
+    retired = work / "retired"
+    if retired.exists():
+        kept = _name_to_keep(read_report(retired), read_report(output))
+        if not kept and not _return_foreign(retired, output):
+            kept = "earlier_files"
+        retired.rename(_free_name(output / kept) if kept else work / "trash")
+    for name in ("new", "scratch", "trash"):
+        shutil.rmtree(work / name, ignore_errors=True)
+
+
+def _exchange(work: Path, output: Path) -> None:
+    """Move the earlier result out and the new one in, or undo that if anything will not move.
 
     The report leaves first and arrives last, so no mixture of two results ever has one.
     """
     new, retiring, retired = work / "new", work / "retiring", work / "retired"
-    if retiring.exists():
-        for name in entries_written(retiring) or entries_written(output):
-            if os.path.lexists(output / name):
-                (output / name).rename(retiring / name)
-        retiring.rename(retired)
-    if retired.exists():
-        for name in reversed(entries_written(new)):
-            if (new / name).exists():
-                (new / name).rename(output / name)
-        if kept := _name_to_keep(read_report(retired), read_report(output)):
-            retired.rename(next(path for path in _numbered(output / kept) if not path.exists()))
-        else:
-            _return_foreign(retired, output)
-            retired.rename(work / "trash")
-    for name in ("new", "scratch", "trash"):
-        shutil.rmtree(work / name, ignore_errors=True)
+    try:
+        if retiring.exists():
+            _move(entries_written(retiring) or entries_written(output), output, retiring)
+            retiring.rename(retired)
+        if retired.exists():
+            _move(reversed(entries_written(new)), new, output)
+    except OSError as error:
+        if retired.exists():
+            _move([n for n in entries_written(new) if not (new / n).exists()], output, new)
+            retired.rename(retiring)
+        _move(reversed(entries_written(retiring)), retiring, output)
+        retiring.rmdir()
+        raise CtfixError(
+            f"cannot replace the result in {output}: {error.filename}: {error.strerror}. "
+            "The earlier result is as it was. Give another -o."
+        ) from error
+
+
+def _move(names: Iterable[str], source: Path, target: Path) -> None:
+    """Those that are there, in order."""
+    for name in names:
+        if os.path.lexists(source / name):
+            (source / name).rename(target / name)
 
 
 def _name_to_keep(old: dict[str, Any] | None, new: dict[str, Any] | None) -> str | None:
     """A batch keeps a result if other data have taken its scan's name: that scan may be gone."""
     if not (old and new and new.get("batch")):
         return None
-    has_same_files = old["batch"] and old["batch"]["files"] == new["batch"]["files"]
-    is_copy = old["measures"] == new["measures"]
-    return None if has_same_files or is_copy else f"earlier_{old['input']['modified'][:10]}"
+    try:
+        has_same_files = old["batch"] and old["batch"]["files"] == new["batch"]["files"]
+        is_copy = old["measures"] == new["measures"]
+        return None if has_same_files or is_copy else f"earlier_{old['input']['modified'][:10]}"
+    except (KeyError, TypeError):  # a damaged report cannot show that its data were the same
+        return "earlier_result"
 
 
-def _numbered(path: Path) -> Iterator[Path]:
-    yield path
-    yield from (path.with_name(f"{path.name}_{number}") for number in count(2))
+def _free_name(path: Path) -> Path:
+    numbered = (path.with_name(f"{path.name}_{number}") for number in count(2))
+    return next(one for one in chain([path], numbered) if not os.path.lexists(one))
 
 
-def _files_written(folder: Path) -> list[str]:
-    """The files that the report in ``folder`` says are ctfix's."""
-    report = read_report(folder)
-    if not report:
-        return []
-    slices = (
-        f"{series['folder']}/{slice_name(index, series['suffix'])}"
-        for series in report["output"]["series"]
-        for index in range(series["slices"])
-    )
-    return [REPORT, *report["output"]["files"], *slices]
+def _return_foreign(retired: Path, output: Path) -> bool:
+    """Put back what the user kept among the earlier slices. Returns whether all of it went back."""
+    ours = set(files_written(retired))
+    folders = {name.rpartition("/")[0] for name in ours}
+    folders |= {parent.as_posix() for name in folders for parent in Path(name).parents}
 
+    def put_back(prefix: str) -> None:
+        for path in sorted((retired / prefix).iterdir()):
+            if (name := prefix + path.name) in folders and not path.is_symlink():
+                put_back(f"{name}/")
+            elif name not in ours:
+                if os.path.lexists(output / name):
+                    raise FileExistsError(output / name)
+                (output / prefix).mkdir(parents=True, exist_ok=True)
+                path.rename(output / name)
 
-def _refuse_foreign(output: Path, wanted: list[str]) -> None:
-    """Stop if something that ctfix did not write has a name that it needs."""
-    ours = {*_files_written(output), *entries_written(output)}
-    for name in wanted:
-        if name not in ours and os.path.lexists(output / name):
-            raise InputError(
-                f"{output / name} was not written by ctfix, which will not replace it. "
-                "Move it, or give another -o."
-            )
-
-
-def _return_foreign(retired: Path, output: Path) -> None:
-    """Put back what the user kept among the slices of the earlier result."""
-    ours = set(_files_written(retired))
-    for path in sorted(retired.rglob("*")):
-        name = path.relative_to(retired).as_posix()
-        if name not in ours and (path.is_symlink() or not path.is_dir()):
-            (output / name).parent.mkdir(parents=True, exist_ok=True)
-            path.rename(output / name)
+    try:
+        put_back("")
+    except OSError:
+        return False
+    return True
 
 
 def _flush(folder: Path) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ctfix.data import Finding, Outcome
 from ctfix.pipeline.job import Job
-from ctfix.pipeline.publish import REPORT
+from ctfix.pipeline.results import REPORT
 from ctfix.qa.html import render
 from ctfix.qa.verdict import verdict_of, worst_first
 

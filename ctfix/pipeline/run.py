@@ -1,6 +1,7 @@
 """A job, from its input to a published result."""
 
 import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,12 @@ from typing import Any
 from ctfix.blocks.workspace import Progress
 from ctfix.errors import InputError
 from ctfix.pipeline import record, steps
+from ctfix.pipeline.destination import real_folder
 from ctfix.pipeline.job import Job
 from ctfix.pipeline.part import process_part
-from ctfix.pipeline.publish import REPORT, entries_written, staged
+from ctfix.pipeline.publish import staged
+from ctfix.pipeline.results import REPORT, entries_written
+from ctfix.pipeline.sources import watching
 from ctfix.pipeline.space import check_space, needed_bytes
 from ctfix.prepare.resolution import resolve_fully
 from ctfix.profile import read_choices
@@ -31,7 +35,8 @@ def run(
     stacked = [f"part_{index:02d}" for index in range(len(parts))] if len(parts) > 1 else []
     names = [REPORT, "report.html", *(stacked or options.formats)]
     durable = job.command == "batch"
-    with staged(job.output, names, overwrite=job.overwrite, durable=durable) as stage:
+    watch = watching(plans)
+    with staged(job.output, names, overwrite=job.overwrite, durable=durable) as stage, watch:
         work = steps.workspace(options, stage.scratch, progress, bool(job.corrections))
         needs = [needed_bytes(*plan, options, work) for plan in plans]
         check_space(job.source, stage.result, needs)
@@ -53,7 +58,7 @@ def run(
 
 
 def _protect_input(source: Path, output: Path) -> None:
-    source, target = source.resolve(), output.resolve()
+    source, target = Path(os.path.realpath(source)), real_folder(output)
     if target.is_relative_to(source):
         raise InputError(f"{output} lies in the input, which ctfix never changes. Give another -o.")
     if any(source.is_relative_to(target / name) for name in entries_written(target)):

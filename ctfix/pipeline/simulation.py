@@ -20,6 +20,7 @@ from ctfix.simulate.physics import check_beam
 from ctfix.simulate.scan import Exposure, specimen_grid, write_scan
 from ctfix.simulate.specimen import Specimen
 from ctfix.simulate.truth import is_simulated
+from ctfix.stopping import written_whole
 
 _LARGEST_GRID = 16384
 
@@ -43,7 +44,7 @@ def described_geometry(keys: Keys) -> Geometry:
 def check_output(output: Path, overwrite: bool, source: Path | None) -> None:
     if output.exists() and not (overwrite and is_simulated(output)):
         raise InputError(f"{output}: exists. --overwrite replaces only an earlier simulation.")
-    if source and source.resolve() == output.resolve():
+    if source and output.exists() and source.samefile(output):
         raise InputError(f"{output}: is the input, which ctfix never changes. Give another name.")
     if not output.parent.is_dir():
         raise InputError(f"{output.parent}: no such folder. Create it first.")
@@ -66,15 +67,11 @@ def simulate(
     rays, voxels = math.prod(geometry.projection_shape), math.prod(geometry.volume_shape)
     scratch = sum(work.scratch_bytes(*[geometry.projection_shape] * len(specimen.materials)))
     check_space(output, output.parent, [(4 * (rays + voxels), scratch)])
-    partial = output.with_name(f".{output.name}.partial")
-    try:
+    with written_whole(output, is_result=True) as partial:
         write_scan(
             partial, specimen, geometry, exposure, replace(work, scratch=output.parent), cut_share
         )
         _as_installed(partial, keys)
-        partial.replace(output)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _as_installed(path: Path, keys: Keys) -> None:

@@ -5,11 +5,13 @@ import json
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ctfix.pipeline.publish import read_report
+from ctfix.errors import CtfixError
+from ctfix.pipeline.results import read_report
 
 # What file managers and storage servers put among a lab's files.
 CLUTTER = frozenset(
@@ -27,15 +29,55 @@ def snapshot(source: Path, linked: Iterable[str] = ()) -> Snapshot:
     """The state of a scan's file or folder, and of the files beside it that it links to."""
     others = (source.parent / name for name in sorted(linked))
     found = [item for path in (source, *filter(Path.exists, others)) for item in _statuses(path)]
-    files = [
-        (name, status.st_size, status.st_mtime_ns)
-        for name, status in found
-        if not stat.S_ISDIR(status.st_mode)
-    ]
+    files = [(name, *_state(status)) for name, status in found if not stat.S_ISDIR(status.st_mode)]
     # A scanner whose clock runs ahead stamps files in the future; the file system's time is ours.
     now = time.time()
     changed = max(one.st_ctime if one.st_mtime > now else one.st_mtime for _, one in found)
     return Snapshot(digest_of(sorted(files)), changed)
+
+
+class InputChangedError(CtfixError):
+    """An input changed while it was being read."""
+
+
+def unchanged(files: Callable[[], Iterable[Path]]) -> AbstractContextManager[None]:
+    """Raises after its block if these files differ from what they are now.
+
+    They are listed again then, so a new one counts too. A change also replaces the block's own
+    error, of which it is the likely cause.
+    """
+    before = _states(files())
+
+    def confirm() -> None:
+        after = _states(files())
+        if changed := [path for path in before | after if before.get(path) != after.get(path)]:
+            raise InputChangedError(
+                f"{changed[0]} changed while it was being read, so nothing was written. "
+                "Run this again once the scanner or the copy has finished."
+            )
+
+    @contextmanager
+    def watch() -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            confirm()
+            raise
+        confirm()
+
+    return watch()
+
+
+def _states(files: Iterable[Path]) -> dict[Path, tuple[int, int]]:
+    states = {}
+    for path in files:
+        with suppress(OSError):  # one that has vanished differs by its absence
+            states[path] = _state(path.stat())
+    return states
+
+
+def _state(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
 
 
 def is_clutter(name: str) -> bool:

@@ -1,5 +1,7 @@
 """Any input as a volume, for the commands that need nothing else from it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +11,8 @@ from ctfix.blocks.spans import spread
 from ctfix.data import Volume
 from ctfix.pipeline import steps
 from ctfix.pipeline.job import Options
-from ctfix.pipeline.publish import read_report
+from ctfix.pipeline.results import read_report
+from ctfix.pipeline.sources import watching
 from ctfix.prepare import planned_geometry, prepare
 from ctfix.profile import read_choices
 from ctfix.readers import open_input
@@ -17,14 +20,21 @@ from ctfix.scan import Frames, Scan, Stack
 from ctfix.settings import Settings, resolve
 
 
-def read_volume(path: Path) -> Volume:
-    """A stack, a result's own slices, or the plain reconstruction of a scan."""
-    return _as_volume(*_open(path, None))
+@contextmanager
+def opened_volume(path: Path) -> Iterator[Volume]:
+    """A stack, a result's own slices, or a scan's plain reconstruction, to read in the block."""
+    with watching([part := _open(path, None)]):
+        yield _as_volume(*part)
 
 
 def read_sample(path: Path, profile: str | None, slices: int, width: int) -> Volume:
     """Up to so many ``slices`` of the same, evenly spread. A scan is binned towards ``width``."""
-    source, settings = _open(path, profile)
+    with watching([part := _open(path, profile)]):
+        volume = _sample(*part, slices, width)
+        return replace(volume, data=volume.data[:])
+
+
+def _sample(source: Scan | Stack, settings: Settings, slices: int, width: int) -> Volume:
     if isinstance(source, Stack):
         frames = source.volume.data
         assert isinstance(frames, Frames)

@@ -26,7 +26,7 @@ def series_frames(paths: Sequence[Path | None], raw: RawLayout | None = None) ->
 
         frames = pictures.series(paths, first)
     check_size(first, *frames.shape)
-    return frames
+    return replace(frames, files=tuple(filter(None, paths)))
 
 
 def file_frames(path: Path, raw: RawLayout | None = None) -> Frames:
@@ -36,7 +36,7 @@ def file_frames(path: Path, raw: RawLayout | None = None) -> Frames:
     with reading(path):
         frames = raw.frames(path, raw.frames_in(path)) if raw else tiff.pages(path)
     check_size(path, *frames.shape)
-    return replace(frames, read=reading(path)(frames.read))
+    return replace(frames, read=reading(path)(frames.read), files=(path,))
 
 
 def stack_frames(path: Path, series: Mapping[int, Path], raw: RawLayout | None = None) -> Frames:

@@ -51,7 +51,7 @@ def turned_frames(frames: Frames, degrees: int) -> Frames:
 
     if degrees == 180:
         return replace(frames, read=read_inverted)
-    return Frames((count, width, height), read_sideways, frames.grain, is_slow=True)
+    return replace(frames, shape=(count, width, height), read=read_sideways, is_slow=True)
 
 
 def _turning_matrix(rows: int, columns: int, degrees: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from ctfix.blocks.spans import spread
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Volume
 from ctfix.errors import InputError
+from ctfix.pipeline.snapshot import unchanged
 from ctfix.truncation.circle import find_circle
 from ctfix.truncation.stacks import PolarStack
 
@@ -65,7 +66,7 @@ def _volumes(paths: Sequence[Path], profile: str | None) -> Iterator[Volume]:
 
 def _archive(path: Path) -> Volume:
     try:
-        with np.load(path, allow_pickle=False) as archive:
+        with unchanged(lambda: [path]), np.load(path, allow_pickle=False) as archive:
             images = archive["hu"].astype(np.float32)
         images = images.reshape(-1, *images.shape[-2:])
         return Volume(images[spread(len(images), _SLICES_PER_STACK)], unit="HU")

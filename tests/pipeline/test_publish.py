@@ -1,14 +1,20 @@
 """A result appears whole or not at all, and only ctfix's own files are ever replaced."""
 
+import errno
 import json
 import os
+import signal
 import subprocess
 import sys
+from itertools import count
+from pathlib import Path
 
 import pytest
 
 from ctfix.errors import CtfixError, InputError
-from ctfix.pipeline.publish import clear_leftovers, slice_name, staged
+from ctfix.pipeline.publish import clear_leftovers, staged
+from ctfix.pipeline.results import slice_name
+from ctfix.stopping import SIGNALS, Stopper
 from tests.pipeline.scans import contents
 
 NAMES = ["report.json", "report.html", "tiff", "dicom"]
@@ -141,3 +147,118 @@ def test_kill_at_any_step_of_a_replacement_leaves_the_old_or_the_new(tmp_path):
             assert all(found[name] == data for name, data in whole.items() if "slice" in name)
         clear_leftovers(output)
         assert contents(output) in (old, new)
+
+
+def link_away(path):
+    path.rename(away := path.parent.parent / "elsewhere")
+    path.symlink_to(away)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        ("tiff", link_away, "is a link"),
+        ("report.json", link_away, "is a link"),
+        ("tiff", lambda path: path.chmod(0o555), "write-protected"),
+        ("dicom/masks", lambda path: path.chmod(0o555), "write-protected"),
+        ("tiff/slice_00001.x", lambda path: path.chmod(0o444), "write-protected"),
+        ("report.json", lambda path: path.write_text(path.read_text()[:30]), "damaged"),
+        ("report.json", lambda path: path.write_text('{"written_by": "ctfix"}'), "damaged"),
+    ],
+)
+def test_a_result_that_cannot_be_replaced_is_refused_before_the_work(tmp_path, name, change, words):
+    old_result_with_notes(output := tmp_path / "out")
+    change(output / name)
+    before = contents(tmp_path)
+    with (
+        pytest.raises(InputError, match=words),
+        staged(output, NAMES, overwrite=True, durable=False),
+    ):
+        pytest.fail("the work began")
+    assert contents(tmp_path) == before
+
+
+def test_the_users_own_links_and_protected_files_among_the_slices_stay(tmp_path):
+    old_result_with_notes(output := tmp_path / "out")
+    (output / "tiff/notes.txt").chmod(0o444)
+    (output / "tiff/loop").symlink_to("loop")
+    (output / "tiff/empty").mkdir()
+    (tmp_path / "link").symlink_to(output)
+    publish(tmp_path / "link", "new")
+    slices = ["slice_00000.x", "slice_00001.x"]
+    assert sorted(contents(output / "tiff")) == ["empty", "loop", "notes.txt", *slices]
+
+
+@pytest.mark.parametrize("target", ["out", "unmounted/results"])
+@pytest.mark.parametrize("below", ["", "scan"])
+def test_a_link_that_leads_nowhere_is_refused(tmp_path, target, below):
+    (tmp_path / "out").symlink_to(target)
+    with pytest.raises(InputError, match="leads nowhere"):
+        publish(tmp_path / "out" / below, "new")
+    assert list(contents(tmp_path)) == ["out"]
+
+
+@pytest.mark.parametrize("failing", range(9))
+def test_a_rename_that_fails_puts_the_earlier_result_back(tmp_path, monkeypatch, failing):
+    """Four entries leave, their folder is renamed, and four arrive."""
+    old_result_with_notes(tmp_path)
+    before, calls, rename = contents(tmp_path), count(), Path.rename
+
+    def failing_rename(path, target):
+        if next(calls) == failing:
+            raise OSError(errno.EBUSY, "Device or resource busy", str(path))
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", failing_rename)
+    with pytest.raises(CtfixError, match="as it was"):
+        publish(tmp_path, "new")
+    assert contents(tmp_path) == before
+
+
+def test_a_replacement_that_got_stuck_on_a_link_is_completed(tmp_path):
+    publish(output := tmp_path / "out", "new")
+    publish(retired := output / ".ctfix-work/retired", "old")
+    (retired / "tiff").rename(tmp_path / "elsewhere")
+    (retired / "tiff").symlink_to(tmp_path / "elsewhere")
+    clear_leftovers(output)
+    assert not (output / ".ctfix-work").exists()
+    assert (output / "earlier_files/tiff/slice_00000.x").read_text() == "old"
+    assert (output / "tiff/slice_00000.x").read_text() == "new"
+
+
+@pytest.mark.parametrize("number", SIGNALS)
+def test_after_a_signal_at_any_step_the_status_tells_which_result_is_there(
+    tmp_path, monkeypatch, number
+):
+    handlers = {one: signal.getsignal(one) for one in SIGNALS}
+    old_result_with_notes(tmp_path / "expected")
+    old = contents(tmp_path / "expected")
+    publish(tmp_path / "expected", "new")
+    new, statuses = contents(tmp_path / "expected"), []
+
+    def signalling(call, calls, step):
+        def signalled(*arguments, **how):
+            if next(calls) == step:
+                signal.raise_signal(number)
+            return call(*arguments, **how)
+
+        return signalled
+
+    for step in range(1, 24):
+        old_result_with_notes(output := tmp_path / str(step))
+        with monkeypatch.context() as patch:
+            calls, stopper = count(), Stopper()
+            for name in ("mkdir", "rename"):
+                patch.setattr(Path, name, signalling(getattr(Path, name), calls, step))
+            try:
+                for one in SIGNALS:
+                    signal.signal(one, stopper)
+                publish(output, "new")
+                statuses.append(0)
+            except SystemExit as stop:
+                statuses.append(stop.code)
+            finally:
+                for one, handler in handlers.items():
+                    signal.signal(one, handler)
+        assert contents(output) == {0: new, 128 + number: old}[statuses[-1]]
+    assert set(statuses) == {0, 128 + number}

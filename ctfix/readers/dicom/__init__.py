@@ -1,6 +1,7 @@
 """A DICOM series, classic or enhanced, as slices in order along their normal."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ def read(path: Path, files: list[Path], wanted: str | None) -> Stack:
     spacing = None if derivation.endswith("uncalibrated") else (step_mm, row_mm, column_mm)
     padding = padding_value(each.header for each in slices)
     frames = one_by_one(shape, lambda index, rows: slices[index].values(rows, padding))
+    frames = replace(frames, files=tuple(each.path for each in slices))
     scanner = f"{first.get('Manufacturer') or ''} {first.get('ManufacturerModelName') or ''}"
     kvp = float(np.max(first.get("KVP") or 0))  # a dual-energy scan may state both
     return Stack(

@@ -1,0 +1,37 @@
+"""Sets aside reports that were edited or damaged, so that one of them cannot stop a night."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from ctfix.batch.index import ORDER, row_of
+from ctfix.pipeline.job import Stamp
+
+_STAMP = TypeAdapter(Stamp)
+
+
+def sound_reports(reports: Mapping[Path, dict[str, Any]]) -> dict[Path, dict[str, Any]]:
+    """Those that the plan and the index can use. The others' scans are made again."""
+    return {folder: report for folder, report in reports.items() if _is_sound(folder, report)}
+
+
+def _is_sound(folder: Path, report: dict[str, Any]) -> bool:
+    """Tried by reading it as they will."""
+    try:
+        if report["batch"]:
+            _STAMP.validate_python(vars(Stamp(**report["batch"])))
+        else:
+            str(report["input"].get("path_sha256") or Path(report["input"]["path"]))
+        row = row_of(folder, report)
+        datetime.fromisoformat(row.scanned)
+        numbers = (row.axis_column, row.flux, row.noise)
+        return (
+            row.verdict in ORDER
+            and all(isinstance(text, str) for text in (row.scanner, *row.reasons))
+            and all(isinstance(number, int | float | None) for number in numbers)
+        )
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return False

@@ -1,0 +1,53 @@
+"""The files that an opened input is read from, so that a command can watch them for changes.
+
+Notes, logs and a vendor's own reconstruction may be written beside a scan at any time, so they are
+left out.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from ctfix.pipeline.snapshot import unchanged
+from ctfix.profile import split_reference
+from ctfix.readers import linked_files
+from ctfix.readers.files import HDF5, files_in
+from ctfix.scan import Scan, Stack
+from ctfix.settings import Settings
+
+
+def watching(parts: Sequence[tuple[Scan | Stack, Settings]]) -> AbstractContextManager[None]:
+    """Raises after its block if the files of these parts have changed meanwhile."""
+    known = [file for part in parts for file in _known_files(*part)]
+    return unchanged(lambda: [*known, *(file for part, _ in parts for file in _listed_files(part))])
+
+
+def _known_files(part: Scan | Stack, settings: Settings) -> Iterator[Path]:
+    named = [part.path]
+    if isinstance(part, Scan):
+        references = filter(None, (settings.keys.flats, settings.keys.darks))
+        for path, _ in map(split_reference, references):
+            named += files_in(path, HDF5) or [path]
+        named += filter(None, [part.angles_file])
+        for frames in filter(None, (*part.flats.values(), part.darks)):
+            yield from frames.files
+    yield from _image_files(part)
+    for path in filter(Path.is_file, named):
+        yield path
+        if path.suffix.lower() in HDF5:
+            yield from linked_files(path)
+
+
+def _image_files(part: Scan | Stack) -> tuple[Path, ...]:
+    return getattr(part.frames if isinstance(part, Scan) else part.volume.data, "files", ())
+
+
+def _listed_files(part: Scan | Stack) -> list[Path]:
+    """The images in a folder that no metadata file counts: a new one means that more were due."""
+    if not (part.path.is_dir() and (images := _image_files(part))):
+        return []
+    suffix = images[0].suffix.lower()
+    if suffix[1:].isalpha():
+        return files_in(images[0].parent, (suffix,))
+    # DICOM files are often named by a number or a UID.
+    return [file for file in files_in(images[0].parent) if not file.suffix[1:].isalpha()]
