@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from ctfix.batch.index import ORDER, row_of
+from ctfix.batch.index import ORDER, _row
 from ctfix.pipeline.job import Stamp
 
 _STAMP = TypeAdapter(Stamp)
@@ -25,7 +25,7 @@ def _is_sound(folder: Path, report: dict[str, Any]) -> bool:
             _STAMP.validate_python(vars(Stamp(**report["batch"])))
         else:
             str(report["input"].get("path_sha256") or Path(report["input"]["path"]))
-        row = row_of(folder, report)
+        row = _row(folder, report)
         datetime.fromisoformat(row.scanned)
         numbers = (row.axis_column, row.flux, row.noise)
         return (

@@ -120,11 +120,13 @@ def metal(
 
 def _train(recipe: "Recipe", wishes: "Wishes") -> None:
     from ctfix.learning.loop import train
+    from ctfix.stopping import if_stopped
     from ctfix.training.wishes import plan
 
     planned = plan(recipe, wishes)
     verb = "Resuming" if planned.checkpoint.exists() else "Training"
     print(f"{verb} {recipe.name} on the {recipe.device.type}. Preview: {planned.preview}")
+    if_stopped(f"No weights were written. The same command resumes from any {planned.checkpoint}.")
     with showing_progress() as progress:
         card = train(recipe, planned, lambda _, done: progress(verb, int(1e3 * done), 1000))
     print(f"Wrote {planned.output} after {card['training'][-1]['steps']} steps.")

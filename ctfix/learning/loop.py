@@ -12,11 +12,13 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ctfix.errors import CtfixError, InputError
+from ctfix.errors import CtfixError
 from ctfix.learning import weights
+from ctfix.learning.checkpoint import Checkpoint, content_digest
 from ctfix.learning.recipe import Recipe, Trial
 from ctfix.learning.scores import psnr
 from ctfix.learning.weights import Weights
+from ctfix.stopping import written_whole
 
 CHECKPOINT_SECONDS = 60
 _SCORED_BATCHES = 8
@@ -52,7 +54,32 @@ Watcher = Callable[[int, float], None]
 
 
 def train(recipe: Recipe, plan: Plan, watch: Watcher = lambda *_: None) -> dict[str, Any]:
-    """Train, resuming from the plan's checkpoint if there is one; write and return the card."""
+    """Train, resuming from this run's checkpoint if there is one; write and return the card."""
+    checkpoint = checkpoint_of(recipe, plan)
+    with checkpoint.held():
+        card = _card(recipe, plan, *_optimise(recipe, plan, checkpoint, watch))
+        halves = {name: value.half() for name, value in recipe.model.state_dict().items()}
+        weights.save(plan.output, halves, card, is_result=True)
+        plan.checkpoint.unlink(missing_ok=True)
+    return card
+
+
+def checkpoint_of(recipe: Recipe, plan: Plan) -> Checkpoint:
+    """A run stays the same one if only its budget or its device changes."""
+    run = {
+        "model": recipe.name,
+        "start weights": list(plan.start.fingerprint().values()) if plan.start else None,
+        "data or scanner": content_digest(recipe.material()),
+        "--seed": plan.seed,
+        "--rate": plan.rate_factor,
+    }
+    return Checkpoint(plan.checkpoint, run)
+
+
+def _optimise(
+    recipe: Recipe, plan: Plan, checkpoint: Checkpoint, watch: Watcher
+) -> tuple[int, float]:
+    """Spend the plan's budget, and return the steps and seconds spent in all."""
     model = recipe.model
     if plan.start:
         plan.start.load_into(model)
@@ -62,7 +89,7 @@ def train(recipe: Recipe, plan: Plan, watch: Watcher = lambda *_: None) -> dict[
         for network in recipe.worth_compiling():
             network.compile(dynamic=False)
     optimisers = recipe.optimisers()
-    step, seconds = _resume(recipe, optimisers, plan.checkpoint)
+    step, seconds = checkpoint.resume(recipe, optimisers)
     groups = [group for optimiser in optimisers for group in optimiser.param_groups]
     peak_rates = [group["lr"] * plan.rate_factor for group in groups]
     began, saved = time.monotonic() - seconds, seconds
@@ -74,13 +101,11 @@ def train(recipe: Recipe, plan: Plan, watch: Watcher = lambda *_: None) -> dict[
         _learn(recipe, optimisers, examples)
         step, seconds = step + 1, time.monotonic() - began
         if seconds - saved > CHECKPOINT_SECONDS:
-            _save_checkpoint(recipe, optimisers, plan, step, seconds)
+            checkpoint.save(recipe, optimisers, step, seconds)
+            _write_preview(_trials(recipe, 1)[0], plan.preview)
             saved = seconds
         watch(step, plan.share_done(step, seconds))
-    card = _card(recipe, plan, step, seconds)
-    weights.save(plan.output, {k: v.half() for k, v in model.state_dict().items()}, card)
-    plan.checkpoint.unlink(missing_ok=True)
-    return card
+    return step, seconds
 
 
 def _learn(recipe: Recipe, optimisers: list[torch.optim.Optimizer], examples: Any) -> None:
@@ -91,37 +116,6 @@ def _learn(recipe: Recipe, optimisers: list[torch.optim.Optimizer], examples: An
     if torch.nn.utils.clip_grad_norm_(recipe.model.parameters(), 1.0).isfinite():
         for optimiser in optimisers:
             optimiser.step()
-
-
-def _save_checkpoint(
-    recipe: Recipe, optimisers: list[torch.optim.Optimizer], plan: Plan, step: int, seconds: float
-) -> None:
-    tensors = {f"model/{name}": value for name, value in recipe.model.state_dict().items()}
-    for number, optimiser in enumerate(optimisers):
-        for index, state in optimiser.state_dict()["state"].items():
-            tensors |= {f"{number}/{index}/{name}": value for name, value in state.items()}
-    weights.save(plan.checkpoint, tensors, {"model": recipe.name, "step": step, "seconds": seconds})
-    _write_preview(_trials(recipe, 1)[0], plan.preview)
-
-
-def _resume(
-    recipe: Recipe, optimisers: list[torch.optim.Optimizer], path: Path
-) -> tuple[int, float]:
-    """Restore a checkpoint, and return the steps and seconds that it had spent."""
-    if not path.exists():
-        return 0, 0.0
-    checkpoint = Weights.open(path)
-    if checkpoint.model != recipe.name:
-        raise InputError(f"{path}: continues {checkpoint.model}. Delete it or change --output.")
-    parts: dict[str, dict[str, torch.Tensor]] = {}
-    for key, value in checkpoint.tensors().items():
-        owner, name = key.rsplit("/", 1)
-        parts.setdefault(owner, {})[name] = value
-    recipe.model.load_state_dict(parts.pop("model"))
-    for number, optimiser in enumerate(optimisers):
-        own = {int(k.split("/")[1]): v for k, v in parts.items() if k.startswith(f"{number}/")}
-        optimiser.load_state_dict({**optimiser.state_dict(), "state": own})
-    return checkpoint.card["step"], checkpoint.card["seconds"]
 
 
 @torch.no_grad()
@@ -174,4 +168,5 @@ def _write_preview(trial: Trial, path: Path) -> None:
         counted = 1 if trial.weights is None else trial.weights > 0
         panels += [trial.truth, 10 * (trial.after - trial.truth) * counted + peak / 2]
     grey = (torch.cat(panels, 2) / peak)[:6].flatten(0, 1).nan_to_num().clamp(0, 1) * 255
-    Image.fromarray(grey.byte().cpu().numpy()).save(path)
+    with written_whole(path) as partial:
+        Image.fromarray(grey.byte().cpu().numpy()).save(partial, "PNG")

@@ -50,6 +50,10 @@ class Recipe(ABC):
     @abstractmethod
     def trial(self, examples: Any) -> Trial: ...
 
+    def material(self) -> list[object]:
+        """What the user gave that the examples are made from."""
+        return list(self.slices)
+
     def worth_compiling(self) -> list[nn.Module]:
         return [module for module in self.model.modules() if isinstance(module, UNet)]
 

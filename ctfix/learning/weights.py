@@ -10,11 +10,13 @@ from safetensors import SafetensorError, safe_open
 
 from ctfix.errors import InputError
 from ctfix.resources import shipped
+from ctfix.stopping import written_whole
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
 FORMAT_VERSION = 1
+MODEL_PREFIX = "model/"  # in a checkpoint, which also holds the optimisers' state
 Model = TypeVar("Model", bound="nn.Module")
 
 
@@ -62,6 +64,9 @@ class Weights:
         import torch
 
         tensors = self.tensors()
+        if "step" in self.card:  # a checkpoint
+            own = (name for name in tensors if name.startswith(MODEL_PREFIX))
+            tensors = {name.removeprefix(MODEL_PREFIX): tensors[name] for name in own}
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise InputError(f"{self.path}: holds values that are not numbers. Train it again.")
         try:
@@ -74,11 +79,13 @@ class Weights:
         return model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
 
-def save(path: Path, tensors: dict[str, "Tensor"], card: dict[str, Any]) -> None:
+def save(
+    path: Path, tensors: dict[str, "Tensor"], card: dict[str, Any], *, is_result: bool = False
+) -> None:
     """Write ``tensors`` so that the file is whole at every moment."""
     from safetensors.torch import save as serialise
 
     header = {"ctfix": json.dumps({**card, "format_version": FORMAT_VERSION})}
-    partial = path.with_name(path.name + ".partial")
-    partial.write_bytes(serialise({k: v.cpu().contiguous() for k, v in tensors.items()}, header))
-    partial.replace(path)
+    content = serialise({k: v.cpu().contiguous() for k, v in tensors.items()}, header)
+    with written_whole(path, is_result=is_result) as partial:
+        partial.write_bytes(content)

@@ -28,6 +28,9 @@ class MetalRecipe(Recipe):
         self.lab = lab or Lab()
         self.prepare()
 
+    def material(self) -> list[object]:
+        return [*self.slices, self.lab]
+
     @abstractmethod
     def prepare(self) -> None:
         """Build the model and the sources of objects."""

@@ -5,6 +5,7 @@ import ctypes
 import hashlib
 import logging
 import sys
+import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
@@ -43,8 +44,8 @@ def choose_engine(name: str) -> str:
 
 
 def choose_model_device(engine_asked_for: str) -> str:
-    """Models run on CUDA when it is there, unless the CPU was asked for."""
-    has_cuda = engine_asked_for != "cpu" and gpu_description() and _torch_sees_gpu()
+    """Models run on CUDA when PyTorch can compute there, unless the CPU was asked for."""
+    has_cuda = engine_asked_for != "cpu" and gpu_description() and not torch_problem()
     return "cuda" if has_cuda else "cpu"
 
 
@@ -91,17 +92,34 @@ def _absence(name: str) -> str | None:
         return f"TIGRE is not installed. It does not come from PyPI: follow {TIGRE_GUIDE}"
     if not gpu_description():
         return "no NVIDIA GPU with a working driver was found"
-    if name == "cuda" and not _torch_sees_gpu():
-        return "PyTorch cannot use the GPU. Install a build of it that suits the driver"
+    if name == "cuda" and (problem := torch_problem()):
+        return problem
     if name == "cuda" and not find_spec("triton"):
         return "Triton is not installed. It comes with PyTorch for Linux"
     return None
 
 
-def _torch_sees_gpu() -> bool:
+def torch_problem() -> str | None:
+    """Why PyTorch cannot compute on the GPU, or None if it can.
+
+    ``is_available`` only counts the cards. A build without code for one, as the default builds are
+    for Pascal and Volta, fails at its first kernel, so a kernel is tried.
+    """
     import torch
 
-    return torch.cuda.is_available()
+    with warnings.catch_warnings(action="ignore"):  # PyTorch's own take a screenful
+        if not torch.cuda.is_available():
+            return "PyTorch cannot use the GPU. Install a build of it that suits the driver"
+        try:
+            torch.ones(1, device="cuda").add_(1).item()
+        except Exception as error:  # drivers fail in every way
+            advice = ". Install a build of it for this card" * ("no kernel image" in str(error))
+            return f"PyTorch cannot run its kernels on the GPU ({_cause(error)}){advice}"
+    return None
+
+
+def _cause(error: Exception) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
 
 
 def _engine_failure(name: str, *, remember: bool) -> str | None:
@@ -122,8 +140,7 @@ def failure(name: str, test: SelfTest, *, remember: bool) -> str | None:
     try:
         difference = test()
     except Exception as error:  # drivers and compilers fail in every way
-        cause = str(error).strip().splitlines() or [type(error).__name__]
-        return f"its self-test stopped ({cause[0].rstrip('.')})"
+        return f"its self-test stopped ({_cause(error)})"
     if not difference <= LARGEST_DIFFERENCE:
         return f"its self-test differs from the CPU's result by {difference:.1%}"
     with contextlib.suppress(OSError):

@@ -1,5 +1,6 @@
 """From a command's options to a recipe and a plan."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,11 +9,12 @@ from pathlib import Path
 import torch
 
 from ctfix.errors import InputError
-from ctfix.learning.loop import Plan
+from ctfix.learning.loop import Plan, checkpoint_of
 from ctfix.learning.recipe import Recipe
 from ctfix.learning.weights import Weights
 from ctfix.metal.part_examples import Lab
 from ctfix.metal.recipes import DualDomainRecipe, ImplantRecipe, MetalRecipe, PartRecipe
+from ctfix.recon.choice import torch_problem
 from ctfix.simulate.physics import check_beam
 from ctfix.training.material import polar_slices, whole_slices
 from ctfix.truncation.recipes import LabPidnetRecipe, PidnetRecipe, RayRecipe, StackRecipe
@@ -78,8 +80,6 @@ def plan(recipe: Recipe, wishes: Wishes) -> Plan:
         raise InputError(
             f"{wishes.start}: --start needs {recipe.name} weights, not --from-scratch."
         )
-    if start and start.path.resolve() == output.resolve():
-        raise InputError(f"{output}: training starts from this file. Give another --output.")
     count = sum(map(len, recipe.slices))
     real = f"Real slices: {count} from {len(recipe.slices)} stacks." if count else ""
     made = Plan(
@@ -91,14 +91,23 @@ def plan(recipe: Recipe, wishes: Wishes) -> Plan:
         seed=wishes.seed,
         data=f"{real} {wishes.credit}",
     )
-    for path in [output] if made.checkpoint.exists() else [output, made.preview]:
+    if start and any(
+        path.exists() and path.samefile(start.path) for path in (output, made.checkpoint)
+    ):
+        raise InputError(f"{start.path}: training starts from this file. Give another --output.")
+    is_resumed = checkpoint_of(recipe, made).check()
+    if output.is_dir():
+        raise InputError(f"{output}: is a folder. Give another --output.")
+    for path in [output] if is_resumed else [output, made.preview]:
         if path.exists() and not wishes.overwrite:
             raise InputError(f"{path}: exists. Give another --output, or add --overwrite.")
     return made
 
 
 def _device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if (problem := torch_problem()) and torch.cuda.is_available():
+        logging.getLogger("ctfix").warning("The GPU is not used to train: %s.", problem)
+    return torch.device("cpu" if problem else "cuda")
 
 
 def _lab(profile: str) -> Lab:

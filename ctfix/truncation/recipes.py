@@ -158,6 +158,9 @@ class LabPidnetRecipe(PidnetRecipe):
         if not details[1] / 20 < details[0] < details[1] * 20:
             raise InputError("--truncated and --clean differ in unit or kind. Give stacks alike.")
 
+    def material(self) -> list[object]:
+        return list(self._sets)
+
     def examples(self, rng: np.random.Generator) -> Pairs:
         def some(rings: Tensor) -> Tensor:
             chosen = rings[rng.integers(len(rings), size=self.batch)]

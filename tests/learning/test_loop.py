@@ -1,12 +1,16 @@
+import errno
 import json
+import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 
-from ctfix.errors import InputError
-from ctfix.learning import loop, unet
+from ctfix.errors import CtfixError, InputError
+from ctfix.learning import loop, unet, weights
 from ctfix.learning.loop import Plan, train
 from ctfix.learning.muon import orthogonalised
 from ctfix.learning.recipe import Recipe, Trial
@@ -115,3 +119,66 @@ def test_each_shipped_model_has_a_card_that_shows_a_gain():
         assert card["model"] == path.stem
         assert all(run["data"] and run["minutes"] > 0 for run in card["training"])
         assert card["scores"]["after_db"] > card["scores"]["before_db"] + 5
+
+
+def interrupted(recipe, plan, monkeypatch):
+    """The bytes of the checkpoint that it leaves."""
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    with pytest.raises(SystemExit):
+        train(recipe, plan, lambda *_: sys.exit())
+    return plan.checkpoint.read_bytes()
+
+
+@pytest.mark.parametrize("differing", ["model", "start weights", "data", "--seed", "--rate"])
+def test_another_runs_checkpoint_is_neither_resumed_nor_lost(tmp_path, monkeypatch, differing):
+    train(Halving(), first := Plan(output=tmp_path / "start.safetensors", steps=1))
+    plan, recipe = Plan(output=tmp_path / "m.safetensors", steps=3), Halving()
+    recipe.slices = [np.zeros((1, 40, 40))]
+    stored = interrupted(recipe, plan, monkeypatch)
+    changes = {
+        "start weights": {"start": Weights.open(first.output)},
+        "--seed": {"seed": 1},
+        "--rate": {"rate_factor": 0.5},
+    }
+    recipe.name += "s" * (differing == "model")
+    recipe.slices[0][0, 20, 20] = differing == "data"
+    with pytest.raises(InputError, match=f"other {differing}"):
+        train(recipe, replace(plan, **changes.get(differing, {})))
+    assert plan.checkpoint.read_bytes() == stored and not plan.output.exists()
+
+
+def test_a_resumed_run_may_have_another_budget(tmp_path, monkeypatch):
+    interrupted(Halving(), plan := Plan(output=tmp_path / "m.safetensors", steps=9), monkeypatch)
+    steps = []
+    train(Halving(), replace(plan, steps=3), lambda step, *_: steps.append(step))
+    assert steps == [2, 3]
+
+
+def test_a_checkpoint_that_names_no_run_is_refused_but_can_be_built_on(tmp_path):
+    plan = Plan(output=tmp_path / "m.safetensors", steps=1)
+    tensors = {name: value + 1 for name, value in Halving().model.state_dict().items()}
+    stored = {f"model/{name}": value for name, value in tensors.items()} | {"0/0/m": torch.ones(1)}
+    weights.save(plan.checkpoint, stored, {"model": "halving", "step": 5, "seconds": 60})
+    with pytest.raises(InputError, match="earlier release"):
+        train(Halving(), plan)
+    model = Weights.open(plan.checkpoint).load_into(Halving().model)
+    torch.testing.assert_close(model.state_dict(), tensors)
+
+
+def test_two_runs_cannot_share_a_checkpoint(tmp_path):
+    plan = Plan(output=tmp_path / "m.safetensors", steps=1)
+    with pytest.raises(CtfixError, match="another ctfix"):
+        train(Halving(), plan, lambda *_: train(Halving(), replace(plan, seed=1)))
+
+
+@pytest.mark.parametrize("seconds_between_checkpoints", [0, 60])
+def test_a_full_disk_leaves_no_part_of_a_file(tmp_path, monkeypatch, seconds_between_checkpoints):
+    def write_half(path, content):
+        path.write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", seconds_between_checkpoints)
+    monkeypatch.setattr(Path, "write_bytes", write_half)
+    with pytest.raises(CtfixError, match=r"cannot write .*m\..*No space"):
+        train(Halving(), Plan(output=tmp_path / "m.safetensors", steps=1))
+    assert {path.name for path in tmp_path.iterdir()} <= {"m.png"}

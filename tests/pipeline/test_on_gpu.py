@@ -32,7 +32,7 @@ def command(tmp_path, monkeypatch):
     monkeypatch.setattr(choice, "_absence", lambda name: None)
     monkeypatch.setattr(choice, "failure", lambda *_, **__: None)
     monkeypatch.setattr(choice, "gpu_description", lambda: "a GPU")
-    monkeypatch.setattr(choice, "_torch_sees_gpu", lambda: True)
+    monkeypatch.setattr(choice, "torch_problem", lambda: None)
 
     def slices(engine, shapes=BEADS, corrections=()):
         rng = np.random.default_rng(0)

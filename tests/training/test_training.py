@@ -1,9 +1,13 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import tifffile
 import torch
 
 from ctfix.errors import InputError
+from ctfix.learning.checkpoint import content_digest
+from ctfix.learning.loop import checkpoint_of
 from ctfix.learning.weights import Weights
 from ctfix.metal.part_examples import Lab
 from ctfix.metal.recipes import DualDomainRecipe, ImplantRecipe, PartRecipe
@@ -102,8 +106,8 @@ def test_hidden_files_do_not_hide_a_folders_stacks(tmp_path):
 
 def test_a_checkpoint_is_no_leave_to_replace_weights(tmp_path):
     output, recipe = tmp_path / "lab.safetensors", RayRecipe(CPU)
-    for suffix in (".checkpoint", ".png"):
-        output.with_suffix(suffix).touch()
+    checkpoint_of(recipe, plan(recipe, wishes(output=output))).save(recipe, [], 1, 60)
+    output.with_suffix(".png").touch()
     assert plan(recipe, wishes(output=output)).output == output
     output.touch()
     with pytest.raises(InputError, match="exists"):
@@ -120,3 +124,18 @@ def test_only_as_much_is_read_as_training_can_use(tmp_path):
     binned = read_sample(small_scan(tmp_path / "a.h5", "cone"), None, 3, 30).data[:]
     assert len(binned) == 3 and 30 <= binned.shape[1] <= 33
     assert np.median(binned[1, 12:20, 12:20]) == pytest.approx(spheres.BODY, rel=0.03)
+
+
+def test_a_labs_metals_voltage_and_rays_tell_one_run_from_another():
+    fan = spheres.scan("fan")
+    labs = [
+        Lab(),
+        Lab(kvp=90),
+        Lab(metals=("iron",)),
+        Lab(geometry=fan),
+        Lab(geometry=fan.widened(1, 1)),
+    ]
+    digests = [
+        content_digest(PartRecipe(CPU, (), lab).material()) for lab in (*labs, deepcopy(labs[-1]))
+    ]
+    assert len(set(digests)) == len(labs) and digests[-1] == digests[-2]
