@@ -5,12 +5,25 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 from ctfix.batch.index import ORDER, _row
 from ctfix.pipeline.job import Stamp
 
 _STAMP = TypeAdapter(Stamp)
+
+
+class _Companions(BaseModel):
+    profile: str | None
+    files: dict[str, str | None]
+
+
+class _Input(BaseModel):
+    """What the plan reads of a report's input. Early releases wrote less."""
+
+    path: str | None = None
+    path_sha256: str | None = None
+    companions: _Companions | None = None
 
 
 def sound_reports(reports: Mapping[Path, dict[str, Any]]) -> dict[Path, dict[str, Any]]:
@@ -19,17 +32,17 @@ def sound_reports(reports: Mapping[Path, dict[str, Any]]) -> dict[Path, dict[str
 
 
 def _is_sound(folder: Path, report: dict[str, Any]) -> bool:
-    """Tried by reading it as they will."""
+    """Tried by reading it as they will, so that the index's needs are not listed twice."""
     try:
+        made_from = _Input.model_validate(report["input"])
         if report["batch"]:
             _STAMP.validate_python(vars(Stamp(**report["batch"])))
-        else:
-            str(report["input"].get("path_sha256") or Path(report["input"]["path"]))
         row = _row(folder, report)
         datetime.fromisoformat(row.scanned)
         numbers = (row.axis_column, row.flux, row.noise)
         return (
             row.verdict in ORDER
+            and bool(report["batch"] or made_from.path_sha256 or made_from.path)
             and all(isinstance(text, str) for text in (row.scanner, *row.reasons))
             and all(isinstance(number, int | float | None) for number in numbers)
         )

@@ -1,5 +1,6 @@
 """``ctfix profiles``: list, show, check and create scanner profiles."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +11,7 @@ from ctfix.cli import completion, options
 from ctfix.cli.progress import showing_progress
 from ctfix.errors import InputError
 from ctfix.pipeline.job import Options
+from ctfix.stopping import written_whole
 
 if TYPE_CHECKING:
     from ctfix.scan import Scan, Stack
@@ -112,14 +114,16 @@ def create(
     part, resolved = _open(source, profile, settings)
     if water:
         from ctfix.inspection.water import water_per_mm
+        from ctfix.pipeline.sources import watching
         from ctfix.pipeline.steps import workspace
 
-        with showing_progress() as progress:
+        with showing_progress() as progress, watching(part):
             measured = water_per_mm(part, resolved, workspace(Options(), None, progress))
         resolved = resolved.updated("--set", water_per_mm=measured)
         print(f"water_per_mm: {measured}")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(as_yaml(resolved.reusable()), encoding="utf-8")
+    with written_whole(Path(os.path.realpath(path)), is_result=True) as partial:
+        partial.write_text(as_yaml(resolved.reusable()), encoding="utf-8")
     print(f"Wrote {path}")
 
 

@@ -11,11 +11,13 @@ from ctfix.blocks.workspace import Workspace
 from ctfix.data import Projections
 from ctfix.errors import InputError
 from ctfix.inspection.trial import trial_slice
+from ctfix.pipeline.sources import watching
 from ctfix.prepare.detector import axis_column
 from ctfix.profile import Keys
 from ctfix.recon.fbp import reconstruct
 from ctfix.scan import Scan, Stack
 from ctfix.settings import Settings
+from ctfix.stopping import written_whole
 
 ACROSS, DOWN = 3, 3
 TILE = 480
@@ -32,8 +34,9 @@ def write_axis_sheet(
     """Of slice ``index``, with the axis ``step`` columns further in each tile."""
     if path.suffix.lower() != ".png" or path.exists() or not path.parent.is_dir():
         raise InputError(f"{path}: give a new name that ends in .png, in a folder that exists.")
-    projections, settings = trial_slice(part, settings, work, index)
-    _sheet(projections, settings.keys, step, work).save(path)
+    with written_whole(path, is_result=True) as partial, watching(part):
+        projections, settings = trial_slice(part, settings, work, index)
+        _sheet(projections, settings.keys, step, work).save(partial, "PNG")
 
 
 def _sheet(projections: Projections, keys: Keys, step: float, work: Workspace) -> Image.Image:

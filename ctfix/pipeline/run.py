@@ -35,7 +35,7 @@ def run(
     stacked = [f"part_{index:02d}" for index in range(len(parts))] if len(parts) > 1 else []
     names = [REPORT, "report.html", *(stacked or options.formats)]
     durable = job.command == "batch"
-    watch = watching(plans)
+    watch = watching(*parts)
     with staged(job.output, names, overwrite=job.overwrite, durable=durable) as stage, watch:
         work = steps.workspace(options, stage.scratch, progress, bool(job.corrections))
         needs = [needed_bytes(*plan, options, work) for plan in plans]

@@ -50,7 +50,12 @@ def unchanged(files: Callable[[], Iterable[Path]]) -> AbstractContextManager[Non
 
     def confirm() -> None:
         after = _states(files())
-        if changed := [path for path in before | after if before.get(path) != after.get(path)]:
+        if gone := [path for path in before if path not in after]:
+            raise CtfixError(
+                f"{gone[0]} vanished while it was being read, so nothing was written. "
+                "Is its disk or share still mounted?"
+            )
+        if changed := [path for path in after if before.get(path) != after[path]]:
             raise InputChangedError(
                 f"{changed[0]} changed while it was being read, so nothing was written. "
                 "Run this again once the scanner or the copy has finished."

@@ -4,31 +4,26 @@ Notes, logs and a vendor's own reconstruction may be written beside a scan at an
 left out.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from ctfix.pipeline.snapshot import unchanged
-from ctfix.profile import split_reference
 from ctfix.readers import linked_files
 from ctfix.readers.files import HDF5, files_in
 from ctfix.scan import Scan, Stack
-from ctfix.settings import Settings
 
 
-def watching(parts: Sequence[tuple[Scan | Stack, Settings]]) -> AbstractContextManager[None]:
-    """Raises after its block if the files of these parts have changed meanwhile."""
-    known = [file for part in parts for file in _known_files(*part)]
-    return unchanged(lambda: [*known, *(file for part, _ in parts for file in _listed_files(part))])
+def watching(*parts: Scan | Stack) -> AbstractContextManager[None]:
+    """Raises after its block if the files of these parts differ from what they are now."""
+    known = [file for part in parts for file in _known_files(part)]
+    return unchanged(lambda: [*known, *(file for part in parts for file in _listed_files(part))])
 
 
-def _known_files(part: Scan | Stack, settings: Settings) -> Iterator[Path]:
+def _known_files(part: Scan | Stack) -> Iterator[Path]:
     named = [part.path]
     if isinstance(part, Scan):
-        references = filter(None, (settings.keys.flats, settings.keys.darks))
-        for path, _ in map(split_reference, references):
-            named += files_in(path, HDF5) or [path]
-        named += filter(None, [part.angles_file])
+        named += (file for path in part.companions for file in files_in(path, HDF5) or [path])
         for frames in filter(None, (*part.flats.values(), part.darks)):
             yield from frames.files
     yield from _image_files(part)

@@ -23,14 +23,16 @@ from ctfix.settings import Settings, resolve
 @contextmanager
 def opened_volume(path: Path) -> Iterator[Volume]:
     """A stack, a result's own slices, or a scan's plain reconstruction, to read in the block."""
-    with watching([part := _open(path, None)]):
-        yield _as_volume(*part)
+    source, settings = _open(path, None)
+    with watching(source):
+        yield _as_volume(source, settings)
 
 
 def read_sample(path: Path, profile: str | None, slices: int, width: int) -> Volume:
     """Up to so many ``slices`` of the same, evenly spread. A scan is binned towards ``width``."""
-    with watching([part := _open(path, profile)]):
-        volume = _sample(*part, slices, width)
+    source, settings = _open(path, profile)
+    with watching(source):
+        volume = _sample(source, settings, slices, width)
         return replace(volume, data=volume.data[:])
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 
+from ctfix.errors import CtfixError
 from ctfix.pipeline.job import Job, Options
 from ctfix.pipeline.run import run
 from ctfix.pipeline.snapshot import InputChangedError
@@ -30,7 +31,7 @@ def run_while(change, source, output, *settings, **options):
 
 def assert_stops(change, name, source, *settings, **options):
     output = source.parent / "out"
-    with pytest.raises(InputChangedError, match=f"{name} changed"):
+    with pytest.raises(CtfixError, match=f"{name} (changed|vanished) while"):
         run_while(change, source, output, *settings, **options)
     assert not output.exists()
 
