@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ctfix.batch.plan import INDEX_PAGE, INDEX_TABLE, Entry
-from ctfix.pipeline.publish import read_report
+from ctfix.pipeline.results import read_report
 from ctfix.qa.charts import Chart, chart
 from ctfix.qa.html import render
 
@@ -51,7 +51,9 @@ def write_index(
     output: Path, staging: Path, entries: Iterable[Entry], reports: Mapping[Path, dict[str, Any]]
 ) -> None:
     """Results stay listed when their scans leave the inbox, so that trends reach further back."""
-    rows = [_row(output, folder.relative_to(output), report) for folder, report in reports.items()]
+    rows = [
+        row_of(output, folder.relative_to(output), report) for folder, report in reports.items()
+    ]
     rows += [
         Row(verdict=_verdict(entry), scan=entry.scan, reasons=(entry.reason,))
         for entry in entries
@@ -80,7 +82,7 @@ def _timestamp(row: Row) -> float:
     return datetime.fromisoformat(row.scanned).timestamp() if row.scanned else 0
 
 
-def _row(output: Path, folder: Path, report: dict[str, Any]) -> Row:
+def row_of(output: Path, folder: Path, report: dict[str, Any]) -> Row:
     geometry, scanner = report["geometry"], report["input"]["scanner"]
     is_scan = report["input"]["kind"] == "projections"
     thumbnail = next((name for name in report["output"]["files"] if name.endswith(".jpg")), None)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from ctfix.batch.index import ORDER, _row
+from ctfix.batch.index import ORDER, row_of
 from ctfix.pipeline.job import Stamp
 
 _STAMP = TypeAdapter(Stamp)
@@ -37,7 +37,7 @@ def _is_sound(folder: Path, report: dict[str, Any]) -> bool:
         made_from = _Input.model_validate(report["input"])
         if report["batch"]:
             _STAMP.validate_python(vars(Stamp(**report["batch"])))
-        row = _row(folder, report)
+        row = row_of(folder, Path(), report)
         datetime.fromisoformat(row.scanned)
         numbers = (row.axis_column, row.flux, row.noise)
         return (
