@@ -76,7 +76,7 @@ def _open_standard(
     if suffixes & set(HDF5) and not _are_references_of_images(files):
         from ctfix.readers import hdf5
 
-        return hdf5.read(_master_file(path) if path.is_dir() else path, choices.keys)
+        return hdf5.read(_master_file(path) if path.is_dir() else path, choices)
     if (".dcm" in suffixes or not suffixes & set(TIFF)) and (found := dicom_files(path, files)):
         from ctfix.readers import dicom
 

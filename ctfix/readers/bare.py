@@ -78,7 +78,7 @@ def _main_series(path: Path, files: list[Path], wanted: str | None) -> dict[int,
     else:
         plain = [name for name in names if not is_reference(name[0])]
         # Unless nothing else could be a scan: the sample may be a flat bar of white oak.
-        if plain and len(families[plain[0]]) >= min(MIN_SERIES, len(families[names[0]])):
+        if plain and _count_images(families[plain[0]]) >= min(MIN_SERIES, len(families[names[0]])):
             names = plain
         fitting = [name for name in names if 4 * len(families[name]) > len(families[names[0]])]
         if len(families[names[0]]) > 1:
@@ -93,6 +93,12 @@ def _main_series(path: Path, files: list[Path], wanted: str | None) -> dict[int,
     if "#" in "".join(fitting[0]) and (counted := _by_counter(family)):
         return counted
     return numbered(family, *fitting[0]) or {0: family[0]}
+
+
+def _count_images(family: list[Path]) -> int:
+    """One multi-page TIFF may hold all the views, beside a file for each flat."""
+    is_one_tiff = len(family) == 1 and family[0].suffix.lower() in TIFF
+    return len(file_frames(family[0])) if is_one_tiff else len(family)
 
 
 def _families(files: list[Path]) -> dict[tuple[str, ...], list[Path]]:

@@ -33,21 +33,19 @@ def own_profile(source: Path) -> tuple[Profile | None, tuple[Finding, ...]]:
         profile = load_profile(path)
     except InputError as error:
         names = _names_in(path)
-        ours = [
-            name for name in names if difflib.get_close_matches(name, Keys.model_fields, 1, 0.8)
-        ]
+        near = [difflib.get_close_matches(name, Keys.model_fields, 1, 0.8) for name in names]
+        ours = [key for keys in near for key in keys]
         # Any program may write `views` or `filter`; `pixel_mm` and its like are ctfix's spelling.
-        is_meant = any("_" in name and name in Keys.model_fields for name in ours)
-        is_meant &= len(ours) > len(names) / 2
-        if is_meant and ours == names:
+        is_meant = any("_" in key for key in ours) and len(ours) > len(names) / 2
+        if len(ours) == len(names) and any("_" in key for key in set(ours) & set(names)):
             raise
         reason = str(error).removeprefix(str(path)).strip(":, ").split(" The keys are")[0]
         note = f"{path.name} beside the scan was not used, since it is no profile: {reason}"
         return None, (Finding("warn" if is_meant else "info", note),)
-    if any(Path(str(profile.values.get(key))).name.isdigit() for key in ("flats", "darks")):
-        named = (Path(profile.values[key]) for key in ("flats", "darks") if key in profile.values)
-        if not all(map(Path.exists, named)):  # another program's count of them
-            return None, (Finding("info", f"{path.name} beside the scan is no profile."),)
+    references = (Path(profile.values[key]) for key in profile.values.keys() & {"flats", "darks"})
+    if any(each.name.isdigit() and not each.exists() for each in references):
+        note = f"{path.name} beside the scan was not used, since it counts flats and is no profile."
+        return None, (Finding("info", note),)
     return profile, ()
 
 

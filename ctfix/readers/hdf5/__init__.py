@@ -10,7 +10,7 @@ import numpy as np
 
 from ctfix.data import Finding
 from ctfix.errors import InputError
-from ctfix.profile import Keys
+from ctfix.profile import Choices
 from ctfix.readers.files import absences, reading
 from ctfix.readers.hdf5 import nexus
 from ctfix.readers.hdf5.acquisition import (
@@ -22,20 +22,22 @@ from ctfix.readers.hdf5.acquisition import (
 from ctfix.readers.hdf5.arrays import Stored, find_dataset, open_file, source_path, stored_frames
 from ctfix.readers.hdf5.layout import IMAGE_KEYS, find_angles, find_frames, objects_in, read_angles
 from ctfix.readers.hdf5.notes import noted_angles, noted_keys
-from ctfix.readers.hdf5.order import axis_order, order_findings
+from ctfix.readers.hdf5.order import axis_order
 from ctfix.readers.hdf5.references import image_keys, is_placeholder, own_references
 from ctfix.readers.hdf5.values import length_mm, plain
 from ctfix.scan import Scan, check_size
 
 
-def read(path: Path, keys: Keys) -> Scan:
+def read(path: Path, choices: Choices) -> Scan:
+    keys = choices.keys
     with reading(path), open_file(path) as file:
         name = keys.frames_dataset or find_frames(path, file, keys.series)
         array, group = find_dataset(path, file, name), file[dirname(name) or "/"]
         is_nexus = "image_key" in group
         listed = keys.angles_dataset or find_angles(file, name, array.shape[: 1 if is_nexus else 3])
-        views = find_dataset(path, file, listed).size if listed else keys.views
-        order = "views" if is_nexus else axis_order(array, views, is_certain=bool(listed))
+        count = find_dataset(path, file, listed).size if listed else None
+        is_stated = is_nexus or plain(array.attrs.get("axes")) in ("theta:y:x", "y:theta:x")
+        order, on_order = ("views", []) if is_stated else axis_order(array, count, choices)
         stored = stored_frames(path, file, name, order=order)
         if not stored.is_written.any():
             raise InputError(
@@ -53,7 +55,7 @@ def read(path: Path, keys: Keys) -> Scan:
             fields = _exchange(path, file, group, stored.frames.shape[1:], hints)
             fields |= {"frames": stored.frames, "angles_deg": angles}
             fields |= absences(range(len(stored.frames)), stored.is_written)
-            findings += (*on_notes, *order_findings(array, order))
+            findings += (*on_notes, *on_order)
         if own := file.get("ctfix/geometry"):
             fields["metadata"] = {key: plain(value) for key, value in own.attrs.items()}
         return _with_other_references(Scan(path=path, findings=findings, **fields), file, name)

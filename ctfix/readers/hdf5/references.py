@@ -96,11 +96,16 @@ def holds_only_references(path: Path, is_named: bool = False) -> bool:
         if not plain:
             return bool(stacks)
         count = len(file[plain[0]]) if file[plain[0]].ndim == 3 else 1
-        listed = find_angles(file, plain[0], file[plain[0]].shape)
-        if listed and np.ptp(np.ravel(file[listed])[:MAX_VIEWS]) > 1:
+        if _turns(file, plain[0]):
             return False
         is_few = is_named or count <= MOST_REFERENCE_FRAMES
         return is_few and not _shows_a_sample(file[plain[0]])
+
+
+def _turns(file: h5py.File, name: str) -> bool:
+    """Whether the array's frames have angles that differ."""
+    listed = find_angles(file, name, file[name].shape)
+    return bool(listed and 0 < file[listed].size <= MAX_VIEWS and np.ptp(file[listed]) > 1)
 
 
 def _shows_a_sample(array: h5py.Dataset) -> bool:
@@ -153,11 +158,13 @@ def _holding(path: Path, file: h5py.File, kind: Kind, size: tuple[int, ...]) -> 
 def _of_kind(path: Path, file: h5py.File, name: str, kind: Kind, size: tuple[int, ...]) -> Frames:
     """A NeXus stack says which frames are that kind, unless it marks them all as views."""
     stored, group = stored_frames(path, file, name, size), file[dirname(name) or "/"]
-    is_wanted = stored.is_written
-    if name.endswith("/data") and "image_key" in group:
-        keys = image_keys(path, group, stored)
-        if keys.any():
-            is_wanted = is_wanted & (keys == IMAGE_KEYS[kind])
+    is_keyed = name.endswith("/data") and "image_key" in group
+    if is_keyed and (keys := image_keys(path, group, stored)).any():
+        is_wanted = stored.is_written & (keys == IMAGE_KEYS[kind])
+    else:
+        # A stage may turn while flats are taken, so angles alone do not make these views.
+        is_scan = not array_kind(name) and _turns(file, name) and _shows_a_sample(file[name])
+        is_wanted = stored.is_written & (not is_scan)
     if not is_wanted.any():
         raise InputError(f"{path}: {name} holds no {kind}. Check the key {kind}.")
     return stored.frames.take(np.flatnonzero(is_wanted))
