@@ -1,6 +1,7 @@
 """The text file that the key ``angles_file`` names: one angle in degrees for each frame."""
 
 import re
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +12,16 @@ from ctfix.text import read_text
 
 Row = list[str]
 
-_ANGLE_NAME = re.compile("theta|angle|rot|omega|phi\\b|deg|winkel", re.IGNORECASE)
+_ANGLE_NAME = re.compile(r"theta|angle|rot|omega|phi\b|deg|winkel", re.IGNORECASE)
+_COUNTER_NAME = re.compile(r"(frame|index|image|view|number|no|nr)\W*", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _DECORATION = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys("°\"'[]=\ufeff\x1a", " "))
-_SEPARATOR = re.compile(r"[\s,;]+|:\s")
+# Commas beside a decimal point, or two in a row of digits, can only separate values.
+_SEPARATING_COMMA = re.compile(r"[0-9]\.[0-9]+,[-+0-9]|[0-9],[0-9]+[.,][0-9]")
 
 
 def read_angles(path: Path, count: int) -> np.ndarray:
-    """The angles of ``count`` frames, from a list or from one column of a table.
+    """The angles of ``count`` views, from a list or from one column of a table.
 
     A comma may separate values or mark decimals. Both readings are tried, and the file is
     refused if they both give ``count`` angles, but different ones.
@@ -28,18 +31,18 @@ def read_angles(path: Path, count: int) -> np.ndarray:
     with reading(path):
         text = read_text(path).translate(_DECORATION)
     texts = [text]
-    if "," in text and not re.search(r"[0-9]\.[0-9]+,[-+0-9]|,[0-9]+,[0-9]", text):
-        texts.append(re.sub("(?<=[0-9]),(?=[0-9])", ".", text))
+    if not _SEPARATING_COMMA.search(text):
+        texts.insert(0, re.sub("(?<=[0-9]),(?=[0-9])", ".", text))
     readings, problems = [], []
-    for each in texts:
+    for each in dict.fromkeys(texts):
         try:
             readings.append(_angles(path, each, count))
         except InputError as problem:
             problems.append(problem)
     if not readings:
-        raise problems[-1]
-    named = [angles for angles, fits_heading in readings if fits_heading]
-    first, *others = named or [angles for angles, _ in readings]
+        raise problems[0]
+    headed = [angles for angles, fits_headings in readings if fits_headings]
+    first, *others = headed or [angles for angles, _ in readings]
     if others and not np.array_equal(first, others[0]):
         raise InputError(
             f"{path}: its commas could separate two columns or mark decimals.\n"
@@ -50,53 +53,82 @@ def read_angles(path: Path, count: int) -> np.ndarray:
 
 def _angles(path: Path, text: str, count: int) -> tuple[np.ndarray, bool]:
     """The angles, and whether the table has a heading for each of its columns."""
-    headings, rows = _table(path, text)
-    widths = {len(row) for row in rows}
-    fits_heading = widths == {len(headings)}
-    values = [cell for row in rows for cell in row]
-    if len(rows) == count and len(widths) == 1 and widths != {1}:
-        values = _angle_column(path, rows, headings if fits_heading else [])
-    numbers = np.array(list(filter(_NUMBER.fullmatch, values)), float)
-    is_list = len(rows) == 1 or len(values) == count
-    if len(numbers) != count:
+    headings, rows = _table(text, count)
+    widths = [len(row) for row in rows.values()]
+    headings = headings if widths and len(headings) == max(widths) else []
+    # Arrays are often printed several numbers to a line, with a shorter last line.
+    is_list = len(rows) < count and (len(rows) < 2 or not (headings or _counts_rows(rows)))
+    if is_list and sum(widths) == count:
+        cells = [(line, cell) for line, row in rows.items() for cell in row]
+    else:
+        column = _angle_column(path, list(rows.values()), headings) if len(rows) > 1 else 0
+        cells = [(line, "".join(row[column : column + 1])) for line, row in rows.items()]
+    for line, cell in cells:
+        if not _NUMBER.fullmatch(cell):
+            raise InputError(f"{path}, line {line}: {cell[:40]!r} is not an angle. Correct it.")
+    if len(cells) != count:
         raise InputError(
-            f"{path}: has {len(numbers) if is_list else len(rows)} angles, but the scan has "
+            f"{path}: has {sum(widths) if len(rows) == 1 else len(cells)} angles, but the scan has "
             f"{count} views.\nThe angles_file needs one for each, and none for flats or darks."
         )
-    return numbers, fits_heading
+    return np.array([cell for _, cell in cells], float), bool(headings)
 
 
-def _table(path: Path, text: str) -> tuple[Row, list[Row]]:
-    """The last line of text above the numbers as headings, and the rows of numbers."""
+def _table(text: str, count: int) -> tuple[Row, dict[int, Row]]:
+    """The headings, and the rows by their line's number. Titles and comments are left out."""
     headings: Row = []
-    rows: list[Row] = []
-    for number, line in enumerate(text.splitlines(), 1):
-        content, _, comment = line.partition("#")
-        cells = [cell for cell in _SEPARATOR.split(content) if cell not in ("", "deg", "degrees")]
-        words = [cell for cell in cells if not _NUMBER.fullmatch(cell)]
-        # File names and times may stand beside the numbers; plain words make a line a title.
-        if len(words) < len(cells) and all(re.search("[0-9]", word) for word in words):
-            rows.append(cells)
-        elif cells and rows:
-            raise InputError(f"{path}, line {number}: {line.strip()[:40]!r} is not an angle.")
-        elif not rows and (title := re.sub(r"\(.*?\)", "", content.strip() or comment).strip()):
-            headings = re.split("[,;\t]" if re.search("[,;\t]", title) else " +", title)
+    rows: dict[int, Row] = {}
+    lines = [line.partition("#") for line in text.splitlines()]
+    left = sum(bool(content.strip(" \t,;")) for content, _, _ in lines)
+    for number, (content, _, comment) in enumerate(lines, 1):
+        cells = _cells(content)
+        left -= bool(cells)
+        numbers = len(list(filter(_NUMBER.fullmatch, cells)))
+        # A title may hold a number too, as in "180 views"; the rows then suffice without it.
+        is_title = not numbers or (numbers < len(cells) and left >= count)
+        if cells and (rows or not is_title):
+            rows[number] = cells
+        elif not rows:
+            headings = _cells(re.sub(r"\(.*?\)", "", content.strip() or comment)) or headings
     return headings, rows
 
 
-def _angle_column(path: Path, rows: list[Row], headings: Row) -> Row:
-    """The column that is headed like angles, or else the only one that is not a frame number."""
+def _cells(line: str) -> Row:
+    line = re.sub(r"(?<=[0-9])\s*deg(rees?)?\b", "", line).strip().rstrip(",; \t")
+    separator = next((each for each in (";", ",", "\t") if each in line), r":?\s+")
+    return [cell.strip() for cell in re.split(separator, line)] if line else []
+
+
+def _counts_rows(rows: dict[int, Row]) -> bool:
+    """Whether the first column numbers the rows, which makes them a table."""
+    return _is_counter([row[0] for row in rows.values()])
+
+
+def _is_counter(column: Row) -> bool:
+    return all(map(_NUMBER.fullmatch, column)) and bool(
+        np.all(np.diff(np.array(column, float)) == 1)
+    )
+
+
+def _angle_column(path: Path, rows: list[Row], headings: Row) -> int:
+    """The one that is headed like angles, or else the only one that is not a frame number."""
     varying = {
         index: list(column)
-        for index, column in enumerate(zip(*rows, strict=True))
-        if all(map(_NUMBER.fullmatch, column)) and len(set(column)) > 1
+        for index, column in enumerate(zip_longest(*rows, fillvalue=""))
+        if len({cell for cell in column if _NUMBER.fullmatch(cell.replace(",", "."))}) > 1
+        and not (headings and _COUNTER_NAME.fullmatch(headings[index]))
     }
-    named = [index for index in varying if headings and _ANGLE_NAME.search(headings[index])]
-    uncounted = [i for i in varying if np.any(np.diff(np.array(varying[i], float)) != 1)]
-    chosen = named or uncounted or [index for index in varying if index][-1:]
-    if len(chosen) != 1 or not (named or len(varying) == 1 or len(uncounted) < len(varying)):
-        raise InputError(
-            f"{path}: has {len(rows[0])} columns, and nothing says which holds the angles.\n"
-            "Head that column with the word angle, or remove the others."
-        )
-    return varying[chosen[0]]
+    named = [index for index, heading in enumerate(headings) if _ANGLE_NAME.search(heading)]
+    uncounted = [index for index, column in varying.items() if not _is_counter(column)]
+    # Steps of one degree count just like frame numbers, which usually come first.
+    for chosen in (
+        named,
+        [index for index in named if index in varying],
+        uncounted or list(varying)[-1:],
+    ):
+        if len(chosen) == 1:
+            return chosen[0]
+    raise InputError(
+        f"{path}: nothing says which of its columns holds the angles.\n"
+        "Head that column with the word angle, or remove the others."
+    )

@@ -30,7 +30,7 @@ Holds = Literal["projections", "stack"]
 
 MIN_SERIES = 10
 _NUMBERED = re.compile(r"(.*?)[0-9]{1,18}([^0-9]*)", re.DOTALL)
-_VALUE = re.compile(r"-?[0-9]{1,18}(?:[.,p][0-9]+)?")
+_VALUE = re.compile(r"[-+]?[0-9]{1,18}(?:[.,p][0-9]+)?")
 _SINOGRAM = re.compile("(?<![a-z])sino(gram)?s?(?![a-z])")
 
 
@@ -129,7 +129,7 @@ def _by_counter(files: list[Path]) -> dict[int, Path]:
     fields = zip(*(_VALUE.findall(folded(file.stem)) for file in files), strict=False)
     counters = [
         [int(value) for value in values]
-        for values in ([value.lstrip("-") for value in field] for field in fields)
+        for values in ([value.lstrip("-+") for value in field] for field in fields)
         if all(map(str.isdigit, values)) and len(set(map(int, values))) == len(files)
     ]
     if not counters:

@@ -78,7 +78,7 @@ def _with_other_references(scan: Scan, file: h5py.File, frames_name: str) -> Sca
         scan = replace(scan, flats={0: flats} if flats else {})
     if "dark_level" in levels and scan.darks and not scan.darks[:1].any():
         scan = replace(scan, darks=None)
-    if not scan.darks:
+    elif not scan.darks:
         darks, unused["darks"] = own_references(scan.path, file, frames_name, "darks", shape)
         scan = replace(scan, darks=darks)
     is_wanted = {"white_level": not scan.flats, "dark_level": not scan.darks}
