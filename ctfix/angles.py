@@ -4,6 +4,7 @@ import numpy as np
 
 # A stage that moves further than this between two views is not sweeping through them in order.
 LARGEST_SEQUENTIAL_STEP_DEG = 45.0
+MOST_ARC_DEG = 3600  # a longer sweep interlaces its views, and is taken as one turn
 
 
 def unwrapped_deg(angles_deg: np.ndarray) -> np.ndarray:
@@ -13,7 +14,11 @@ def unwrapped_deg(angles_deg: np.ndarray) -> np.ndarray:
     turn, which starts after the widest gap between them.
     """
     turned = np.unwrap(angles_deg, period=360)
-    if np.abs(np.diff(turned)).max(initial=0) <= LARGEST_SEQUENTIAL_STEP_DEG:
+    largest_step = np.abs(np.diff(turned)).max(initial=0)
+    if (
+        largest_step <= LARGEST_SEQUENTIAL_STEP_DEG
+        and np.ptp(turned) + largest_step < MOST_ARC_DEG + 1e-7
+    ):
         return turned
     around = np.sort(angles_deg % 360)
     lowest = around[np.diff(around, prepend=around[-1] - 360).argmax()]

@@ -8,7 +8,7 @@ from ctfix.errors import InputError
 from ctfix.profile import Choices, Keys
 from ctfix.scan import Scan
 
-_LENGTHS = ("source_to_axis_mm", "source_to_detector_mm", "pixel_mm")
+LENGTHS = ("source_to_axis_mm", "source_to_detector_mm", "pixel_mm")
 _MEANINGS = {
     "beam": "beam is cone, fan (each row is its own slice) or parallel.",
     "arc_deg": "arc_deg is the angle that the views cover, since the scan has no angles. "
@@ -64,7 +64,7 @@ class LackingKeysError(InputError):
 
 def lacking_keys(keys: Keys) -> list[str]:
     """The keys without which nothing can be reconstructed."""
-    needed = ["beam", "arc_deg", *(_LENGTHS if keys.beam != "parallel" else ())]
+    needed = ["beam", "arc_deg", *(LENGTHS if keys.beam != "parallel" else ())]
     return [key for key in needed if getattr(keys, key) is None]
 
 

@@ -12,12 +12,13 @@ import platformdirs
 import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from ctfix.angles import MOST_ARC_DEG
 from ctfix.data import FilterName
 from ctfix.errors import InputError
+from ctfix.flat_yaml import read_flat_yaml
 from ctfix.geometry import Beam
 from ctfix.resources import shipped
 from ctfix.scan import MAX_SIDE, MAX_VIEWS
-from ctfix.text import read_yaml_text
 
 MAX_PROFILE_BYTES = 64 << 10
 SUFFIXES = (".yaml", ".yml")
@@ -48,7 +49,7 @@ class Keys(BaseModel):
     columns: Side | None = None
     rows: Side | None = None
     views: Annotated[int, Field(ge=1, le=MAX_VIEWS)] | None = None
-    arc_deg: Annotated[float, Field(ge=-3600, le=3600)] | None = None
+    arc_deg: Annotated[float, Field(ge=-MOST_ARC_DEG, le=MOST_ARC_DEG)] | None = None
     start_deg: float = 0.0
     angles_file: Path | None = None
     turn_frames_deg: Annotated[int, AfterValidator(_quarter_turns)] = 0
@@ -238,7 +239,9 @@ def load_profile(name: str | Path) -> Profile:
     path = named.get(str(name).lower(), Path(name).expanduser())
     if not path.is_file():
         raise InputError(f"{name}: no such profile. Give a YAML file or one of {', '.join(named)}.")
-    return Profile(path.stem, check(_read_flat_yaml(path), path, path.parent), path)
+    return Profile(
+        path.stem, check(read_flat_yaml(path, MAX_PROFILE_BYTES), path, path.parent), path
+    )
 
 
 def usable_profiles() -> list[Profile]:
@@ -262,25 +265,3 @@ def path_to_save(name: str) -> Path:
 def as_yaml(values: Mapping[str, Any]) -> str:
     plain = Keys(**values).model_dump(mode="json", include={"format_version", *values})
     return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=1000)
-
-
-def _read_flat_yaml(path: Path) -> dict[str, Any]:
-    """Values stay text for `Keys` to convert: YAML itself would read 0360 as octal."""
-    try:
-        root = yaml.compose(read_yaml_text(path, MAX_PROFILE_BYTES), yaml.BaseLoader)
-    except (yaml.YAMLError, OSError, RecursionError) as error:
-        reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())
-        raise InputError(f"{path}: cannot be read as YAML: {reason[:200]}") from None
-    if not isinstance(root, yaml.MappingNode):
-        raise InputError(f"{path}: a profile is lines of `key: value`, such as `beam: cone`.")
-    values: dict[str, Any] = {}
-    for name, node in root.value:
-        where = f"{path}, line {name.start_mark.line + 1}"
-        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
-        if not all(isinstance(item, yaml.ScalarNode) for item in (name, *items)):
-            raise InputError(f"{where}: profiles are flat. Write one `key: value` on each line.")
-        if name.value.lower() in values:
-            raise InputError(f"{where}: {name.value} is given twice. Remove one.")
-        is_list = isinstance(node, yaml.SequenceNode)
-        values[name.value.lower()] = [item.value for item in items] if is_list else node.value
-    return values

@@ -11,19 +11,12 @@ from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.installation import reconcile
 from ctfix.lacking import LackingKeysError, lacking_keys
+from ctfix.lending import from_shipped, lent_values, on_borrowed
 from ctfix.profile import Choices, Keys, Profile, check, usable_profiles
 from ctfix.scan import Scan, Stack
 
 _SHAPE = ("views", "rows", "columns")
-_DISTANCES = ("source_to_axis_mm", "source_to_detector_mm")
-_SCALE = (*_DISTANCES, "pixel_mm")
 _INSTALLATION = ("rotation", "flip_columns", "flip_rows", "turn_frames_deg")
-# What a profile that states `columns` keeps back from data of another width.
-_ONE_MACHINE = (
-    *_DISTANCES,
-    *("pixel_mm", "detector", "axis_column", "axis_tilt_deg", "centre_row"),
-    *("size", "voxel_mm", "kvp", "flats", "darks"),
-)
 _ONE_SCAN = ("start_deg", "axis_column", "axis_tilt_deg", "white_level", "dark_level")
 _WIDEST_HALF_FAN = 1.0  # tangent
 
@@ -75,24 +68,14 @@ def resolve(found: Scan | Stack, choices: Choices) -> Settings:
     settings = _merge(found, choices)
     if found.format in ("Data Exchange", "NeXus", "HDF5") and choices.profile is None:
         settings = _without_profile(found, choices, settings)
-    borrowed = _from_shipped(settings, choices)
+    borrowed = from_shipped(settings.sources, choices)
     if lacking := lacking_keys(settings.keys):
         notes = (finding.text for finding in (*found.findings, *settings.findings))
         assumed = {key: value for key, value in borrowed.items() if key in ("beam", "arc_deg")}
         raise LackingKeysError(found, choices, lacking, assumed, notes)
-    if choices.profile and (scale := [key for key in _SCALE if key in borrowed]):
-        stated = ", ".join(f"{key}={borrowed[key]:g}" for key in scale)
-        settings = settings.noted(
-            "warn",
-            f"The scale comes from the shipped reference profile {choices.profile.name}, not from "
-            f"the scan: {stated}. Unless those are your scanner's, sizes and values are wrong. "
-            "Give yours with --set, and save them with ctfix profiles create.",
-        )
-    if choices.profile and "arc_deg" in borrowed:
-        note = f"The scan has no angles; profile {choices.profile.name} gave it an arc of"
-        settings = settings.noted("info", f"{note} {borrowed['arc_deg']:g} degrees.")
     _check_possible(found, settings)
-    return settings
+    cautions = on_borrowed(choices.profile, borrowed) if choices.profile else ()
+    return replace(settings, findings=(*settings.findings, *cautions))
 
 
 def angles_rad(scan: Scan, settings: Settings) -> np.ndarray:
@@ -112,7 +95,7 @@ def _merge(found: Scan | Stack, choices: Choices) -> Settings:
     settings = Settings(Keys(), {}).updated(f"assumed for {found.format}", **hints)
     known = {**hints, **own, **(choices.own.values if choices.own else {})}
     for profile in filter(None, (choices.profile, choices.own)):
-        lent, notes = _lent(profile, found, choices, known)
+        lent, notes = lent_values(profile, found, choices, known)
         if profile is choices.own:
             notes += _on_own_profile(profile, lent, settings)
         settings = settings.updated(f"profile {profile.name}", **lent)
@@ -148,18 +131,6 @@ def _on_own_profile(own: Profile, lent: Mapping[str, Any], below: Settings) -> t
     return (Finding("info", f"{note}."),)
 
 
-def _from_shipped(settings: Settings, choices: Choices) -> dict[str, Any]:
-    """The keys whose values only a shipped profile gives."""
-    profile, own = choices.profile, choices.own.values if choices.own else {}
-    if profile is None or not profile.is_shipped:
-        return {}
-    return {
-        key: value
-        for key, value in profile.values.items()
-        if settings.sources.get(key) == f"profile {profile.name}" and key not in own
-    }
-
-
 def _as_read(scan: Scan, settings: Settings) -> Settings:
     """The keys for the frames as the reader gives them: turned, and with their listed angles."""
     if scan.angles_file and scan.angles_deg is not None:
@@ -186,35 +157,6 @@ def _extent(scan: Scan) -> dict[str, Any]:
     if scan.angles_deg is not None:
         extent |= {"arc_deg": arc_deg(scan.angles_deg), "start_deg": float(scan.angles_deg[0])}
     return extent
-
-
-def _lent(
-    profile: Profile, found: Scan | Stack, choices: Choices, known: Mapping[str, Any]
-) -> tuple[dict[str, Any], tuple[Finding, ...]]:
-    """The profile's values that hold for an input of which ``known`` is known already."""
-    values, stated = dict(profile.values), profile.values.get("columns")
-    if isinstance(found, Stack):
-        width = found.volume.data.shape[2]
-        fits = stated is None or width == values.get("size", stated)
-    else:
-        width, fits = found.frames.shape[2], choices.describes(profile, found.frames.shape)
-        if profile.is_shipped:  # a reference scanner only fills in what the scan leaves open
-            is_described = set(lacking_keys(Keys(**known))) <= {"arc_deg"}
-            open_keys = ({"arc_deg"} if is_described else values.keys()) - known.keys()
-            values = {key: value for key, value in values.items() if key in open_keys}
-            fits |= is_described
-    if fits:
-        return values, ()
-    withheld = {*_ONE_MACHINE, *_SHAPE} | (known.keys() & {"beam"})
-    withheld |= {"description"} if profile.is_shipped else set()
-    lent = {key: value for key, value in values.items() if key not in withheld}
-    if isinstance(found, Stack):
-        return lent, ()
-    note = (
-        f"Profile {profile.name} describes a detector of {stated} columns and this one has "
-        f"{width}, so its distances, pitch and grid were not used."
-    )
-    return lent, (Finding("info", note),)
 
 
 def _without_profile(scan: Scan, choices: Choices, settings: Settings) -> Settings:

@@ -125,6 +125,9 @@ def create(
     with written_whole(Path(os.path.realpath(path)), is_result=True) as partial:
         partial.write_text(as_yaml(resolved.reusable()), encoding="utf-8")
     print(f"Wrote {path}")
+    for finding in resolved.findings:
+        if finding.level != "info":
+            print(f"{finding.level}: {finding.text}")
 
 
 def _open(

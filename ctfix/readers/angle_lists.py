@@ -53,9 +53,9 @@ def read_angles(path: Path, count: int) -> np.ndarray:
 
 def _angles(path: Path, text: str, count: int) -> tuple[np.ndarray, bool]:
     """The angles, and whether the table has a heading for each of its columns."""
-    headings, rows = _table(text, count)
+    title, rows = _table(text, count)
     widths = [len(row) for row in rows.values()]
-    headings = headings if widths and len(headings) == max(widths) else []
+    headings = title if widths and len(title) == max(widths) else []
     # Arrays are often printed several numbers to a line, with a shorter last line.
     is_list = len(rows) < count and (len(rows) < 2 or not (headings or _counts_rows(rows)))
     if is_list and sum(widths) == count:
@@ -71,6 +71,8 @@ def _angles(path: Path, text: str, count: int) -> tuple[np.ndarray, bool]:
             f"{path}: has {sum(widths) if len(rows) == 1 else len(cells)} angles, but the scan has "
             f"{count} views.\nThe angles_file needs one for each, and none for flats or darks."
         )
+    if widths and max(widths) == 1 and title and _COUNTER_NAME.fullmatch(title[0]):
+        raise InputError(f"{path}: holds frame numbers, but no angles.")
     return np.array([cell for _, cell in cells], float), bool(headings)
 
 

@@ -24,6 +24,7 @@ from ctfix.readers.images import (
 from ctfix.readers.looks import like_projection, like_slice
 from ctfix.readers.raw import RawLayout, raw_layout
 from ctfix.readers.references import find_references, is_reference, kind_of
+from ctfix.readers.siblings import siblings_of
 from ctfix.scan import Frames, Scan, Stack
 
 Holds = Literal["projections", "stack"]
@@ -167,7 +168,7 @@ def _scan(
     before, after, darks = (reference_frames(files, raw) for files in found.values())
     flats = {0: before, len(views["frames"]) - 1: after}
     findings = []
-    if others and not (before or after or keys.flats):
+    if others and not (before or after or keys.flats or siblings_of(path, "flats").own):
         note = f"No flats were found. If {others[0].name} is one, put the word flat in its name."
         findings.append(Finding("info", note))
     return Scan(
