@@ -31,6 +31,13 @@ def air_value(volume: Volume) -> float:
     return _AIR[volume.unit] if volume.unit in _AIR else grey_scale(volume).air
 
 
+def is_air_known(volume: Volume) -> bool:
+    """Whether air's value follows from the unit or from a true zero, and is not just estimated."""
+    if volume.unit != "unknown":
+        return True
+    return air_value(volume) == 0 and not _are_grey_values(_sample(volume))
+
+
 def grey_scale(volume: Volume, declared_padding: float | None = None) -> GreyScale:
     """Judge a stack's values from a few of its slices, spread over all of it."""
     images = _sample(volume)
@@ -66,6 +73,14 @@ def grey_scale(volume: Volume, declared_padding: float | None = None) -> GreySca
         dark = declared_padding if declared_padding < air else float(np.floor(air - 2 * contrast))
         filler = Filler(declared_padding, dark, is_declared=True)
     return GreyScale(unit, offset, air, filler)
+
+
+def _are_grey_values(values: np.ndarray) -> bool:
+    """Whether the values were scaled to fit integers, even if they were binned or filtered since.
+
+    Attenuation stays far below this in any unit.
+    """
+    return bool((values % 1 == 0).all() or np.percentile(values, 99) > 100)
 
 
 def _sample(volume: Volume) -> np.ndarray:
@@ -148,8 +163,12 @@ def _air_among(values: np.ndarray) -> float:
     darkest, low, high, brightest = np.percentile(values, [1, 10, 90, 99]).tolist()
     if -3100 < low < -800 and high < 4000:  # roughly HU, as from a dental scanner
         return -1000.0
-    if (values % 1 == 0).all():
+    if _are_grey_values(values):
         is_shifted = low < -3100 or (darkest > 0 and low < 0.6 * brightest)
-    else:  # attenuation would have negative noise in air
-        is_shifted = values.min() > 0 and low < 0.6 * high
+    else:  # attenuation without negative noise holds no air, unless that is most of the image
+        is_shifted = (
+            values.min() > 0
+            and low < 0.6 * high
+            and np.percentile(values, 35) - low < 0.05 * (high - low)
+        )
     return low if is_shifted else 0.0

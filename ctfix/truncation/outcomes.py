@@ -1,5 +1,8 @@
 """What the report says of a truncation correction."""
 
+from dataclasses import replace
+from typing import Literal
+
 from ctfix.data import Finding, Outcome
 from ctfix.learning.weights import Weights
 
@@ -11,6 +14,21 @@ _WORST_OVER_EXPECTED = 7  # on the measured scans of benchmarks/truncation_quali
 def untouched(method: str, reason: str) -> Outcome:
     finding = Finding("info", f"No truncation was found, so none was corrected: {reason}.")
     return Outcome("truncation", method, False, (finding,))
+
+
+def undecided(method: str, level: Literal["info", "warn"], reason: str, step: str) -> Outcome:
+    """Nothing was corrected, but not because the input is known to be complete."""
+    text = f"ctfix cannot tell whether there is truncation, and corrected none: {reason}. {step}"
+    return Outcome("truncation", method, False, (Finding(level, text),))
+
+
+def unneeded(outcome: Outcome) -> Outcome:
+    """For a method that was applied only because the user named it."""
+    text = (
+        f"--method {outcome.method} was applied as asked, but the slices show no clear truncation, "
+        "so it may have shifted sound values. With --method auto they would be left as they are."
+    )
+    return replace(outcome, findings=(Finding("warn", text),))
 
 
 def applied(method: str, measures: dict[str, float], weights: Weights | None = None) -> Outcome:

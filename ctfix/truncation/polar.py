@@ -78,16 +78,27 @@ def halve_angles(rings: Tensor) -> Tensor:
 
 
 def to_rings(
-    images: Tensor, centre: tuple[float, float], radius: float, angles: int, edges: np.ndarray
+    images: Tensor,
+    centre: tuple[float, float],
+    radius: float,
+    angles: int,
+    edges: np.ndarray,
+    stretch: tuple[float, float] = (1, 1),
 ) -> Tensor:
-    """Area means of ``[batch, row, column]`` on rings about ``centre``; lengths are in pixels."""
+    """Area means of ``[batch, row, column]`` on rings about ``centre``; lengths are in pixels.
+
+    ``stretch`` is the rows and columns per unit of radius, for pixels that are not square.
+    """
     fine = 4
     steps = np.linspace(0, len(edges) - 1, fine * (len(edges) - 1) + 1)
     radii = radius * centres(np.interp(steps, np.arange(len(edges)), edges))
     reach = torch.from_numpy(radii).float().to(images.device, non_blocking=True)
     turn = torch.arange(fine * angles, device=images.device)[:, None] - (fine - 1) / 2
     turn = turn * math.tau / (fine * angles)
-    rows, columns = centre[0] + reach * turn.sin(), centre[1] + reach * turn.cos()
+    rows, columns = (
+        centre[0] + stretch[0] * reach * turn.sin(),
+        centre[1] + stretch[1] * reach * turn.cos(),
+    )
     height, width = images.shape[1:]
     grid = torch.stack([columns * (2 / (width - 1)) - 1, rows * (2 / (height - 1)) - 1], -1)
     return functional.avg_pool2d(_sample(images, grid), fine)

@@ -21,8 +21,10 @@ from ctfix.truncation.key_slices import KeySlices
 from ctfix.truncation.networks import STACK_ANGLES, STACK_EDGES, StackModel, ring_radius
 from ctfix.truncation.pidnet import Pidnet
 from ctfix.truncation.polar import RingSampler, to_rings
+from ctfix.truncation.rim import Rim
 
-_EVIDENT = 0.15  # the artifact around the rim, as a share of the image's mean
+_OUTER_RINGS = 12  # the last 6% of the radius
+_MIDDLE_RINGS = 20  # which reach to half the radius
 
 
 @dataclass(frozen=True)
@@ -38,23 +40,35 @@ class PolarStack:
         images, radius = near_models(volume.data, work), ring_radius(circle.radius)
         step = min(work.block_length(8 * rows * columns + (2 << 20)), 64)
         rings = [
-            to_rings(read(images, span, work), circle.centre, radius, STACK_ANGLES, STACK_EDGES)
+            to_rings(
+                read(images, span, work),
+                circle.centre,
+                radius,
+                STACK_ANGLES,
+                STACK_EDGES,
+                circle.stretch,
+            )
             for span in work.steps("Measuring truncation", slices, step)
         ]
         return cls(volume, images, circle, torch.cat(rings) - air)
 
     def without(self, keys: KeySlices, artifacts: Tensor, work: Workspace) -> Volume:
         slices, rows, columns = self.volume.data.shape
-        y, x = np.indices((rows, columns)) - np.reshape(self.circle.centre, (2, 1, 1))
-        radius = np.hypot(y, x) / ring_radius(self.circle.radius)
-        sample = RingSampler(np.arctan2(y, x), radius, STACK_EDGES, work.model_device)
-        inside = torch.from_numpy(radius < 1).to(work.model_device)
+        angle, radius = self.circle.polar(*np.indices((rows, columns)))
+        on_rings = radius / ring_radius(self.circle.radius)
+        sample = RingSampler(angle, on_rings, STACK_EDGES, work.model_device)
+        rim = Rim(self.circle, angle, radius, work.model_device)
+        inside = torch.from_numpy(on_rings < 1).to(work.model_device)
+        levels = self.rings.abs().mean((1, 2)).clamp_min(1e-30).to(work.model_device)
         result = allocate(self.images.shape, work)
-        for batch in work.steps("Removing truncation", slices, batch_length(rows * columns, work)):
+        step = batch_length(max(rows * columns, 1 << 17), work)  # the rim's fit needs that much
+        for batch in work.steps("Removing truncation", slices, step):
             images = read(self.images, batch, work)
-            artifact = sample(keys.blend(artifacts.__getitem__, batch))
-            artifact *= inside | (images != images[:, :1, :1])  # the filler outside stays
-            write(result, batch, images - artifact)
+            artifact = keys.blend(artifacts.__getitem__, batch)
+            shown = inside | (images != images[:, :1, :1])  # the filler outside stays
+            corrected = (images - sample(artifact) * shown).contiguous()
+            rim.flatten(corrected, artifact, shown, levels[batch])
+            write(result, batch, corrected)
         return replace(self.volume, data=result)
 
 
@@ -65,15 +79,28 @@ def by_pidnet(stack: PolarStack, work: Workspace, weights: Weights) -> Volume:
     return stack.without(keys, artifacts, work)
 
 
-def by_model(
+@dataclass(frozen=True)
+class Diagnosis:
+    """The default model's view of a stack. Sizes are shares of the image's mean above air."""
+
+    keys: KeySlices
+    artifacts: Tensor  # on rings, for the key slices
+    confidence: float  # that there is an artifact at all
+    cupping: float  # how far the artifact rises towards the edge, in the worst slice
+    is_climb_seen: bool  # whether the slices themselves brighten at the edge as the artifact does
+    largest: float  # its height around the edge, of either sign
+    size: float  # its root mean square
+    expected_error: float  # of what subtracting it would leave
+
+
+def diagnose(
     stack: PolarStack, work: Workspace, diameter_mm: float | None, weights: Weights
-) -> tuple[Volume, dict[str, float]] | None:
-    """None if the slices only show part of a sample whose scan was complete."""
+) -> Diagnosis:
+    """Estimate the artifact, and how sure the model is of it."""
     model = weights.load_into(StackModel(), work.model_device)
     spacing_mm = stack.volume.spacing_mm
-    extent = (
-        diameter_mm / 2 / spacing_mm[2] / stack.circle.radius if diameter_mm and spacing_mm else 0
-    )
+    radius_mm = stack.circle.radius * max(spacing_mm[1:]) if spacing_mm else None
+    extent = diameter_mm / 2 / radius_mm if diameter_mm and radius_mm else 0
 
     def examine(rings: Tensor) -> tuple[Tensor, ...]:
         estimate = model(rings, rings.new_full((1, 1, 1), extent))
@@ -83,12 +110,23 @@ def by_model(
     keys = KeySlices.choose(stack.rings, tolerance=0.02)
     artifacts, errors, chances = keys.apply(examine, stack.rings, work)
     strength = artifacts.square().mean((1, 2)).cpu().numpy() + 1e-30
-    chance = np.average(chances.cpu(), weights=strength)
-    evident = (
-        artifacts.abs().amax(2).mean(1).max() > _EVIDENT * stack.rings.abs().mean((1, 2)).max()
+    level = float(stack.rings.abs().mean((1, 2)).max()) + 1e-30
+    rise = (artifacts[..., -1] - artifacts[..., :_MIDDLE_RINGS].mean(2)).relu()
+    estimated, seen = (_climb(rings) for rings in (artifacts, stack.rings[keys.indices]))
+    estimated, seen = estimated.relu().cpu(), seen.cpu()
+    is_seen = bool((estimated * seen).sum() > 0.5 * estimated.square().sum())
+    return Diagnosis(
+        keys=keys,
+        artifacts=artifacts,
+        confidence=float(np.average(chances.cpu(), weights=strength)),
+        cupping=float(rise.mean(1).max()) / level,
+        is_climb_seen=is_seen,
+        largest=float(artifacts.abs().amax(2).mean(1).max()) / level,
+        size=float(np.sqrt(strength.max())) / level,
+        expected_error=float(np.average(errors.cpu(), weights=strength)),
     )
-    # A medical scanner's own shading is as large as a faint artifact, and is not ours to change.
-    if chance < (0.5 if evident else 0.8) or (stack.volume.unit == "HU" and not evident):
-        return None
-    measures = {"expected_error_share": float(np.average(errors.cpu(), weights=strength))}
-    return stack.without(keys, artifacts, work), measures
+
+
+def _climb(rings: Tensor) -> Tensor:
+    """How much brighter the field's edge is than a little way in, ``[slice, angle]``."""
+    return rings[..., -3:].mean(2) - rings[..., -_OUTER_RINGS - 3 : -_OUTER_RINGS].mean(2)
