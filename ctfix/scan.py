@@ -44,7 +44,7 @@ class Frames:
     grain: int = 1  # this many frames are compressed together, and best read together
     is_slow: bool = False  # a few rows cost as much as many, as when they are compressed
     fewest_rows: int = 1  # that it holds to make any, as when the detector is tilted
-    files: tuple[Path, ...] = ()  # the image files that it reads
+    files: tuple[Path, ...] = ()  # that it reads from
 
     @classmethod
     def of(cls, array: np.ndarray) -> "Frames":

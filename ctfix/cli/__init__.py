@@ -36,8 +36,8 @@ def main() -> None:
 def _run() -> None:
     from ctfix.cli.app import app
 
-    atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes 0.2 s
-    gc.set_threshold(50_000)  # and collecting them while they are imported, as much again
+    atexit.register(_leave_objects_uncollected)
+    gc.set_threshold(50_000)  # collecting while the libraries are imported takes 0.2 s
     # Waiting threads of PyTorch and NumPy spin, which is slow when the scanner shares the cores.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
@@ -50,6 +50,15 @@ def _run() -> None:
             traceback.print_exc()
         print(f"ctfix: {_explain(error)}", file=sys.stderr)
         sys.exit(error.exit_status if isinstance(error, CtfixError) else 1)
+
+
+def _leave_objects_uncollected() -> None:
+    """Saves 0.2 s at exit. Triton would list its own as leaks, below any message of ours."""
+    gc.freeze()
+    if "triton" in sys.modules:
+        with suppress(OSError):
+            sys.stderr.flush()
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _explain(error: Exception) -> str:

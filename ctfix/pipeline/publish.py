@@ -111,7 +111,9 @@ def _acquire(work: Path, output: Path, patience_s: float) -> AcquireReturnProxy:
     except Timeout:
         raise CtfixError(f"another ctfix is writing {output}. Wait, or give another -o.") from None
     except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}. Give another -o.") from None
+        raise InputError(
+            f"cannot write {output}: {error.strerror}. Make it writable, or give another -o."
+        ) from None
 
 
 def _settle(work: Path, output: Path) -> None:

@@ -1,6 +1,9 @@
 """From profile keys and a user's choice of object to a simulated scan on disk."""
 
+import errno
 import math
+import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +25,7 @@ from ctfix.simulate.specimen import Specimen
 from ctfix.simulate.truth import is_simulated
 from ctfix.stopping import written_whole
 
+_HEADROOM_BYTES = 1 << 20  # flats, darks and metadata
 _LARGEST_GRID = 16384
 
 
@@ -68,10 +72,22 @@ def simulate(
     scratch = sum(work.scratch_bytes(*[geometry.projection_shape] * len(specimen.materials)))
     check_space(output, output.parent, [(4 * (rays + voxels), scratch)])
     with written_whole(output, is_result=True) as partial:
+        _try_to_allocate(partial, 4 * (rays + voxels))
         write_scan(
             partial, specimen, geometry, exposure, replace(work, scratch=output.parent), cut_share
         )
         _as_installed(partial, keys)
+
+
+def _try_to_allocate(path: Path, size: int) -> None:
+    """Quotas do not show in the free space, and HDF5 crashes when a write fails."""
+    if sys.platform == "linux":
+        try:
+            with path.open("wb") as file:
+                os.posix_fallocate(file.fileno(), 0, size + _HEADROOM_BYTES)
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):  # this file system cannot
+                raise
 
 
 def _as_installed(path: Path, keys: Keys) -> None:

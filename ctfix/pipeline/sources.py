@@ -9,28 +9,23 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from ctfix.pipeline.snapshot import unchanged
-from ctfix.readers import linked_files
-from ctfix.readers.files import HDF5, files_in
+from ctfix.readers.files import files_in
 from ctfix.scan import Scan, Stack
 
 
 def watching(*parts: Scan | Stack) -> AbstractContextManager[None]:
     """Raises after its block if the files of these parts differ from what they are now."""
-    known = [file for part in parts for file in _known_files(part)]
+    known = dict.fromkeys(file for part in parts for file in _known_files(part))
     return unchanged(lambda: [*known, *(file for part in parts for file in _listed_files(part))])
 
 
 def _known_files(part: Scan | Stack) -> Iterator[Path]:
-    named = [part.path]
+    yield from filter(Path.is_file, [part.path])
+    yield from _image_files(part)
     if isinstance(part, Scan):
-        named += (file for path in part.companions for file in files_in(path, HDF5) or [path])
+        yield from filter(Path.is_file, part.companions)
         for frames in filter(None, (*part.flats.values(), part.darks)):
             yield from frames.files
-    yield from _image_files(part)
-    for path in filter(Path.is_file, named):
-        yield path
-        if path.suffix.lower() in HDF5:
-            yield from linked_files(path)
 
 
 def _image_files(part: Scan | Stack) -> tuple[Path, ...]:

@@ -42,11 +42,17 @@ def test_a_file_that_is_rewritten_removed_or_cut_short(tmp_path, change):
     assert_stops(lambda: change(path), "a.h5", path)
 
 
-def test_a_linked_hdf5_file(tmp_path):
+@pytest.mark.parametrize("is_virtual", [False, True])
+def test_a_linked_hdf5_file(tmp_path, is_virtual):
     shutil.copy(path := small_scan(tmp_path / "a.h5"), tmp_path / "frames.h5")
     with h5py.File(path, "a") as file:
+        layout = h5py.VirtualLayout(shape := file["exchange/data"].shape, np.float32)
+        layout[:] = h5py.VirtualSource("frames.h5", "exchange/data", shape)
         del file["exchange/data"]
-        file["exchange/data"] = h5py.ExternalLink("frames.h5", "exchange/data")
+        if is_virtual:
+            file.create_virtual_dataset("exchange/data", layout)
+        else:
+            file["exchange/data"] = h5py.ExternalLink("frames.h5", "exchange/data")
     assert_stops(lambda: touch(tmp_path / "frames.h5"), "frames.h5", path)
 
 

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from ctfix.errors import CtfixError, InputError
 from ctfix.pipeline.publish import clear_leftovers, staged
 from ctfix.pipeline.results import slice_name
 from ctfix.stopping import SIGNALS, Stopper
-from tests.pipeline.scans import contents
+from tests.pipeline.scans import contents, ctfix
 
 NAMES = ["report.json", "report.html", "tiff", "dicom"]
 
@@ -262,3 +263,12 @@ def test_after_a_signal_at_any_step_the_status_tells_which_result_is_there(
                     signal.signal(one, handler)
         assert contents(output) == {0: new, 128 + number: old}[statuses[-1]]
     assert set(statuses) == {0, 128 + number}
+
+
+def test_a_simulation_that_exceeds_a_quota_leaves_one_line_and_no_file(tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+
+    done = ctfix("simulate", tmp_path / "a.h5", preexec_fn=limit)
+    assert (done.returncode, contents(tmp_path)) == (1, {})
+    assert done.stderr == f"ctfix: cannot write {tmp_path / 'a.h5'}: File too large.\n"

@@ -102,7 +102,9 @@ def _views_last(path: Path, name: str, dataset: h5py.Dataset) -> Stored:
         lines = (stored.frames.read(np.array([row]), slice(None))[0] for row in range(rows)[chosen])
         return np.stack([line.T[indices] for line in lines], axis=1)
 
-    frames = Frames((views, rows, columns), read, grain=views, is_slow=True)
+    frames = replace(
+        stored.frames, shape=(views, rows, columns), read=read, grain=views, is_slow=True
+    )
     return Stored(frames, np.full(views, stored.is_written.all()))
 
 
@@ -110,7 +112,8 @@ def _stored(path: Path, name: str, dataset: h5py.Dataset, by_rows: bool, depth: 
     """``by_rows`` says that the array is ``[row, view, column]``, or one ``[row, column]``."""
     shape = _by_view(dataset.shape, by_rows)
     check_size(path, *shape)
-    frames = Frames(shape, partial(_read, path.absolute(), name, by_rows))
+    files = (path, Path(dataset.file.filename))  # the second differs behind an external link
+    frames = Frames(shape, partial(_read, path.absolute(), name, by_rows), files=files)
     if dataset.is_virtual:
         return _virtual(path, dataset, by_rows, frames, depth)
     if chunks.are_read_whole(dataset):
@@ -147,8 +150,9 @@ def _virtual(path: Path, dataset: h5py.Dataset, by_rows: bool, whole: Frames, de
         raise InputError(f"{path}: the virtual dataset {dataset.name} refers to itself.")
     parts, is_written = [whole], np.zeros(len(whole), bool)
     owner, place = np.zeros(len(whole), int), np.arange(len(whole))
+    homes = []
     for source in dataset.virtual_sources():
-        home = source_path(dataset, source.file_name)
+        homes.append(home := source_path(dataset, source.file_name))
         with reading(home), open_file(home) as file:
             array = find_dataset(home, file, source.dset_name)
             is_one_frame = array.shape == dataset.shape[1:] and array.ndim == 2
@@ -174,7 +178,8 @@ def _virtual(path: Path, dataset: h5py.Dataset, by_rows: bool, whole: Frames, de
         return block
 
     grain, is_slow = max(part.grain for part in parts), any(part.is_slow for part in parts)
-    return Stored(Frames(whole.shape, read, grain, is_slow), is_written)
+    files = tuple({*homes, *(file for part in parts for file in part.files)})
+    return Stored(Frames(whole.shape, read, grain, is_slow, files=files), is_written)
 
 
 def _extent(space: h5py.h5s.SpaceID, axis: int) -> slice:
