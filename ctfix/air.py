@@ -114,22 +114,26 @@ def _surrounds_a_field(outside: np.ndarray) -> bool:
 
 
 def _hounsfield_offset(shown: np.ndarray, images: np.ndarray) -> float | None:
-    """What was added to values that are plainly HU; None if they are not.
-
-    HU show a peak of air at -1000. Shifted ones could be any grey values with dark air, so they
-    must also be whole numbers and consist mostly of something like water.
-    """
-    for values in (shown, images[np.isfinite(images)]):  # the corners may hold the only air
-        for offset in _HU_OFFSETS if (shown % 1 == 0).all() else _HU_OFFSETS[:1]:
-            bins = np.array([-1500, -1150, -850, -500, np.inf]) + offset
-            below, air, above, solid = np.histogram(values, bins)[0]
-            if not solid or air < 0.02 * values.size or air < max(2 * below, above / 2):
-                continue
-            if abs(np.median(values[(values >= bins[1]) & (values < bins[2])]) - offset + 1e3) > 50:
-                continue
-            if not offset or abs(np.median(values[values >= bins[3]]) - offset) < 120:
+    """What was added to values that are plainly HU; None if they are not."""
+    for offset in _HU_OFFSETS if (shown % 1 == 0).all() else _HU_OFFSETS[:1]:
+        for values in (shown, images[np.isfinite(images)]):  # the corners may hold the only air
+            if _are_hounsfield(values - offset, is_shifted=bool(offset)):
                 return offset
     return None
+
+
+def _are_hounsfield(values: np.ndarray, is_shifted: bool) -> bool:
+    """Whether a dark peak stands apart, and either it is at -1000 or the rest is like water.
+
+    The dark peak may be lung. Shifted values could be any with dark air, and need both signs.
+    """
+    below, dark, between = np.histogram(values, [-np.inf, -1150, -650, -250])[0]
+    solid = values[values > -500]
+    if not solid.size or dark <= max(0.01 * values.size, 2 * below, between):
+        return False
+    has_air = abs(np.percentile(values[(values >= -1150) & (values < -650)], 30) + 1000) < 50
+    has_water = abs(np.median(solid)) < 120
+    return bool(has_air and has_water if is_shifted else has_air or has_water)
 
 
 def _is_padding(corner: float, outside: np.ndarray, images: np.ndarray, shown: np.ndarray) -> bool:

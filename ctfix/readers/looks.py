@@ -23,7 +23,7 @@ def like_slice(frames: Frames) -> str:
 def like_projection(frames: Frames) -> str:
     """In a slice air is dark; in counts it is the brightest thing. A sinogram's rows sum alike."""
     _, rows, columns = frames.shape
-    if min(rows, columns) < 16:
+    if min(rows, columns) < 16 or like_slice(frames):  # whose padding may be bright
         return ""
     image = _middle(frames)[:: max(1, rows // ENOUGH_ROWS)]
     edge = max(2, columns // 50)

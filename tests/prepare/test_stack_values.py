@@ -118,7 +118,8 @@ def test_bone_in_a_hounsfield_tiff_is_not_metal_and_values_are_kept(tmp_path, dt
 @pytest.mark.parametrize(
     ("air", "solid", "is_hounsfield"),
     [
-        *((air, 0, abs(air + 1000) < 50) for air in (-1300, -1100, -1024, -970, -900, -500)),
+        *((air, 2000, abs(air + 1000) < 50) for air in (-1300, -1100, -1024, -970, -900, -500)),
+        *((lung, 0, -1150 < lung < -650) for lung in (-1300, -850, -700, -500)),
         *((24, solid, abs(solid - 1024) < 120) for solid in (250, 850, 950, 1100, 1200, 3e4)),
     ],
 )
@@ -152,3 +153,10 @@ def test_a_filler_that_is_no_usable_number_becomes_air(tmp_path, filler):
     report = reconstruct(tmp_path / "a.tif", tmp_path / "out", input_kind="stack")
     assert report["preparation"]["repaired_pixels"] == 0
     np.testing.assert_array_equal(read_tiffs(tmp_path / "out/tiff"), images * ~OUTSIDE)
+
+
+def test_slices_with_bright_padding_are_not_taken_for_radiographs(tmp_path):
+    stored = np.where(OUTSIDE, 65535, HU + 1024).astype("u2")
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="minisblack")
+    prepared = loaded(tmp_path / "a.tif", tiffs="stack")
+    np.testing.assert_array_equal(prepared.subject.data[:], AIR_OUTSIDE)
