@@ -22,6 +22,7 @@ from ctfix.prepare.normalise import (
 )
 from ctfix.prepare.passes import held
 from ctfix.prepare.zero import judge_zero
+from ctfix.prepare.zingers import without_zingers
 from ctfix.readers.files import as_ranges
 from ctfix.scan import Frames, Scan
 from ctfix.settings import Settings, angles_rad
@@ -44,7 +45,10 @@ class Calibrated:
 
     def lines(self, tally: Tally | None = None, device: Device = HOST) -> Frames:
         """The views as line integrals in which air reads zero."""
-        lines = line_integrals(self.scan.frames, self.response, tally, device)
+        frames = self.scan.frames
+        if self.response:
+            frames = without_zingers(frames, self.response.exposure, self.angles_rad)
+        lines = line_integrals(frames, self.response, tally, device)
         return self.air.subtracted(lines, device) if self.air else lines
 
     def without(self, dropped: np.ndarray) -> Self:

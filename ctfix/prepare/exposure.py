@@ -26,6 +26,7 @@ class Sample:
     views: np.ndarray
     rows: np.ndarray
     mean: np.ndarray
+    lowest: np.ndarray
     swing: np.ndarray
     ceiling: float | None  # the highest value that the detector can give, if that shows
     is_whole: bool  # stored as integers
@@ -45,7 +46,9 @@ def take_sample(frames: Frames) -> Sample:
     if top in CEILINGS:
         ceiling = top
     swing = np.asarray(highest - lowest)
-    return Sample(np.stack(values), views, rows, total / len(values), swing, ceiling, is_whole)
+    return Sample(
+        np.stack(values), views, rows, total / len(values), lowest, swing, ceiling, is_whole
+    )
 
 
 def with_values(scan: Scan, settings: Settings, sample: Sample) -> Settings:
@@ -101,33 +104,6 @@ def faintest_signal(signal: np.ndarray, level: float) -> float | None:
     return float(np.percentile(faint, 20)) if faint.size > 10 else None
 
 
-def mean_frame(frames: Frames, least_share: float = 0) -> np.ndarray:
-    """Leaving out each pixel's two extremes when there are enough, which removes stray hits.
-
-    Frames with less than ``least_share`` of the brighter ones' light are left out altogether.
-    """
-    total, levels = np.zeros(frames.shape[1:]), []
-    lowest, highest = np.array(np.inf, "f4"), np.array(-np.inf, "f4")
-    with np.errstate(invalid="ignore"):
-        for stored in frames.images():
-            frame = stored.astype(np.float32, copy=False)
-            total += frame
-            lowest, highest = np.minimum(lowest, frame), np.maximum(highest, frame)
-            levels.append(np.abs(np.nan_to_num(frame[::4], posinf=0, neginf=0)).mean())
-        is_lit = np.array(levels) >= least_share * np.percentile(levels, 75)
-        if not is_lit.all():
-            return mean_frame(frames.take(np.flatnonzero(is_lit)))
-        if len(frames) < 5:
-            return (total / len(frames)).astype(np.float32)
-        return ((total - lowest - highest) / (len(frames) - 2)).astype(np.float32)
-
-
-def saturated_share(flat: np.ndarray) -> float:
-    """None of a flat that is all one value: that is a placeholder, or a white level."""
-    share = float(np.mean(flat == flat.max())) if flat.max() in CEILINGS else 0.0
-    return share if share < 1 else 0.0
-
-
 def stuck_pixels(sample: Sample, across_rows: bool) -> np.ndarray:
     """Those that stay put, far from their neighbours' level, while the neighbours vary."""
     level = _around(sample.mean, across_rows)
@@ -142,7 +118,14 @@ def weak_pixels(gain: np.ndarray, across_rows: bool) -> np.ndarray:
 
 def _around(image: np.ndarray, across_rows: bool) -> np.ndarray:
     """The neighbours' level, unmoved by a dark line up to two pixels wide."""
-    along = ndimage.median_filter(image, (1, 5), mode="mirror")
-    if not across_rows:
-        return along
-    return np.maximum(along, ndimage.median_filter(image, (5, 1), mode="mirror"))
+    along = _median_of_five(image.T).T
+    return np.maximum(along, _median_of_five(image)) if across_rows else along
+
+
+def _median_of_five(image: np.ndarray) -> np.ndarray:
+    """Down the first axis. Ten times as fast as SciPy's filter, which a trial slice waits for."""
+    padded = np.pad(image, ((2, 2), (0, 0)), "reflect")
+    lower, higher = np.minimum(padded[:-1], padded[1:]), np.maximum(padded[:-1], padded[1:])
+    # The least and the greatest of the outer four cannot be the median.
+    second, third = np.maximum(lower[:-3], lower[3:]), np.minimum(higher[:-3], higher[3:])
+    return np.clip(image, np.minimum(second, third), np.maximum(second, third))

@@ -10,18 +10,16 @@ import numpy as np
 
 from ctfix.data import Array
 from ctfix.errors import InputError
-from ctfix.prepare import exposure
+from ctfix.prepare import exposure, zingers
 from ctfix.prepare.device import HOST, Device
 from ctfix.prepare.exposure import Sample
 from ctfix.prepare.kernels import Counting, FlatField
+from ctfix.prepare.references import read_references
 from ctfix.scan import Frames, Scan
 from ctfix.settings import Settings
 
 # Where values are not counts, "no signal" is taken to be this share of the open beam.
 FINEST_TRANSMISSION = 1e-6
-# A flat this much dimmer than the others had no beam, or the sample was still in it.
-DIM_FLAT = 0.85
-MANY_SATURATED = 0.01
 UNLIT = 0.003  # of the open beam: behind slits there is only noise to divide by
 # Counting detectors mark their gaps with the largest 32-bit number.
 GAP_VALUE = 2**32 - 1
@@ -40,35 +38,32 @@ class Response:
     level: float  # the typical gain where the beam is
     counting: Counting
     flux: np.ndarray  # per view, relative to the flat
+    exposure: zingers.Exposure
 
 
 def measure_response(scan: Scan, settings: Settings, sample: Sample) -> tuple[Response, Settings]:
     keys, size = settings.keys, scan.frames.shape[1:]
     is_counts = keys.values == "counts"
-    flats = scan.flats if is_counts else {}
-    darks = scan.darks if is_counts else None
-    for frames in filter(None, (darks, *flats.values())):
-        if frames.shape[1:] != size:
-            raise InputError(
-                f"{scan.path}: its flats or darks are {frames.shape[2]} x {frames.shape[1]} "
-                f"pixels, but its projections are {size[1]} x {size[0]}."
-            )
-    dark = exposure.mean_frame(darks) if darks else np.zeros(size, np.float32)
     across_rows = size[0] > 2 and keys.beam != "fan"
+    spots_across_rows = across_rows and size[0] > zingers.HALO
+    dark, flats = np.zeros(size, np.float32), {}
+    if is_counts:
+        references, settings = read_references(scan, settings, sample, spots_across_rows)
+        dark, flats = references.dark, references.gains
+    typical_dark = float(np.median(dark[sample.rows]))
     if flats:
-        gains = np.stack([exposure.mean_frame(flats[view], DIM_FLAT) for view in sorted(flats)])
-        if (share := max(map(exposure.saturated_share, gains))) > MANY_SATURATED:
-            note = f"{share:.0%} of the flat's pixels are saturated, so values are too low."
-            settings = settings.noted("warn", f"{note} Shorten the exposure.")
-        gains = np.nan_to_num(gains - dark, copy=False, posinf=0, neginf=0)
+        gains = np.stack(list(flats.values()))
     else:
         if is_counts and keys.white_level is None:
             white = exposure.air_level(scan.path, sample.values)
             settings = settings.updated("measured", white_level=white)
-        gains = (settings.keys.white_level if is_counts else 1) - np.nan_to_num(dark)[None]
+        white = (settings.keys.white_level or 0) if is_counts else 1
+        gains = np.full((1, *size), white - typical_dark, np.float32)
     level = float(np.percentile(gains[:, sample.rows], 80))
     if not level > 0:
-        raise InputError(f"{scan.path}: its flats are no brighter than its darks. Take new ones.")
+        raise InputError(
+            f"{scan.path}: its beam is no brighter than its darks. Check the key dark_level."
+        )
     is_dead = exposure.stuck_pixels(sample, across_rows)
     for gain in gains:
         is_dead |= gain <= UNLIT * level
@@ -77,18 +72,29 @@ def measure_response(scan: Scan, settings: Settings, sample: Sample) -> tuple[Re
     gains[:, is_dead | (sample.mean > 0.99 * GAP_VALUE)] = np.nan
     faintest = exposure.faintest_signal(sample.values - dark[sample.rows], level)
     are_counts = sample.is_whole or level >= exposure.MIN_COUNTS
+    one_count = 1.0 if are_counts else max(FINEST_TRANSMISSION * level, faintest or 0)
+    seen = (sample.values - dark[sample.rows]) / gains[0, sample.rows]
     response = Response(
         dark=dark,
         gains=gains,
         flat_views=np.array(sorted(flats) or [0], float),
         level=level,
         counting=Counting(
-            one_count=1.0 if are_counts else max(FINEST_TRANSMISSION * level, faintest or 0),
+            one_count=one_count,
             least_counts=0.5 if sample.is_whole or faintest else 0.0,
             ceiling=sample.ceiling or math.inf,
             across_rows=across_rows,
         ),
         flux=np.ones(len(scan.frames), np.float32),
+        exposure=zingers.Exposure(
+            dark=dark,
+            gain=gains[0],
+            typical_dark=typical_dark,
+            typical_gain=level,
+            one_count=one_count,
+            air=max(1.0, float(np.percentile(np.nan_to_num(seen[..., ::4]), 90))),
+            across_rows=spots_across_rows,
+        ),
     )
     return response, settings
 

@@ -213,7 +213,7 @@ def test_counts_without_flats_or_air_are_flagged():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"flats": {0: WHITE}, "darks": WHITE}, "no brighter"),
+        ({"values": "counts", "dark_level": 2e4}, "no brighter"),
         ({"flats": {0: WHITE[:, :5]}}, "96 x 5"),
     ],
 )

@@ -1,0 +1,207 @@
+"""The dark and the flats to normalise by, once each has been checked against the views."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ctfix.errors import InputError
+from ctfix.prepare import zingers
+from ctfix.prepare.averaging import Average, Summaries, average
+from ctfix.prepare.exposure import Sample
+from ctfix.scan import Frames, Scan
+from ctfix.settings import Settings
+
+# As shares of the open beam.
+LIT_DARK = 0.005  # above the darkest dark
+NO_BEAM = 0.05
+DIM_FLAT = 0.85  # in any patch: the beam was weak, or the sample was still in it
+MANY_SATURATED = 0.01
+_NEW_DARKS = "Take new darks with the beam off, or set dark_level to the counts without beam."
+
+
+@dataclass(frozen=True)
+class References:
+    dark: np.ndarray
+    gains: dict[float, np.ndarray]  # the open beam above the dark, by the view it was taken at
+
+
+def read_references(
+    scan: Scan, settings: Settings, sample: Sample, across_rows: bool
+) -> tuple[References, Settings]:
+    """What cannot be right is left out with a finding. The gains are at the views' exposure."""
+    size = scan.frames.shape[1:]
+    for frames in filter(None, (scan.darks, *scan.flats.values())):
+        if frames.shape[1:] != size:
+            raise InputError(
+                f"{scan.path}: its flats or darks are {frames.shape[2]} x {frames.shape[1]} "
+                f"pixels, but its projections are {size[1]} x {size[0]}."
+            )
+    brightest = float(np.percentile(sample.values, 98))
+    darks, settings = _averaged_darks(scan.darks, settings, sample, brightest)
+    offset = _level(darks.image, sample) if darks else settings.keys.dark_level or 0.0
+    beam = max(brightest - offset, 0.0)
+    flats, settings = _averaged_flats(scan, settings, sample, offset, beam)
+    if darks and flats and (share := _light_in_noise(darks, next(iter(flats.values())), sample)):
+        if settings.keys.dark_level is not None:
+            darks = None
+        else:
+            note = (
+                f"The darks are as bright and as noisy as {share:.0%} of the beam would make them."
+            )
+            settings = settings.noted(
+                "warn", f"{note} If it was on, values are too high. {_NEW_DARKS}"
+            )
+
+    dark = np.full(size, settings.keys.dark_level or 0, np.float32)
+    if darks:
+        dark = np.where(np.isfinite(darks.image), darks.image, np.float32(offset))
+        dark = _without_spots(dark, beam, sample.lowest, across_rows)
+    gains = {}
+    for view, flat in flats.items():
+        gain = np.nan_to_num(flat.image - dark, copy=False, posinf=0, neginf=0)
+        gain = _without_spots(gain, _level(gain, sample), sample.mean - dark, across_rows)
+        gains[view] = gain / np.float32(scan.flat_exposure)
+    return References(dark, gains), settings
+
+
+def _level(image: np.ndarray, sample: Sample, percentile: float = 50) -> float:
+    values = image[sample.rows]
+    values = values[np.isfinite(values)]
+    return float(np.percentile(values, percentile)) if values.size else 0.0
+
+
+def _averaged_darks(
+    frames: Frames | None, settings: Settings, sample: Sample, brightest: float
+) -> tuple[Average | None, Settings]:
+    """None if there are none, or only placeholders of zeros, or none without beam."""
+
+    def are_sound(summaries: Summaries) -> np.ndarray:
+        levels, is_sound = summaries.levels, summaries.are_numbers
+        if (is_sound & (levels != 0)).any():  # a frame of zeros among others was never read out
+            is_sound = is_sound & (levels != 0)
+        lowest = levels[is_sound].min(initial=np.inf)
+        return is_sound & (levels <= lowest + LIT_DARK * abs(brightest - lowest))
+
+    if frames is None:
+        return None, settings
+    darks = average(frames, are_sound)
+    if darks and not darks.image.any():
+        return None, settings
+    if darks and not _outshines_views(darks, sample, brightest):
+        note = f"{darks.left_out} of {len(frames)} darks were lit or invalid; left out."
+        return darks, settings.noted("info", note) if darks.left_out else settings
+    cause = "are brighter than the views, so the beam was on" if darks else "are not numbers"
+    if settings.keys.dark_level is not None:
+        return None, settings.noted("info", f"The darks {cause}; dark_level was used instead.")
+    text = f"The darks {cause}. They were not used, so values may be too low. {_NEW_DARKS}"
+    return None, settings.noted("warn", text)
+
+
+def _outshines_views(darks: Average, sample: Sample, brightest: float) -> bool:
+    """No ray reads less than a true dark, beyond noise and the drift of the detector's offset."""
+    signal = sample.values - darks.image[sample.rows]
+    is_read = (sample.values != 0) & np.isfinite(signal)  # zero is a dead pixel or a lost view
+    beam = max(brightest - _level(darks.image, sample), 0)
+    is_below = is_read & (signal < -0.02 * beam - 4 * darks.noise - 2 * sample.is_whole)
+    is_below = is_below[..., :-1] & is_below[..., 1:]
+    return bool(np.median(is_below.mean(axis=(1, 2))) > 0.01) or beam < 0.002 * brightest
+
+
+def _light_in_noise(darks: Average, flats: Average, sample: Sample) -> float:
+    """The share of the beam in the darks, if photons explain both their noise and their level."""
+    if not 0.2 * flats.noise < darks.noise < flats.noise:
+        return 0.0
+    dark, share = _level(darks.image, sample), (darks.noise / flats.noise) ** 2
+    light = (_level(flats.image, sample) - dark) * share / (1 - share)
+    return share if 0.6 * dark < light < 1.2 * dark else 0.0
+
+
+def _averaged_flats(
+    scan: Scan, settings: Settings, sample: Sample, offset: float, beam: float
+) -> tuple[dict[float, Average], Settings]:
+    """The groups that saw the beam."""
+    groups = {
+        view: average(scan.flats[view], partial(_are_open, offset)) for view in sorted(scan.flats)
+    }
+    levels = {
+        view: (_level(group.image, sample, 80) - offset) / scan.flat_exposure
+        for view, group in groups.items()
+        if group and group.saturated < 0.99
+    }
+    least = max(NO_BEAM * beam, 4 * NO_BEAM * max(levels.values(), default=0))
+    flats = {view: group for view, group in groups.items() if group and levels.get(view, 0) > least}
+    if groups and not flats:
+        return {}, _noting_no_flats(settings, list(groups.values()))
+    count = sum(map(len, scan.flats.values()))
+    used = sum(len(scan.flats[view]) - group.left_out for view, group in flats.items())
+    if used < count:
+        note = (
+            f"{count - used} of {count} flats were dim, shadowed, overexposed or invalid; left out."
+        )
+        settings = settings.noted("info", note)
+    if (share := max((flat.saturated for flat in flats.values()), default=0)) > MANY_SATURATED:
+        note = f"{share:.0%} of the flat's pixels are saturated, so values are too low."
+        settings = settings.noted("warn", f"{note} Shorten the exposure.")
+    return flats, settings
+
+
+def _are_open(offset: float, summaries: Summaries) -> np.ndarray:
+    """The flats that agree with the brighter ones in every lit patch."""
+    levels, is_sound = summaries.levels - offset, summaries.are_numbers
+    if not is_sound.any():
+        return is_sound
+    is_sound &= levels >= 4 * NO_BEAM * levels[is_sound].max().clip(0)
+    is_sound &= (
+        summaries.saturated <= summaries.saturated[is_sound].min(initial=1) + 5 * MANY_SATURATED
+    )
+    if is_sound.sum() < 2:
+        return is_sound | (summaries.are_numbers & ~is_sound.any())
+    typical = np.percentile(
+        levels[is_sound], 70, method="nearest" if is_sound.sum() > 2 else "higher"
+    )
+    patches = summaries.patches - offset
+    best = patches[np.argmin(np.where(is_sound, np.abs(levels - typical), np.inf))]
+    is_lit = best > 0.2 * typical
+    is_dim = (patches[:, is_lit] < DIM_FLAT * best[is_lit]).any(axis=1)
+    return is_sound & ~is_dim & (DIM_FLAT * levels <= typical)
+
+
+def _noting_no_flats(settings: Settings, groups: list[Average | None]) -> Settings:
+    found = [group for group in groups if group]
+    if not found:
+        cause = "are not numbers"
+    elif max(group.saturated for group in found) >= 0.99:
+        cause = "are saturated"
+    elif all(np.ptp(group.image) == 0 for group in found):
+        return settings.noted("info", "The flats are placeholders of one value, and were not used.")
+    else:
+        cause = "show next to no beam"
+    return settings.noted(
+        "warn",
+        f"The flats {cause} and were not used, so the detector's pattern stays in as rings. "
+        "Take new flats with the views' exposure, and name them with the key flats.",
+    )
+
+
+def _without_spots(
+    image: np.ndarray, level: float, views: np.ndarray, across_rows: bool
+) -> np.ndarray:
+    """Without zingers that averaging left. A spot that the views share is the detector's own."""
+    if not level > 0:
+        return image
+    rows, columns = zingers.spots_in(image, level, across_rows)
+    if not rows.size:
+        return image
+    beside = (columns[:, None] + zingers.WIDEST * np.array([-2, -1, 1, 2])).clip(
+        0, image.shape[1] - 1
+    )
+    usual, usual_in_views = (
+        np.median(each[rows[:, None], beside], axis=1) for each in (image, views)
+    )
+    # In the views, a pixel of high gain is brighter by a factor, and a hot one by an amount.
+    excess = image[rows, columns] - usual
+    expected = excess * np.minimum(usual_in_views / np.maximum(usual, 1e-30), 1)
+    is_stray = views[rows, columns] - usual_in_views < expected / 3
+    image[rows[is_stray], columns[is_stray]] = usual[is_stray]
+    return image
