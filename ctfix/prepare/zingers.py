@@ -41,9 +41,9 @@ def without_zingers(frames: Frames, exposure: Exposure, angles_rad: np.ndarray) 
     shifts = np.minimum(1 + np.ceil(apart * width / 2), width).astype(int)
     halo = HALO * exposure.across_rows
 
-    def around(views: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, int]:
-        first = max(start - halo, 0)
-        return _native(frames.read(views, slice(first, min(stop + halo, height)))), first
+    def around(views: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, int]:
+        first, stop = max(int(rows.min()) - halo, 0), min(int(rows.max()) + 1 + halo, height)
+        return _native(frames.read(views, slice(first, stop))), first
 
     def read(views: np.ndarray, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(height)
@@ -54,7 +54,7 @@ def without_zingers(frames: Frames, exposure: Exposure, angles_rad: np.ndarray) 
         places[:, 1] += start
         if halo and stop - start < height:
             chosen, index = np.unique(places[:, 0], return_inverse=True)
-            wider, first = around(views[chosen], start, stop)
+            wider, first = around(views[chosen], places[:, 1])
         else:
             wider, first, index = block, start, places[:, 0].copy()
         contrasts = _spot_contrasts(wider, first, index, places, exposure, 2)
@@ -64,7 +64,7 @@ def without_zingers(frames: Frames, exposure: Exposure, angles_rad: np.ndarray) 
 
         own = views[places[:, 0]]
         others, index = np.unique(nearest[own].ravel(), return_inverse=True)
-        beside, first = around(others, places[:, 1].min(), places[:, 1].max() + 1)
+        beside, first = around(others, places[:, 1])
         sought = (index.reshape(-1, 2), places, contrasts[:, 0], shifts[own])
         sightings = _sightings(beside, first, *sought, exposure)
         # Only phase contrast outshines air, and that lasts. A hole seen end-on may not last long.
