@@ -129,10 +129,11 @@ def _suspects(block: np.ndarray, exposure: Exposure) -> np.ndarray:
 
 @compiled
 def _stands_out(padded: np.ndarray, column: int, margin: f32) -> np.bool:
-    """The darker of two pixels on each side counts, in case the other is a zinger too."""
+    """Above three of four pixels beside it: the fourth may be a zinger too."""
     least = (padded[column + HALO] - margin) * f32(1 / HOT_FACTOR)
-    left = (padded[column] < least) | (padded[column + WIDEST] < least)
-    return left & ((padded[column + HALO + WIDEST] < least) | (padded[column + 2 * HALO] < least))
+    far_left, left = padded[column] < least, padded[column + WIDEST] < least
+    right, far_right = padded[column + HALO + WIDEST] < least, padded[column + 2 * HALO] < least
+    return (far_left & left & (right | far_right)) | (far_right & right & (left | far_left))
 
 
 @compiled

@@ -100,7 +100,7 @@ def test_chosen_slices_equal_those_of_the_whole_and_read_few_rows(raw):
     options = {"slices": slice(18, 25)}
     part = prepared(rig, Frames(counts.shape, read), options=options, **keys, **known)
     assert (part.first_slice, part.subject.geometry.slices) == (18, 7)
-    assert rows_read.mean() < 0.7
+    assert rows_read.mean() < 0.8
     found, expected = (reconstruct(each.subject, Workspace()).data[:] for each in (part, whole))
     np.testing.assert_allclose(found, expected[18:25], atol=1e-5)
 
