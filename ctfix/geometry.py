@@ -16,6 +16,8 @@ Beam = Literal["parallel", "fan", "cone"]
 
 # A detector whose short side is less than this share of its long side was offset on purpose.
 OFFSET_DETECTOR_RATIO = 0.8
+# A turn with a gap up to this wide was still meant to be a full one.
+WIDEST_GAP_RAD = math.radians(45)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -127,6 +129,10 @@ class Geometry:
     def is_full_turn(self) -> bool:
         return closes_circle(self.angles_rad)
 
+    @cached_property
+    def is_nearly_full_turn(self) -> bool:
+        return nearly_closes_circle(self.angles_rad)
+
     @property
     def reach_columns(self) -> tuple[float, float]:
         """Columns from the axis to the detector's left and right edges."""
@@ -136,7 +142,7 @@ class Geometry:
     def is_offset_detector(self) -> bool:
         """Whether a full turn widens the field to the detector's long side."""
         short, long = sorted(self.reach_columns)
-        return self.is_full_turn and short < OFFSET_DETECTOR_RATIO * long
+        return self.is_nearly_full_turn and short < OFFSET_DETECTOR_RATIO * long
 
     @property
     def seen_radius_mm(self) -> float:
@@ -216,11 +222,27 @@ class Geometry:
         return self.source_to_axis_mm + np.array([-1, 1]) * (radius_mm + self.voxel_mm)
 
 
+def angular_gaps(angles_rad: np.ndarray, period: float = math.tau) -> np.ndarray:
+    """``[gap, (start, width)]``, widest first: where views are more than a few steps apart."""
+    around = np.unique(np.round(angles_rad % period, 7))
+    widths = np.diff(around, append=around[0] + period)
+    order = np.argsort(-widths, kind="stable")
+    # The median is weighted by width, so that views repeated at nearly one angle do not lower it.
+    others = widths[order[1:]]
+    usual = others[np.searchsorted(np.cumsum(others), others.sum() / 2)] if others.size else 0
+    usual = min(usual, 4 * period / len(around))
+    gaps = order[widths[order] > max(3 * usual, math.radians(5)) + 1e-6]
+    return np.stack([around[gaps], widths[gaps]], axis=1)
+
+
 def closes_circle(angles_rad: np.ndarray) -> bool:
     """Whether the distinct views leave no gap in the circle beyond a few steps."""
-    around = np.unique(np.round(angles_rad % math.tau, 7))
-    largest_gap = np.diff(around, append=around[0] + math.tau).max()
-    return bool(largest_gap <= max(3 * math.tau / len(around), math.radians(5)))
+    return not len(angular_gaps(angles_rad))
+
+
+def nearly_closes_circle(angles_rad: np.ndarray) -> bool:
+    """Whether this is a full turn, though some views may be lacking."""
+    return bool((angular_gaps(angles_rad)[:, 1] <= WIDEST_GAP_RAD).all())
 
 
 def _covering_range(positions: np.ndarray, count: int) -> tuple[int, int]:

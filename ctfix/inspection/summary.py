@@ -30,7 +30,7 @@ def summarise(parts: Sequence[Scan | Stack], choices: Choices, options: Options)
     result_bytes = sum(result for result, _ in disk)
     if isinstance(first, Scan):
         geometry = planned_geometry(first, settings, options.binning)
-        settings, views = with_grid(first, settings), geometry.views
+        settings, views = with_grid(settings, geometry.angles_rad), geometry.views
         shape: tuple[int, ...] = geometry.volume_shape
         held_bytes = 4 * (math.prod(geometry.projection_shape) + math.prod(shape))
         found: dict[str, Any] = {

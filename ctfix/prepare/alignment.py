@@ -1,4 +1,4 @@
-"""Measuring the axis and its tilt, and checking the direction of rotation, from a few frames."""
+"""Measuring the axis and its tilt from a few frames, then checking the whole geometry."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,10 +8,10 @@ import numpy as np
 
 from ctfix.blocks.spans import split, spread
 from ctfix.blocks.workspace import Workspace
-from ctfix.errors import InputError
 from ctfix.prepare import detector
 from ctfix.prepare.axis import GOOD_MATCH, Mirror, find_mirror
 from ctfix.prepare.conjugates import Orbit, Pairs, opposite_pairs
+from ctfix.prepare.consistency import check_geometry
 from ctfix.prepare.passes import binned, gathered, in_pieces
 from ctfix.prepare.tilt import Lean, fit_lean
 from ctfix.profile import Keys
@@ -42,7 +42,24 @@ class _Views:
 def align(
     scan: Scan, lines: Frames, angles_rad: np.ndarray, settings: Settings, work: Workspace
 ) -> tuple[Settings, np.ndarray, dict[str, Any]]:
-    """The settings with the axis filled in and any doubt as a finding, the angles, and measures."""
+    """The settings with what was measured and any doubt as a finding, the angles, and measures.
+
+    The check needs the axis, and the axis needs the angles. So if the check corrects the arc or the
+    direction, both are done again.
+    """
+    for may_revise in (True, False):
+        located, measures = _with_axis_and_tilt(scan, lines, angles_rad, settings, work)
+        checked = check_geometry(scan, lines, angles_rad, located, work, may_revise)
+        if checked.revision is None:
+            break
+        settings, angles_rad = checked.revision.applied(settings, angles_rad)
+    settings = replace(located, findings=(*checked.findings, *located.findings))
+    return settings, angles_rad, {**measures, "geometry_misfit": checked.misfit}
+
+
+def _with_axis_and_tilt(
+    scan: Scan, lines: Frames, angles_rad: np.ndarray, settings: Settings, work: Workspace
+) -> tuple[Settings, dict[str, Any]]:
     keys = settings.keys
     orbit = Orbit.of(-angles_rad if keys.flip_columns else angles_rad)
     views = _Views(scan, lines, orbit, work, keys.axis_column != "auto")
@@ -51,7 +68,7 @@ def align(
         settings = settings.updated("default", axis_tilt_deg=0.0)
     mirror = _find_axis(views, settings.keys)
     if keys.axis_column != "auto":
-        return _compared(settings, keys.axis_column, mirror), angles_rad, measures
+        return _compared(settings, keys.axis_column, mirror), measures
 
     if keys.axis_tilt_deg == "auto" and lines.shape[1] >= MIN_TILT_ROWS and mirror.is_found:
         lean = _find_lean(views, settings.updated("", axis_column=mirror.column).keys)
@@ -61,7 +78,7 @@ def align(
             mirror = _find_axis(views, settings.updated("", axis_column=lean.axis_column).keys)
     measures["axis_confidence"] = round(mirror.match, 3)
     measures["axis_error_columns"] = _reported(mirror.doubt())
-    return _with_axis(settings, mirror, scan.stored_axis_column), angles_rad, measures
+    return _with_axis(settings, mirror, scan.stored_axis_column), measures
 
 
 def _reported(error: float) -> float | None:
@@ -137,10 +154,7 @@ def _find_in_bands(views: _Views, keys: Keys, bands: list[slice], most: int) -> 
     orbit = views.orbit.paired(2 * np.abs(detector.fan_angles_rad(keys)).max(), most)
     frames = views.upright(keys, orbit)
     sinograms = np.stack([_band(frames, band, views.work) for band in bands], axis=1)
-    mirror = _settle(sinograms, orbit, keys, 1)
-    if keys.beam != "parallel" and mirror.matches[0] < 0.99:
-        _check_direction(views.scan, keys, mirror, sinograms, orbit)
-    return mirror
+    return _settle(sinograms, orbit, keys)
 
 
 def _band(frames: Frames, rows: slice, work: Workspace) -> np.ndarray:
@@ -151,31 +165,14 @@ def _band(frames: Frames, rows: slice, work: Workspace) -> np.ndarray:
     return sinogram
 
 
-def _settle(sinograms: np.ndarray, orbit: Orbit, keys: Keys, sense: int) -> Mirror:
+def _settle(sinograms: np.ndarray, orbit: Orbit, keys: Keys) -> Mirror:
     """Fan angles count from the axis, so a second round follows if that was far off."""
     for _ in range(2):
-        mirror = find_mirror(sinograms, orbit, sense * detector.fan_angles_rad(keys))
+        mirror = find_mirror(sinograms, orbit, detector.fan_angles_rad(keys))
         if keys.beam == "parallel" or abs(mirror.column - detector.axis_column(keys)) < 2:
             break
         keys = keys.model_copy(update={"axis_column": mirror.column})
     return mirror
-
-
-def _check_direction(
-    scan: Scan, keys: Keys, mirror: Mirror, sinograms: np.ndarray, orbit: Orbit
-) -> None:
-    """In a fan, which views hold the same ray depends on the direction of rotation."""
-    looks = zip(mirror.matches, _settle(sinograms, orbit, keys, -1).matches, strict=False)
-    stated, other = next((look for look in looks if look[1] > GOOD_MATCH), (1, 0))
-    if 1 - stated > 2 * (1 - other) + 0.01:
-        opposite = "clockwise" if keys.rotation == "counterclockwise" else "counterclockwise"
-        raise InputError(
-            f"{scan.path}: the data contradict rotation={keys.rotation}: opposite rays match "
-            f"{stated:.0%}, and {other:.0%} the other way.\n"
-            f"Either --set rotation={opposite} or --set flip_columns="
-            f"{str(not keys.flip_columns).lower()} makes the image sharp, and one of them mirrors "
-            "it. Check once with a sample of known handedness, and keep the key in your profile."
-        )
 
 
 def _find_lean(views: _Views, keys: Keys) -> Lean:

@@ -26,7 +26,6 @@ class Mirror:
     match: float = 0.0  # 1 when opposite rays agree exactly, 0 when they are unrelated
     error: float = math.inf  # one standard error
     rivals: tuple[float, ...] = ()  # other columns that do nearly as well
-    matches: tuple[float, ...] = ()  # of each look that was taken, finest first
 
     @property
     def is_found(self) -> bool:
@@ -48,11 +47,10 @@ class Mirror:
 
 def find_mirror(sinograms: np.ndarray, orbit: Orbit, fan_angles: np.ndarray) -> Mirror:
     """Noisy or smooth scans show the axis only on binned columns. The most precise look counts."""
-    margin = 0.02 if orbit.is_closed else 0.15  # only a full turn suits an offset detector
     looks: list[Mirror] = []
     while True:
         pairs = opposite_pairs(sinograms, orbit, fan_angles, MOST_PAIRS)
-        looks.append(_look(pairs, margin, binning=2 ** len(looks)))
+        looks.append(_look(pairs, orbit.is_nearly_closed, binning=2 ** len(looks)))
         is_precise = looks[-1].match > GOOD_MATCH and looks[-1].error < PRECISE
         if is_precise or len(fan_angles) < 2 * FEWEST_COLUMNS:
             break
@@ -63,23 +61,37 @@ def find_mirror(sinograms: np.ndarray, orbit: Orbit, fan_angles: np.ndarray) -> 
         look.column for look in looks if look.match > best.match and not look.admits(best.column)
     ]
     rivals = (*best.rivals, *(others if best.match < GOOD_MATCH else ()))
-    return replace(best, rivals=rivals, matches=tuple(look.match for look in looks))
+    return replace(best, rivals=rivals)
 
 
 def _halved(values: np.ndarray) -> np.ndarray:
     return (values[..., :-1:2] + values[..., 1::2]) / 2
 
 
-def _look(pairs: Pairs, margin: float, binning: int) -> Mirror:
-    """Search all but the share ``margin`` at each side. A lag is twice the axis's binned column."""
+def best_lag(pairs: Pairs, is_full_turn: bool) -> int:
+    """Twice the column that mirrors the pairs best."""
+    lags = _lags(pairs.front.shape[-1], is_full_turn)
+    return int(lags[_scores(*_agreement_by_lag(pairs))[lags].argmax()])
+
+
+def _lags(width: int, is_full_turn: bool) -> np.ndarray:
+    margin = 0.02 if is_full_turn else 0.15  # only a full turn suits an offset detector
+    first = max(int(2 * margin * width), 2)
+    return np.arange(first, 2 * width - 1 - first)
+
+
+def _scores(agreement: np.ndarray, energy: np.ndarray) -> np.ndarray:
+    return agreement / (energy + SMALL_OVERLAP * energy.max() + 1e-30)
+
+
+def _look(pairs: Pairs, is_full_turn: bool, binning: int) -> Mirror:
+    """Search the columns at one binning. A lag is twice the axis's binned column."""
     width = pairs.front.shape[-1]
     agreement, energy = _agreement_by_lag(pairs)
     if not energy.max() > 1e-12 * np.mean(np.square(pairs.front)):
         return Mirror((width * binning - 1) / 2)
     match = agreement / (energy + 1e-5 * energy.max())
-    score = agreement / (energy + SMALL_OVERLAP * energy.max())
-    first = max(int(2 * margin * width), 2)
-    lags = np.arange(first, 2 * width - 1 - first)
+    score, lags = _scores(agreement, energy), _lags(width, is_full_turn)
     peak = int(lags[score[lags].argmax()])
     lag, error = _refined(pairs, peak)
     if not lags[0] < lag < lags[-1]:

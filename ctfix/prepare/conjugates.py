@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ctfix.geometry import closes_circle
+from ctfix.geometry import WIDEST_GAP_RAD, closes_circle
 
 _FEWEST_VIEWS = 7  # with fewer, a gap of a few steps may be half the circle
 # Half a turn less this much still has ends that can be extrapolated to meet.
@@ -37,6 +37,10 @@ class Orbit:
     def overlap(self) -> float:
         """How far the scan goes beyond half a turn."""
         return math.pi if self.is_closed else float(self.angles[-1]) - math.pi
+
+    @property
+    def is_nearly_closed(self) -> bool:
+        return self.overlap >= math.pi - WIDEST_GAP_RAD
 
     @property
     def has_opposites(self) -> bool:

@@ -34,6 +34,13 @@ def fan_angles_rad(keys: Keys) -> np.ndarray:
     return ratio if keys.detector == "curved" else np.arctan(ratio)
 
 
+def fan_tangent(keys: Keys, width_mm: float) -> float:
+    """Half of a width on the detector over its distance from the source; 0 in parallel beam."""
+    if keys.beam == "parallel" or not keys.source_to_detector_mm:
+        return 0.0
+    return width_mm / 2 / keys.source_to_detector_mm
+
+
 def tilt_matrix(keys: Keys) -> np.ndarray:
     """From (column, row, 1) on the upright detector to the same on the tilted one."""
     tilt = 0 if keys.axis_tilt_deg == "auto" else math.radians(keys.axis_tilt_deg)

@@ -83,7 +83,8 @@ def with_values(scan: Scan, settings: Settings, sample: Sample) -> Settings:
         )
     raise InputError(
         f"{scan.path}: cannot tell what its values, from {low:.4g} to {high:.4g}, are.\n"
-        "Add --set values=counts, --set values=transmission or --set values=line_integrals."
+        "Add --set values=counts, --set values=transmission or --set values=line_integrals. If the "
+        "rotation axis lies along the detector's rows, add --set turn_frames_deg=90 or 270."
     )
 
 

@@ -13,7 +13,7 @@ from ctfix.errors import InputError
 from ctfix.geometry import Geometry
 from ctfix.prepare import detector
 from ctfix.prepare.calibration import calibrate
-from ctfix.prepare.conjugates import Orbit
+from ctfix.prepare.coverage import noting_coverage
 from ctfix.prepare.device import opened
 from ctfix.prepare.normalise import Tally
 from ctfix.prepare.passes import binned, stored
@@ -23,7 +23,6 @@ from ctfix.scan import MAX_SIDE, Frames, Scan
 from ctfix.settings import Settings, angles_rad
 
 MANY_REPAIRED = 0.02
-TOLERATED_DEG = 1.0
 
 
 def planned_geometry(scan: Scan, settings: Settings, binning: int = 1) -> Geometry:
@@ -32,9 +31,9 @@ def planned_geometry(scan: Scan, settings: Settings, binning: int = 1) -> Geomet
     return detector.ideal_geometry(keys, angles_rad(scan, settings))
 
 
-def with_grid(scan: Scan, settings: Settings) -> Settings:
+def with_grid(settings: Settings, angles_rad: np.ndarray) -> Settings:
     """With the grid's defaults filled in, unbinned, so that they can be given back with --set."""
-    keys, grid = settings.keys, planned_geometry(scan, settings)
+    keys, grid = settings.keys, detector.ideal_geometry(settings.keys, angles_rad)
     defaults = {"size": grid.size, "centre_row": detector.centre_row(keys)}
     defaults |= {"voxel_mm": grid.voxel_mm} if keys.pixel_mm else {}
     unset = {key: value for key, value in defaults.items() if getattr(keys, key) is None}
@@ -79,7 +78,7 @@ def prepare_scan(
     data = crop(store, slice(None), slice(rows.start - read.start, rows.stop - read.start))
 
     counts = sum(tally, Counter())
-    settings = _noting_coverage(_noting_repairs(scan, settings, counts), whole)
+    settings = noting_coverage(_noting_repairs(scan, settings, counts), whole)
     response = calibrated.response
     has_ceiling = response and math.isfinite(response.counting.ceiling)
     shares = {name: count / counts["pixels"] for name, count in counts.items()}
@@ -98,7 +97,7 @@ def prepare_scan(
             "1/mm" if keys.pixel_mm else "1/pixel",
             calibrated.air_error,
         ),
-        settings=with_grid(scan, settings),
+        settings=with_grid(settings, calibrated.angles_rad),
         findings=(*scan.findings, *settings.findings),
         measures=measures,
         first_slice=taken.start,
@@ -111,23 +110,6 @@ def _noting_repairs(scan: Scan, settings: Settings, counts: Counter[str]) -> Set
         raise InputError(f"{scan.path}: {share:.0%} of its pixels are dead, unlit or not numbers.")
     note = f"{counts['repaired']} dead, unlit, hot or invalid values ({share:.2%}) were repaired."
     return settings.noted("warn" if share > MANY_REPAIRED else "info", note) if share else settings
-
-
-def _noting_coverage(settings: Settings, geometry: Geometry) -> Settings:
-    """Every line is measured only if the scan covers half a turn plus the fan."""
-    orbit = Orbit.of(geometry.angles_rad)
-    fan = 2 * float(geometry.fan_angle_rad(geometry.axis_column + min(geometry.reach_columns)))
-    covered = (
-        math.degrees(math.pi + orbit.overlap) * len(orbit.views) / max(len(orbit.views) - 1, 1)
-    )
-    needed = 180 + math.degrees(fan)
-    if covered > needed - TOLERATED_DEG:
-        return settings
-    return settings.noted(
-        "warn",
-        f"The scan covers {covered:.1f} degrees and this beam needs {needed:.1f}, so edges in "
-        "some directions are missing and values are shaded.",
-    )
 
 
 def _hardened(lines: Frames, strength: float) -> Frames:

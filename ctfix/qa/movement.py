@@ -8,11 +8,13 @@ from scipy import ndimage
 
 from ctfix.blocks.spans import spread
 from ctfix.data import Projections, unmoved
+from ctfix.geometry import closes_circle
 
 RUN = 5  # views that must agree on each side of a jump, so that one bad frame is none
 EXPLAINED = 0.6  # the share of a view's mismatch that a shift must remove
 UPRIGHT_VIEWS = 96  # that are read whole
 FEWEST_ROWS = 32
+MOST_TURNED_RAD = math.radians(15)  # that an angle is taken to be wrong by
 
 
 def movement(projections: Projections, sinogram: np.ndarray) -> float | None:
@@ -22,20 +24,23 @@ def movement(projections: Projections, sinogram: np.ndarray) -> float | None:
     also ends where it began, so there a slow creep shows as a jump from the last view to the first.
     """
     geometry = projections.geometry
-    turned = np.abs(geometry.angles_rad - geometry.angles_rad[0])
-    turned, views = np.unique(turned, return_index=True)
+    turned, views = np.unique(geometry.angles_rad - geometry.angles_rad.min(), return_index=True)
     if len(views) < 8 * RUN:
         return None
-    if geometry.is_full_turn:
-        first_turn = turned < math.tau - np.median(np.diff(turned)) / 2
-        turned, views = turned[first_turn], views[first_turn]
-    jump = _largest_jump(sinogram[views], turned, geometry.is_full_turn)
-    if geometry.rows < FEWEST_ROWS:
-        return jump
-    chosen = spread(len(views), UPRIGHT_VIEWS)
-    frames = (unmoved(projections.data, np.s_[view : view + 1])[0] for view in views[chosen])
-    upright = np.array([frame.mean(1).tolist() for frame in frames], np.float32)
-    return max(jump, _largest_jump(upright, turned[chosen], geometry.is_full_turn))
+    jumps = []
+    if turned[-1] > 1.1 * math.tau:  # the later turns may hold a jump too
+        jumps.append(_largest_jump(sinogram[views], turned, is_full_turn=False))
+    is_in_first_turn = turned < math.tau - np.median(np.diff(turned)) / 2
+    turned, views = turned[is_in_first_turn], views[is_in_first_turn]
+    if len(views) >= 8 * RUN:
+        is_closed = closes_circle(turned)
+        jumps.append(_largest_jump(sinogram[views], turned, is_closed))
+        if geometry.rows >= FEWEST_ROWS:
+            chosen = spread(len(views), UPRIGHT_VIEWS)
+            frames = (unmoved(projections.data, np.s_[at : at + 1])[0] for at in views[chosen])
+            upright = np.array([frame.mean(1).tolist() for frame in frames], np.float32)
+            jumps.append(_largest_jump(upright, turned[chosen], is_closed))
+    return max(jumps, default=None)
 
 
 def _largest_jump(shadows: np.ndarray, turned: np.ndarray, is_full_turn: bool) -> float:
@@ -48,23 +53,34 @@ def _largest_jump(shadows: np.ndarray, turned: np.ndarray, is_full_turn: bool) -
     slopes = ndimage.gaussian_filter1d(shadows, sigma, order=1, mode="nearest")
     steps = np.diff(turned).astype(np.float32)[:, None]
     rates = np.diff(slopes, axis=0) / steps
-    expected = slopes[:-1] + steps * ndimage.median_filter(rates, (RUN, 1), mode="mirror")
+    usual_rates = ndimage.median_filter(rates, (RUN, 1), mode="mirror")
+    expected = slopes[:-1] + steps * usual_rates
     # A flat wall that passes edge-on changes the shadow quickly too, but over several views.
     change = np.square(rates).sum(1)
     is_sudden = change > 2 * ndimage.rank_filter(change, -3, 2 * RUN - 1, mode="mirror")
     shifts = np.zeros(len(slopes))
     for view in np.flatnonzero(is_sudden):
-        shifts[view + 1] = _shift(expected[view], slopes[view + 1])
+        shifts[view + 1] = _shift(expected[view], slopes[view + 1], usual_rates[view])
     places = np.median(sliding_window_view(np.cumsum(shifts), RUN), axis=1)
     return float(np.abs(places[RUN:] - places[:-RUN]).max())
 
 
-def _shift(expected: np.ndarray, found: np.ndarray) -> float:
-    """By how many pixels ``found`` is shifted; 0 if it differs in some other way."""
+def _shift(expected: np.ndarray, found: np.ndarray, rate: np.ndarray) -> float:
+    """By how many pixels ``found`` is shifted; 0 if it differs in some other way.
+
+    One other way is a wrong angle, which moves the shadow along its ``rate`` of change.
+    """
     reach = max(len(found) // 10, 2)
     shifted = sliding_window_view(found, len(found) - 2 * reach)
     errors = np.square(shifted - expected[reach:-reach]).sum(1)
     best = int(errors[1:-1].argmin()) + 1
+    gap, rate = (found - expected)[reach:-reach], rate[reach:-reach]
+    turned = errors[reach] - (gap @ rate) ** 2 / (rate @ rate + 1e-30)
+    if (
+        turned < errors[best] + 0.05 * errors[reach]
+        and errors[reach] < np.square(MOST_TURNED_RAD * rate).sum()
+    ):
+        return 0
     # The second bound keeps noise from matching by chance where the shadow has no features.
     if not errors[best] < (1 - EXPLAINED) * min(errors[reach], np.square(shifted[best]).sum() / 2):
         return 0

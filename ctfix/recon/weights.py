@@ -10,12 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from ctfix.data import Array
-from ctfix.geometry import Geometry
+from ctfix.geometry import Geometry, angular_gaps
 
 Place = Callable[[np.ndarray], Array]  # makes a float32 array where the work is done
 
 SAME_ANGLE = 0.1  # of the mean step
 SHORT_SCAN_TAPER_RAD = math.radians(30)
+GAP_TAPER_RAD = math.radians(15)
 
 
 def ray_weights(geometry: Geometry, place: Place) -> Array:
@@ -23,8 +24,7 @@ def ray_weights(geometry: Geometry, place: Place) -> Array:
     left, right = geometry.added_columns
     measured = geometry.widened(-left, -right)
     if measured.is_offset_detector:
-        _, steps = _spread(geometry.angles_rad, math.tau)
-        return place(steps)[:, None] * place(_offset_taper(geometry, *measured.reach_columns))
+        return _offset_detector(geometry, *measured.reach_columns, place)
     if geometry.beam == "parallel" or measured.is_full_turn:
         period = math.tau if measured.is_full_turn else math.pi
         _, steps = _spread(geometry.angles_rad, period)
@@ -45,11 +45,13 @@ def climbs(geometry: Geometry) -> np.ndarray:
     return cosine_weights(replace(geometry, beam="fan")) / cosine_weights(geometry)
 
 
-def _spread(angles_rad: np.ndarray, period: float) -> tuple[np.ndarray, np.ndarray]:
+def _spread(
+    angles_rad: np.ndarray, period: float, is_bridged: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """Each view's angle from the start of the arc, and the part of the arc nearest to it.
 
     Views at one angle share their part. The arc starts after the widest gap, and if that gap is
-    too wide to be a step, the views beside it do not stand for it.
+    too wide to be a step, the views beside it stand for it only if it ``is_bridged``.
     """
     order = np.argsort(angles_rad % period)
     around = angles_rad[order] % period
@@ -57,11 +59,42 @@ def _spread(angles_rad: np.ndarray, period: float) -> tuple[np.ndarray, np.ndarr
     order, gaps = (np.roll(array, -gaps.argmax()) for array in (order, gaps))
     group = np.cumsum(gaps > SAME_ANGLE * period / len(gaps)) - 1
     usual = (period - gaps[0]) / group[-1] if group[-1] else period
-    if gaps[0] > max(3 * usual, math.radians(5)):
+    if not is_bridged and gaps[0] > max(3 * usual, math.radians(5)):
         gaps[0] = usual
     steps = np.bincount(group, (gaps + np.roll(gaps, -1)) / 2) / np.bincount(group)
     back = np.argsort(order)
     return (np.cumsum(gaps) - gaps[0] / 2)[back], steps[group][back]
+
+
+def _offset_detector(geometry: Geometry, left: float, right: float, place: Place) -> Array:
+    """Near the axis, the opposite views make up for a gap. Further out, those beside it must."""
+    _, steps = _spread(geometry.angles_rad, math.tau, is_bridged=True)
+    taper = place(_offset_taper(geometry, left, right))
+    if geometry.is_full_turn:
+        return place(steps)[:, None] * taper
+    gaps = angular_gaps(geometry.angles_rad).tolist()
+
+    def nearness(angle: Array) -> Array:
+        """1 in a gap, falling to 0 away from it."""
+        clear: Array = 1
+        for start, width in gaps:
+            apart = abs((angle - start - width / 2 + math.pi) % math.tau - math.pi)
+            clear = clear * _smooth_step((apart - width / 2) / GAP_TAPER_RAD)
+        return 1 - clear
+
+    columns = np.arange(geometry.columns)
+    own = place(geometry.angles_rad % math.tau)[:, None]
+    near = nearness(own)
+    opposite = nearness(own + math.pi - 2 * place(geometry.fan_angle_rad(columns)))
+    inside = 1 - np.abs(columns - geometry.axis_column) / max(min(left, right), 0.5)
+    shared = place(_smooth_step(3 * inside))
+    handed = (1 - taper) * opposite * (1 - near) - taper * near * (1 - opposite)
+    return place(steps)[:, None] * (taper + shared * handed)
+
+
+def _smooth_step(position: Array) -> Array:
+    inside = position.clip(0, 1)
+    return inside * inside * (3 - 2 * inside)
 
 
 def _offset_taper(geometry: Geometry, left: float, right: float) -> np.ndarray:
@@ -77,8 +110,7 @@ def _short_scan(geometry: Geometry, place: Place) -> Array:
     arc = float(angles.max() + angles.min())
 
     def window(angle: Array) -> Array:
-        inside = ((arc / 2 - abs(angle - arc / 2)) / SHORT_SCAN_TAPER_RAD).clip(0, 1)
-        return inside * inside * (3 - 2 * inside)
+        return _smooth_step((arc / 2 - abs(angle - arc / 2)) / SHORT_SCAN_TAPER_RAD)
 
     own = place(angles)[:, None]
     fan = place(geometry.fan_angle_rad(np.arange(geometry.columns)))

@@ -162,7 +162,7 @@ def test_a_given_axis_is_kept_and_questioned():
 def test_a_wrong_direction_is_named_and_either_key_cures_it(angles, given):
     rig = Rig("fan", angles, rows=1, to_axis=45, to_detector=90)
     data = noisy(replace(rig, angles_deg=-angles).project(), 0.003)
-    with pytest.raises(InputError, match=r"rotation=counterclockwise.*flip_columns=true"):
+    with pytest.raises(InputError, match=r"(?s)rotation=counterclockwise.*flip_columns=true"):
         prepared(rig, data, **given)
     for cure in ({"rotation": "counterclockwise"}, {"flip_columns": True}):
         assert not warnings(prepared(rig, data, **given, **cure))

@@ -5,6 +5,7 @@ import pytest
 
 from ctfix.blocks.workspace import Workspace
 from ctfix.errors import InputError
+from ctfix.prepare.consistency.check import Checked
 from ctfix.recon.fbp import reconstruct
 from ctfix.scan import Frames
 from tests.prepare.scenes import BEADS, Rig, prepared
@@ -84,8 +85,10 @@ def raw():
     return rig, counts, {"flats": {0: np.full((1, 64, 96), 2e4)}, "centre_row": 34.5}
 
 
-def test_chosen_slices_equal_those_of_the_whole_and_read_few_rows(raw):
+def test_chosen_slices_equal_those_of_the_whole_and_read_few_rows(raw, monkeypatch):
     rig, counts, keys = raw
+    # The geometry check reads a fixed number of pixels, which exceeds so small a scan.
+    monkeypatch.setattr("ctfix.prepare.alignment.check_geometry", lambda *_: Checked())
     whole = prepared(rig, counts, **keys)
     rows_read = np.zeros(counts.shape[:2], bool)
 

@@ -1,0 +1,246 @@
+"""From the agreement of a scan's rays to a correction, a finding or a refusal."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ctfix.blocks.workspace import Workspace
+from ctfix.data import Finding
+from ctfix.prepare import detector
+from ctfix.prepare.consistency import findings
+from ctfix.prepare.consistency import sample as sampling
+from ctfix.prepare.consistency.agreement import Agreement, Hypothesis, compare
+from ctfix.prepare.consistency.rivals import FAR_OFF, best_explanation
+from ctfix.prepare.consistency.sample import Sample
+from ctfix.prepare.consistency.seam import Closure, repeated_turns, seam
+from ctfix.prepare.consistency.sideways import better_turn_deg
+from ctfix.profile import Keys
+from ctfix.scan import Frames, Scan
+from ctfix.settings import Settings
+
+FEWEST_VIEWS, FEWEST_COLUMNS = 12, 24
+# Shares of the signal that a sound scan never leaves unexplained.
+GROSS, GROSS_WHERE_EXACT = 0.25, 0.05
+WHOLE_VIEWS = 72
+NARROW_FAN = 0.02  # tangent; the direction then hardly matters
+DRIFT_PIXELS = 1.5
+NEAR_STRETCH, LONGEST_REACH_RAD = 0.06, math.radians(4.5)
+SLIGHT_DEG, SLIGHT_FAN_RATIO = 1.5, 1.5
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What the data show of the angles."""
+
+    findings: tuple[Finding, ...]
+    keys: dict[str, Any]
+    stretch: float = 1.0
+
+    def applied(self, settings: Settings, angles_rad: np.ndarray) -> tuple[Settings, np.ndarray]:
+        stretched = angles_rad[0] + (angles_rad - angles_rad[0]) * self.stretch
+        settings = replace(settings, findings=(*settings.findings, *self.findings))
+        sense = -1 if "rotation" in self.keys else 1
+        return settings.updated("measured", **self.keys), sense * stretched
+
+
+@dataclass(frozen=True)
+class Checked:
+    misfit: float | None = None  # see `Agreement.misfit`; None if no ray was measured twice
+    findings: tuple[Finding, ...] = ()
+    revision: Revision | None = None
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """A scan on the upright detector, with angles that suit it unmirrored."""
+
+    scan: Scan
+    lines: Frames
+    angles_rad: np.ndarray
+    settings: Settings
+    work: Workspace
+    is_whole: bool = False  # whether the bands cover the detector, however large
+
+    @cached_property
+    def chosen(self) -> tuple[np.ndarray, np.ndarray]:
+        return sampling.chosen_views(
+            self.angles_rad, WHOLE_VIEWS if self.is_whole else sampling.VIEWS_PER_TURN
+        )
+
+    @cached_property
+    def bands(self) -> list[slice]:
+        most_pixels = math.inf if self.is_whole else sampling.MOST_PIXELS
+        return sampling.bands_of(self.settings.keys, len(self.chosen[0]), most_pixels)
+
+    @cached_property
+    def sample(self) -> Sample:
+        sample = Sample.of(self.read(self.chosen[0]), self.chosen[1])
+        return replace(sample, inexact=sampling.inexact_shares(self.settings.keys, self.bands))
+
+    def read(self, views: np.ndarray) -> np.ndarray:
+        frames = detector.upright(self.lines, self.settings.keys, self.scan.warps, flatten=False)
+        return sampling.read_bands(frames.take(views), self.bands, self.work, self.lines.is_slow)
+
+    def stated(self) -> Agreement | None:
+        keys, binning = self.settings.keys, self.sample.binning
+        width_mm = self.sample.values.shape[1] * binning * keys.pitch_mm[1]
+        axis = (detector.axis_column(keys) + 0.5) / binning - 0.5
+        hypothesis = Hypothesis(axis, detector.fan_tangent(keys, width_mm))
+        hypothesis = replace(hypothesis, is_curved=keys.detector == "curved")
+        near = compare(self.sample, hypothesis)
+        if near and near.misfit < FAR_OFF:
+            return near
+        anywhere = compare(self.sample, hypothesis, is_axis_lost=True)
+        return anywhere if anywhere and (not near or anywhere.beats(near)) else near
+
+    def widened(self, stated: Agreement) -> "_Evidence":
+        """If thin bands do not show a cone's direction: all rows, of fewer views."""
+        fan, thickness = stated.hypothesis.fan, self.bands[0].stop - self.bands[0].start
+        if abs(fan) < NARROW_FAN or 2 * thickness * len(self.bands) > self.lines.shape[1]:
+            return self
+        other = compare(self.sample, replace(stated.hypothesis, fan=-fan))
+        is_shown = other and (stated.beats(other) or other.beats(stated))
+        return self if is_shown else replace(self, is_whole=True)
+
+
+def check_geometry(
+    scan: Scan,
+    lines: Frames,
+    angles_rad: np.ndarray,
+    settings: Settings,
+    work: Workspace,
+    may_revise: bool,
+) -> Checked:
+    """Compare the rays of a bounded sample of ``lines``, once the settings hold the axis.
+
+    If it ``may_revise``, a typed arc and a direction that was only assumed yield to clear data.
+    Raises `InputError` if the data contradict a direction that was not.
+    """
+    keys = settings.keys
+    scene = _Evidence(scan, lines, -angles_rad if keys.flip_columns else angles_rad, settings, work)
+    is_assumed = settings.sources.get("rotation", "").startswith("assumed")
+    notes: tuple[Finding, ...] = (findings.direction_assumed(settings),) if is_assumed else ()
+    views, angles = scene.chosen
+    is_enough = len(views) >= FEWEST_VIEWS and lines.shape[2] >= FEWEST_COLUMNS
+    if not is_enough or sampling.usual_step(angles) > sampling.LONGEST_STEP_RAD:
+        return Checked(findings=notes)
+    if not (stated := scene.stated()):
+        return Checked(findings=notes)
+    if (widened := scene.widened(stated)) is not scene and (whole := widened.stated()):
+        scene, stated = widened, whole
+    misfit = round(stated.misfit, 4)
+    if stated.exceeds(FAR_OFF) and (
+        turn := better_turn_deg(lines.take(views), angles, keys, stated, work)
+    ):
+        return Checked(misfit, (findings.on_its_side(keys, turn),))
+
+    may_stretch = may_revise and sampling.is_sequential(angles_rad)
+    best = best_explanation(scene.sample, stated, may_stretch)
+    is_reversed = _is_reversed(scene.sample, stated, best)
+    if is_reversed and not (is_assumed and may_revise):
+        raise findings.wrong_direction(scan.path, settings, stated.misfit, best.misfit)
+    turns = repeated_turns(scene.sample)
+    stretch = _stretch(scene, best, turns) if may_stretch else 1.0
+
+    revision = Revision((), {})
+    if is_reversed:
+        rotation = {"rotation": findings.other_rotation(keys)}
+        revision = Revision((findings.direction_reversed(settings),), rotation)
+    if stretch < 1 and _is_out_of_reach(scene, best, stretch):
+        notes += (findings.ends_do_not_meet(keys, stated.misfit),)
+    elif stretch != 1 and _is_typed(scan, settings) and _is_certain(stated, best, stretch):
+        revision = _with_arc(revision, settings, stretch)
+    elif stretch != 1:
+        arc_deg = keys.arc_deg or 0
+        is_slight = abs(arc_deg * (stretch - 1)) < SLIGHT_DEG
+        notes += (findings.arc_doubted(settings, round(arc_deg * stretch, 1), is_slight),)
+    if revision.keys:
+        return Checked(misfit, revision=revision)
+    found = _wrong_fan(keys, stated, best)
+    if stretch == 1:
+        found += _unexplained(scene, best, turns)
+    return Checked(misfit, (*found, *notes))
+
+
+def _is_out_of_reach(scene: _Evidence, best: Agreement, stretch: float) -> bool:
+    """Ends that are extrapolated far show that half a turn is short, but not by how much."""
+    short_rad = math.pi - scene.sample.span_rad * stretch - 2 * abs(best.hypothesis.fan)
+    return short_rad > max(LONGEST_REACH_RAD, 2.2 * sampling.usual_step(scene.chosen[1]))
+
+
+def _is_certain(stated: Agreement, best: Agreement, stretch: float) -> bool:
+    """Far from the stated arc, a few views may match only by a symmetry of the sample."""
+    is_striking = best.samples > 150 and best.misfit < stated.misfit / 30
+    return abs(stretch - 1) < NEAR_STRETCH or best.has_many or is_striking
+
+
+def _is_typed(scan: Scan, settings: Settings) -> bool:
+    """Whether the angles were spread evenly over an arc, as opposed to recorded one by one."""
+    is_recorded = scan.angles_deg is not None
+    return not is_recorded or settings.sources.get("arc_deg") == "--set"
+
+
+def _is_reversed(sample: Sample, stated: Agreement, best: Agreement) -> bool:
+    """A fan that is fitted to nearly parallel rays may come out with either sign."""
+    if best.hypothesis.fan * stated.hypothesis.fan >= 0:
+        return False
+    forwards = compare(sample, replace(best.hypothesis, fan=-best.hypothesis.fan))
+    return forwards is None or best.beats(forwards)
+
+
+def _stretch(scene: _Evidence, best: Agreement, turns: Closure | None) -> float:
+    """Of the angles. Where the scan meets itself, that refines what opposite rays show."""
+    keys, stretch = scene.settings.keys, best.hypothesis.stretch
+    if turns and stretch == 1:
+        closure: Closure | None = turns
+    else:
+        axis = (best.hypothesis.axis + 0.5) * scene.sample.binning - 0.5
+        is_parallel = keys.beam == "parallel" and not best.hypothesis.fan
+        closure = seam(scene.read, scene.angles_rad * stretch, axis if is_parallel else None)
+    if closure is None or not (closure.shows_other_arc or (stretch != 1 and best.has_many)):
+        return stretch
+    # A sample that crept can make the ends meet at another angle; opposite rays then object.
+    refined = compare(scene.sample, replace(best.hypothesis, stretch=stretch * closure.stretch))
+    return stretch * closure.stretch if refined and not best.beats(refined) else stretch
+
+
+def _with_arc(revision: Revision, settings: Settings, stretch: float) -> Revision:
+    """The commonest error is a last view at the arc's very end, which is then taken exactly."""
+    stated_deg, views = settings.keys.arc_deg or 0, settings.keys.views or 2
+    inclusive = views / (views - 1)
+    is_inclusive = abs(stretch - inclusive) < min(0.35 * (inclusive - 1), 0.5 / abs(stated_deg))
+    stretch = inclusive if is_inclusive else float(stretch)
+    arc_deg = round(stated_deg * stretch, 4 if is_inclusive else 2)
+    finding = findings.last_view_repeated if is_inclusive else findings.arc_measured
+    return Revision(
+        (*revision.findings, finding(settings, arc_deg)),
+        {**revision.keys, "arc_deg": arc_deg},
+        arc_deg / stated_deg,
+    )
+
+
+def _wrong_fan(keys: Keys, stated: Agreement, best: Agreement) -> list[Finding]:
+    """It is not corrected: the data show only a ratio, not which length is wrong."""
+    stated_fan, fan = abs(stated.hypothesis.fan), abs(best.hypothesis.fan)
+    is_slight = max(fan, stated_fan) < SLIGHT_FAN_RATIO * min(fan, stated_fan)
+    return [] if fan == stated_fan else [findings.wrong_fan(keys, stated_fan, fan, is_slight)]
+
+
+def _unexplained(scene: _Evidence, best: Agreement, turns: Closure | None) -> list[Finding]:
+    """For a misfit that no other direction, arc or fan removes."""
+    sample = scene.sample
+    if turns:
+        repeats = turns.fitted if turns.shows_other_arc else turns.stated
+        shift = (sample.values.shape[1] - 1 - 2 * repeats.hypothesis.axis) * sample.binning
+        is_shifted = abs(shift) > max(DRIFT_PIXELS, sample.binning / 2) and repeats.is_clear
+        if repeats.exceeds(GROSS_WHERE_EXACT) or is_shifted:
+            return [findings.turns_disagree(repeats.overall_misfit, shift)]
+    gross, is_exact = GROSS if best.is_wide else GROSS_WHERE_EXACT, sample.inexact < sampling.EXACT
+    if not (best.is_clear and best.misfit > gross and best.exceeds(gross, is_exact)):
+        return []
+    if sample.span_rad < math.pi + math.radians(10):
+        return [findings.ends_do_not_meet(scene.settings.keys, best.misfit)]
+    return [findings.unexplained(best.misfit)]

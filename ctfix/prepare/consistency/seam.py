@@ -1,0 +1,78 @@
+"""Measuring the arc where a scan meets itself: repeated turns, or its first and last views."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ctfix.prepare.consistency.agreement import Agreement, Hypothesis, compare
+from ctfix.prepare.consistency.rivals import explains, fit_arc
+from ctfix.prepare.consistency.sample import Sample
+
+END_VIEWS, END_RAD, SEAM_COLUMNS = 24, math.radians(12), 640
+LONG_OVERLAP_RAD = math.radians(10)
+
+
+@dataclass(frozen=True)
+class Closure:
+    """How views a whole number of turns apart agree, as stated and at the arc that fits best."""
+
+    stated: Agreement
+    fitted: Agreement
+    stretch: float  # of the stated angles
+    shows_other_arc: bool
+
+
+def repeated_turns(sample: Sample) -> Closure | None:
+    """The first views against the last turn's. They are the same rays in any beam."""
+    half_turns = 2 * math.floor((sample.span_rad - LONG_OVERLAP_RAD) / math.tau)
+    steady = Hypothesis((sample.values.shape[1] - 1) / 2, 0)
+    if half_turns < 2 or not (stated := compare(sample, steady, half_turns)):
+        return None
+    fitted = fit_arc(sample, stated, half_turns)
+    return Closure(
+        stated, fitted, fitted.hypothesis.stretch, explains(sample, fitted, stated, half_turns)
+    )
+
+
+def seam(
+    read: Callable[[np.ndarray], np.ndarray], angles_rad: np.ndarray, mirror_axis: float | None
+) -> Closure | None:
+    """The two ends of a scan, at a resolution that shows a single repeated view.
+
+    Parameters
+    ----------
+    read
+        Gives the sinograms ``[view, band, column]`` of some views.
+    angles_rad
+        Of all views, in small steps one way.
+    mirror_axis
+        The axis's column in parallel beam, where the ends of half a turn meet as well.
+    """
+    angles, views = np.unique(angles_rad, return_index=True)
+    span, step = angles[-1] - angles[0], float(np.median(np.diff(angles)))
+    half_turns = round(span / math.pi)
+    is_mirrored = half_turns % 2 == 1
+    ends = np.arange(END_VIEWS) * max(1, round(END_RAD / END_VIEWS / step))
+    is_near = abs(span - half_turns * math.pi) < LONG_OVERLAP_RAD + step
+    if not is_near or 2 * ends[-1] >= len(views) - 1 or (is_mirrored and mirror_axis is None):
+        return None
+    chosen = np.concatenate([ends, len(views) - 1 - ends[::-1]])
+    # The middle of the scan is cut out, but for a gap that keeps the two ends apart.
+    cut = max(angles[chosen[END_VIEWS]] - angles[ends[-1]] - 8 * ends[1] * step, 0)
+    shortened = angles[chosen] - angles[0] - cut * (np.arange(len(chosen)) >= END_VIEWS)
+    sample = Sample.of(read(views[chosen]), shortened, SEAM_COLUMNS)
+    apart, width = half_turns * math.pi, sample.values.shape[1]
+    start = Hypothesis((width - 1) / 2, 0, stretch=apart / (apart - cut))
+    if is_mirrored and mirror_axis is not None:
+        start = replace(start, axis=(mirror_axis + 0.5) / sample.binning - 0.5)
+    if not (stated := compare(sample, start, half_turns)):
+        return None
+    fitted = fit_arc(sample, stated, half_turns)
+    return Closure(
+        stated,
+        fitted,
+        apart / (apart / fitted.hypothesis.stretch + cut),
+        explains(sample, fitted, stated, half_turns),
+    )

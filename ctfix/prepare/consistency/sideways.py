@@ -1,0 +1,61 @@
+"""Whether the rotation axis lies along the detector's rows, as when a camera is on its side."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ctfix.blocks.spans import spread
+from ctfix.blocks.workspace import Workspace
+from ctfix.prepare import detector
+from ctfix.prepare.consistency.agreement import Agreement, Hypothesis, compare
+from ctfix.prepare.consistency.sample import STEP, Sample, bands_of
+from ctfix.prepare.filters import blurred
+from ctfix.prepare.passes import binned, gathered
+from ctfix.profile import Keys
+from ctfix.scan import Frames
+
+FEWEST_ROWS, GLANCED_VIEWS, SIDE = 24, 12, 96
+
+
+def better_turn_deg(
+    frames: Frames, angles_rad: np.ndarray, keys: Keys, stated: Agreement, work: Workspace
+) -> int | None:
+    """The clockwise quarter turn of the frames that makes opposite rays agree, if one does.
+
+    The two quarter turns differ only in the direction of rotation, so the stated one decides.
+    """
+    _, height, width = frames.shape
+    if height < FEWEST_ROWS:
+        return None
+    down, across = math.ceil(height / SIDE), math.ceil(width / SIDE)
+    small = binned(frames, down, across)
+    rows = slice(0, small.shape[1])
+    glance = gathered(
+        STEP, small.take(spread(len(small), GLANCED_VIEWS)), rows, work, down * across
+    )
+    # Turning moves matter across the axis, never along it: each slice keeps its mass.
+    if _change(glance.mean(axis=2)) < _change(glance.mean(axis=1)):
+        return None
+
+    images = np.rot90(gathered(STEP, small, rows, work, down * across), -1, (1, 2))
+    upright = Keys(beam=keys.beam, rows=images.shape[1], columns=images.shape[2])
+    bands = [images[:, band].mean(axis=1) for band in bands_of(upright, len(images))]
+    sample = Sample.of(np.stack(bands, axis=1), angles_rad)
+    columns = sample.values.shape[1]
+    fan = detector.fan_tangent(keys, columns * sample.binning * down * keys.pitch_mm[0])
+    clockwise = Hypothesis((columns - 1) / 2, fan)
+    fits = {
+        turn: fit.misfit
+        for turn, hypothesis in ((90, clockwise), (270, replace(clockwise, fan=-fan)))
+        if (fit := compare(sample, hypothesis, is_axis_lost=True))
+    }
+    best = min(fits, key=fits.__getitem__, default=None)
+    return best if best and fits[best] < stated.misfit / 2 else None
+
+
+def _change(profiles: np.ndarray) -> float:
+    """How much profiles ``[view, pixel]`` vary with the view, whatever the flux."""
+    return float(blurred(profiles, profiles.shape[1] / 32, order=1).var(axis=0).sum()) * len(
+        profiles[0]
+    )
