@@ -98,11 +98,11 @@ def results(scan, kvp):
     raw = as_volume(scan, WORK)
     yield "uncorrected", raw, ""
     for name, subject, request in (
-        ("linearise", scan, Request(method="linearise", kvp=kvp)),
-        ("dual-domain", scan, Request(method="dual-domain", kvp=kvp)),
         ("default", scan, Request(kvp=kvp)),
-        ("default, kvp unknown", scan, Request()),
-        ("default, stack", raw, Request(kvp=kvp)),
+        ("dual-domain", scan, Request(method="dual-domain", kvp=kvp)),
+        ("denoised", scan, Request(kvp=kvp, denoise=True)),
+        ("denoised, kvp unknown", scan, Request(denoise=True)),
+        ("denoised, stack", raw, Request(kvp=kvp, denoise=True)),
     ):
         volume, outcome = metal.correct(subject, WORK, request)
         yield name, volume, outcome.method if outcome.applied else outcome.findings[0].text

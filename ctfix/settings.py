@@ -50,7 +50,8 @@ class Settings:
         return {
             key: getattr(stored, key)
             for key, source in self.sources.items()
-            if source == "--set" or source.startswith("profile") or key not in _ONE_SCAN
+            if (source == "--set" or source.startswith("profile") or key not in _ONE_SCAN)
+            and not (key in _INSTALLATION and source.startswith("assumed"))  # the data may overrule
         }
 
     def all_sources(self) -> dict[str, str]:

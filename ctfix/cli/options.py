@@ -99,7 +99,7 @@ Weights = Annotated[
     Path | None,
     Option("--weights", metavar="FILE", dir_okay=False, help="A model from 'ctfix train'."),
 ]
-Denoise = Annotated[bool, Option("--denoise", help="Remove noise. Nothing else does.")]
+Denoise = Annotated[bool, Option("--denoise", help="Remove noise, which is otherwise kept.")]
 AnyMethod = Annotated[
     str,
     Option(

@@ -45,6 +45,8 @@ def correct_part(scene: Scene, found: Part, request: Request) -> tuple[Blocks, O
     if corrected is None:  # the pipeline's own filter then removes the noise
         text = "The denoising network disagreed with the measured rays, and was not used."
         return images, replace(physical, findings=(*physical.findings, Finding("warn", text)))
+    text = "The denoising network can draw faint specks. Confirm small pores without --denoise."
+    physical = replace(physical, findings=(*physical.findings, Finding("info", text)))
     used = weights.fingerprint()
     return corrected, replace(physical, method=weights.model, weights=used, denoised=True)
 
