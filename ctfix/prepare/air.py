@@ -37,6 +37,12 @@ class Air:
     def take(self, views: np.ndarray) -> Self:
         return replace(self, level=self.level[views], down=self.down[views])
 
+    @property
+    def shading(self) -> float:
+        """The range of its line integrals within one view."""
+        down = np.ptp(self.profile + self.down.mean() * places(len(self.profile)))
+        return float(down + np.ptp(_across(self.across, self.vignette, 64)))
+
     def subtracted(self, lines: Frames, device: Device) -> Frames:
         has_rows = self.level.any() or self.down.any() or self.profile.any()
         heights, across = (
@@ -61,7 +67,7 @@ class Air:
 class Survey:
     """The air that a sample of a scan shows."""
 
-    shading: Air  # for every view of the scan; zero in `clearest_row`
+    air: Air  # for every view of the scan; zero in `clearest_row`
     clearest_row: int
     levels: np.ndarray  # in that row, of the sampled views that show air there
     share: float  # of the views in which the clearer side is air
@@ -102,7 +108,7 @@ def survey_air(
     least = (HARMLESS * contrast + float(margins.noise.of_mean(len(views)))) / 2
     is_off = np.nanmax(np.abs(levels)) > least
     down = _interpolated(views, down, shape[0]) * (np.abs(down).max() > least + 2 * scatter)
-    shading = Air(
+    air = Air(
         level=-down * heights[clearest],
         down=down,
         profile=by_row * (np.ptp(by_row) > least and is_off),
@@ -110,7 +116,7 @@ def survey_air(
         vignette=vignette * (vignette > least and is_off),
     )
     return Survey(
-        shading=shading,
+        air=air,
         clearest_row=round(band_rows[clearest]),
         levels=levels[np.isfinite(levels[:, clearest]), clearest],
         share=float(is_air[:, clearest].mean(axis=0).max()),

@@ -12,6 +12,7 @@ from ctfix.prepare.exposure import CEILINGS
 from ctfix.scan import Frames
 
 PATCHES = 4, 16  # that a frame is summarised in, down and across
+PATCH_SIDE = 12  # pixels of each that are sampled
 # A value this far from the first frames' is a hit or a dropout: a share of it, plus its noise.
 STRAY_SHARE, STRAY_SIGMAS = 0.25, 8
 
@@ -20,7 +21,7 @@ STRAY_SHARE, STRAY_SIGMAS = 0.25, 8
 class Summaries:
     """Of each frame of a series."""
 
-    patches: np.ndarray  # [frame, patch]: mean values, NaN where there are no numbers
+    patches: np.ndarray  # [frame, patch]: medians, NaN where there are no numbers
     saturated: np.ndarray  # the share of its pixels
 
     @property
@@ -88,19 +89,15 @@ def _usual(first: list[np.ndarray]) -> tuple[np.ndarray, float]:
 
 
 def _summary(image: np.ndarray) -> tuple[np.ndarray, float]:
-    some = image[spread(len(image), 64)]
-    is_number = np.isfinite(some)
-    some = np.where(is_number, some, 0)
-    starts = [
-        np.unique(np.arange(n) * size // n) for n, size in zip(PATCHES, some.shape, strict=True)
-    ]
-    totals, counts = (
-        np.add.reduceat(np.add.reduceat(each, starts[0], 0, float), starts[1], 1)
-        for each in (some, is_number)
-    )
-    top = some.max()
-    saturated = float(np.mean(some == top)) if top in (255, 1023, *CEILINGS) else 0.0
-    return (totals / np.where(counts > 0, counts, np.nan)).ravel(), saturated
+    down, across = np.minimum(PATCHES, image.shape)
+    rows = spread(image.shape[0], min(image.shape[0] // down, PATCH_SIDE) * down)
+    columns = spread(image.shape[1], min(image.shape[1] // across, PATCH_SIDE) * across)
+    some = image[rows][:, columns].reshape(down, -1, across, len(columns) // across)
+    some = some.swapaxes(1, 2).reshape(down * across, -1)
+    some = np.sort(np.where(np.isfinite(some), some, np.nan))  # NaN comes last
+    medians = some[np.arange(len(some)), np.isfinite(some).sum(axis=1) // 2]
+    top = np.fmax.reduce(some, axis=None)
+    return medians, float(np.mean(some == top)) if top in (255, 1023, *CEILINGS) else 0.0
 
 
 @compiled

@@ -115,32 +115,39 @@ def _with_air(known: Calibrated, sample: Sample, work: Workspace) -> Calibrated:
         lines, views = lines[is_lit], views[is_lit]
     contrast = contrast_of(lines)
     survey = survey_air(lines, views, sample.rows, shape, contrast)
-    judge = partial(judge_zero, lines=lines, contrast=contrast, settings=settings)
-    zero = judge(survey)
-    air = survey.shading if survey and zero.is_air else None
-    is_off = survey and air and np.abs(survey.levels).max() > HARMLESS * contrast
+    zero = judge_zero(survey, lines, contrast, settings)
+    known = replace(known, air=survey.air if survey and zero.is_air else None)
+    is_off = survey and zero.is_air and np.abs(survey.levels).max() > HARMLESS * contrast
     if known.response or is_off:  # line integrals that are right as they stand are not read twice
-        row = survey.clearest_row if survey else shape[1] // 2
-        profiles = flux.band_profiles(replace(known, air=air).lines(), row, work)
-        is_blank = flux.are_blank(profiles) & bool(known.response)
-        known = _without_blank(replace(known, air=air), np.flatnonzero(is_blank))
-        if air and (found := flux.measure_flux(profiles[~is_blank], contrast)):
+        known, profiles = _with_lit_views(known, survey.clearest_row if survey else None, work)
+        if known.air and (found := flux.measure_flux(profiles, contrast)):
             known = _with_flux(known, found)
-        elif air:
-            known, zero = replace(known, air=None), judge(None)
-    else:
-        known = replace(known, air=air)
-    settings = known.settings
-    if zero.finding:
-        settings = replace(settings, findings=(*settings.findings, zero.finding))
+        elif known.air:
+            known, zero = replace(known, air=None), judge_zero(None, lines, contrast, settings)
+    settings = known.settings.noted(*zero.note) if zero.note else known.settings
+    if known.air and known.air.shading > HARMLESS * contrast:
+        note = f"Air was shaded across the detector, by {known.air.shading:.2g} as a line integral."
+        settings = settings.noted("info", f"{note} That was corrected.")
     return replace(known, settings=settings, air_error=zero.error)
 
 
-def _without_blank(known: Calibrated, views: np.ndarray) -> Calibrated:
-    if not views.size:
-        return known
-    note = f"The beam was off in view {as_ranges(known.views[views].tolist())}; left out."
-    return replace(known, settings=known.settings.noted("warn", note)).without(views)
+def _with_lit_views(
+    known: Calibrated, row: int | None, work: Workspace
+) -> tuple[Calibrated, np.ndarray]:
+    """Only the views that hold an image, and their profiles around this row or the middle one."""
+    frames, settings = known.scan.frames, known.settings
+    band = flux.band_around(frames.shape[1] // 2 if row is None else row, frames.shape[1])
+    profiles = flux.band_profiles(known.lines(), band, work)
+    is_lost = flux.are_lost(frames, band, profiles)
+    is_blank = np.zeros_like(is_lost)
+    is_blank[~is_lost] = flux.are_blank(profiles[~is_lost]) & bool(known.response)
+    for views, cause in ((is_blank, "The beam was off"), (is_lost, "There are no numbers")):
+        if views.any():
+            named = as_ranges(known.views[views].tolist())
+            settings = settings.noted("warn", f"{cause} in view {named}; left out.")
+    is_dropped = is_blank | is_lost
+    known = replace(known, settings=settings).without(np.flatnonzero(is_dropped))
+    return known, profiles[~is_dropped]
 
 
 def _with_flux(known: Calibrated, found: flux.Flux) -> Calibrated:

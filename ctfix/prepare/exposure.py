@@ -25,7 +25,7 @@ class Sample:
     values: np.ndarray
     views: np.ndarray
     rows: np.ndarray
-    mean: np.ndarray
+    mean: np.ndarray  # without the highest value, which may be a zinger
     lowest: np.ndarray
     swing: np.ndarray
     ceiling: float | None  # the highest value that the detector can give, if that shows
@@ -46,9 +46,8 @@ def take_sample(frames: Frames) -> Sample:
     if top in CEILINGS:
         ceiling = top
     swing = np.asarray(highest - lowest)
-    return Sample(
-        np.stack(values), views, rows, total / len(values), lowest, swing, ceiling, is_whole
-    )
+    mean = (total - highest) / (len(values) - 1) if len(values) > 1 else total
+    return Sample(np.stack(values), views, rows, mean, lowest, swing, ceiling, is_whole)
 
 
 def with_values(scan: Scan, settings: Settings, sample: Sample) -> Settings:

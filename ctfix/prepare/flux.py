@@ -21,13 +21,24 @@ class Flux:
     drift: float  # of the brightness: peak to peak over the mean, without the noise
 
 
-def band_profiles(lines: Frames, row: int, work: Workspace) -> np.ndarray:
-    """``[view, cell]``: the mean of a few rows around this one, in every view."""
-    height = lines.shape[1]
+def band_around(row: int, height: int) -> slice:
     reach = min(BAND_ROWS // 2, max(height // 16, 2))
-    band = slice(max(row - reach, 0), min(row + reach, height))
+    return slice(max(row - reach, 0), min(row + reach, height))
+
+
+def band_profiles(lines: Frames, band: slice, work: Workspace) -> np.ndarray:
+    """``[view, cell]``: the mean of these rows, in every view."""
     pieces = in_pieces("Measuring flux", lines, band, work, lambda _, b: in_cells(b.mean(axis=1)))
     return np.concatenate(pieces)
+
+
+def are_lost(frames: Frames, band: slice, profiles: np.ndarray) -> np.ndarray:
+    """The views that hold no numbers. Repairing them has left them unusually smooth."""
+    roughness = np.abs(np.diff(profiles, 2)).mean(axis=1)
+    is_lost = roughness < np.median(roughness) / 10
+    for view in np.flatnonzero(is_lost):
+        is_lost[view] = not np.isfinite(frames.read(np.array([view]), band)).any()
+    return is_lost
 
 
 def are_blank(profiles: np.ndarray) -> np.ndarray:

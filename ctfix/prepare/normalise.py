@@ -129,10 +129,16 @@ def sampled_line_integrals(sample: Sample, response: Response | None) -> np.ndar
     response = replace(
         response,
         dark=response.dark[sample.rows],
-        gains=response.gains[:, sample.rows],
+        gains=response.gains.take(sample.rows, axis=1),
         counting=response.counting._replace(across_rows=False),
     )
-    return _normalising(response, HOST)(sample.values.copy(), sample.views, 0)[0]
+    light = response.exposure._replace(
+        dark=response.dark, gain=response.gains[0], across_rows=False
+    )
+    values = zingers.without_zingers(Frames.of(sample.values), light, np.zeros(len(sample.views)))[
+        :
+    ]
+    return _normalising(response, HOST)(values, sample.views, 0)[0]
 
 
 def _filled(device: Device, block: Array, *_: object) -> tuple[Array, Counter[str]]:

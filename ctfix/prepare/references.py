@@ -1,6 +1,6 @@
 """The dark and the flats to normalise by, once each has been checked against the views."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,7 +15,7 @@ from ctfix.settings import Settings
 # As shares of the open beam.
 LIT_DARK = 0.005  # above the darkest dark
 NO_BEAM = 0.05
-DIM_FLAT = 0.85  # in any patch: the beam was weak, or the sample was still in it
+DIM_FLAT = 0.85  # in a few patches: the beam was weak, or the sample was still in it
 MANY_SATURATED = 0.01
 _NEW_DARKS = "Take new darks with the beam off, or set dark_level to the counts without beam."
 
@@ -38,7 +38,7 @@ def read_references(
                 f"pixels, but its projections are {size[1]} x {size[0]}."
             )
     brightest = float(np.percentile(sample.values, 98))
-    darks, settings = _averaged_darks(scan.darks, settings, sample, brightest)
+    darks, settings = _averaged_darks(scan.darks, settings, sample, brightest, across_rows)
     offset = _level(darks.image, sample) if darks else settings.keys.dark_level or 0.0
     beam = max(brightest - offset, 0.0)
     flats, settings = _averaged_flats(scan, settings, sample, offset, beam)
@@ -53,10 +53,7 @@ def read_references(
                 "warn", f"{note} If it was on, values are too high. {_NEW_DARKS}"
             )
 
-    dark = np.full(size, settings.keys.dark_level or 0, np.float32)
-    if darks:
-        dark = np.where(np.isfinite(darks.image), darks.image, np.float32(offset))
-        dark = _without_spots(dark, beam, sample.lowest, across_rows)
+    dark = darks.image if darks else np.full(size, settings.keys.dark_level or 0, np.float32)
     gains = {}
     for view, flat in flats.items():
         gain = np.nan_to_num(flat.image - dark, copy=False, posinf=0, neginf=0)
@@ -72,13 +69,15 @@ def _level(image: np.ndarray, sample: Sample, percentile: float = 50) -> float:
 
 
 def _averaged_darks(
-    frames: Frames | None, settings: Settings, sample: Sample, brightest: float
+    frames: Frames | None, settings: Settings, sample: Sample, brightest: float, across_rows: bool
 ) -> tuple[Average | None, Settings]:
     """None if there are none, or only placeholders of zeros, or none without beam."""
 
     def are_sound(summaries: Summaries) -> np.ndarray:
         levels, is_sound = summaries.levels, summaries.are_numbers
-        if (is_sound & (levels != 0)).any():  # a frame of zeros among others was never read out
+        if (
+            np.sum(is_sound & (levels == 0)) <= is_sound.sum() / 2
+        ):  # a frame of zeros among others was never read out
             is_sound = is_sound & (levels != 0)
         lowest = levels[is_sound].min(initial=np.inf)
         return is_sound & (levels <= lowest + LIT_DARK * abs(brightest - lowest))
@@ -88,6 +87,11 @@ def _averaged_darks(
     darks = average(frames, are_sound)
     if darks and not darks.image.any():
         return None, settings
+    if darks:
+        level = np.float32(_level(darks.image, sample))
+        image = np.where(np.isfinite(darks.image), darks.image, level)
+        image = _without_spots(image, float(brightest - level), sample.lowest, across_rows)
+        darks = replace(darks, image=image)
     if darks and not _outshines_views(darks, sample, brightest):
         note = f"{darks.left_out} of {len(frames)} darks were lit or invalid; left out."
         return darks, settings.noted("info", note) if darks.left_out else settings
@@ -147,7 +151,7 @@ def _averaged_flats(
 
 
 def _are_open(offset: float, summaries: Summaries) -> np.ndarray:
-    """The flats that agree with the brighter ones in every lit patch."""
+    """The flats that agree with the brighter ones wherever the detector is lit."""
     levels, is_sound = summaries.levels - offset, summaries.are_numbers
     if not is_sound.any():
         return is_sound
@@ -163,7 +167,7 @@ def _are_open(offset: float, summaries: Summaries) -> np.ndarray:
     patches = summaries.patches - offset
     best = patches[np.argmin(np.where(is_sound, np.abs(levels - typical), np.inf))]
     is_lit = best > 0.2 * typical
-    is_dim = (patches[:, is_lit] < DIM_FLAT * best[is_lit]).any(axis=1)
+    is_dim = (patches[:, is_lit] < DIM_FLAT * best[is_lit]).mean(axis=1) > 0.04
     return is_sound & ~is_dim & (DIM_FLAT * levels <= typical)
 
 

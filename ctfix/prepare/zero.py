@@ -7,10 +7,10 @@ wide that medium would have to be.
 
 import math
 from dataclasses import astuple, dataclass
+from typing import Literal
 
 import numpy as np
 
-from ctfix.data import Finding
 from ctfix.margins import DIMMEST_AIR
 from ctfix.prepare import detector
 from ctfix.prepare.air import HARMLESS, NEARLY_ALL, Survey
@@ -26,7 +26,7 @@ _SETTLE = "Set sample_diameter_mm to say which."
 class Zero:
     is_air: bool  # whether the margins are to be set to zero
     error: float  # how far from zero air may then read; infinite if that is unknown
-    finding: Finding | None = None
+    note: tuple[Literal["info", "warn"], str] | None = None
 
 
 def judge_zero(
@@ -57,18 +57,18 @@ def judge_zero(
         is_noted = abs(mean) > (NOTED if is_light else harmless)
         if depth > USUAL_DIMMING and not (fits or is_slight):
             note += " If it is a liquid or a cell and not air, set sample_diameter_mm to its width."
-        return Zero(True, error, Finding("info", note) if is_noted else None)
+        return Zero(True, error, ("info", note) if is_noted else None)
     if depth < USUAL_DIMMING:
         text = (
             f"{reading}. They were taken as air. If the sample lies in something wider than the "
             f"detector, its values are too low. {_SETTLE}"
         )
-        return Zero(True, error, Finding("warn", text))
+        return Zero(True, error, ("warn", text))
     text = (
         f"{reading}, so values are too high. Either the flats had a longer exposure, or the sample "
         f"lies in something wider than the detector. {_SETTLE}"
     )
-    return Zero(False, math.inf, Finding("warn", text))
+    return Zero(False, math.inf, ("warn", text))
 
 
 def _fits(keys: Keys) -> bool | None:
@@ -103,7 +103,7 @@ def _without_air(lines: np.ndarray, harmless: float, has_white: bool) -> Zero:
             "There are no flats and no clear air beside the sample, so the brightest pixels "
             "were taken as air and values may be too low. Set white_level."
         )
-        return Zero(False, math.inf, Finding("warn", text))
+        return Zero(False, math.inf, ("warn", text))
     brightest = float(np.percentile(lines, 5))
     if brightest > -NOTED - 2 * harmless - 2 * float(np.median(np.abs(np.diff(lines)))):
         return Zero(False, harmless)
@@ -112,4 +112,4 @@ def _without_air(lines: np.ndarray, harmless: float, has_white: bool) -> Zero:
         "air beside the sample to correct that by, so values are too low. Take flats with the "
         "views' exposure and tube current."
     )
-    return Zero(False, math.inf, Finding("warn", text))
+    return Zero(False, math.inf, ("warn", text))

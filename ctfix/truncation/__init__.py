@@ -14,12 +14,13 @@ from ctfix.learning.weights import Weights
 from ctfix.recon.fbp import reconstruct
 from ctfix.truncation.detect import Cut, possible_cut
 from ctfix.truncation.of_stack import correct_stack
-from ctfix.truncation.outcomes import SMALLEST_FIELD, applied, untouched
+from ctfix.truncation.outcomes import SMALLEST_FIELD, applied, undecided, unneeded, untouched
 
 METHODS = ("auto", "pidnet", "extrapolate")
 _METHOD_OF_MODEL = {"truncation-rays": "auto", "truncation-stack": "auto", "pidnet": "pidnet"}
 _SETTLING = (
-    "Flats with the views' exposure would settle it, as would white_level where there are none"
+    "Flats at the views' exposure would settle it, or white_level if there are no flats, "
+    "or a scan with air on both sides of the sample."
 )
 
 
@@ -35,28 +36,22 @@ def correct(subject: Subject, work: Workspace, request: Request) -> tuple[Subjec
 def _correct_scan(
     scan: Projections, work: Workspace, request: Request, method: str
 ) -> tuple[Subject, Outcome]:
-    if (columns := scan.geometry.columns) < SMALLEST_FIELD:
-        return scan, _undecided(
-            method,
-            f"{columns} columns are too few to tell the rim from the middle. "
-            f"It takes {SMALLEST_FIELD}: bin less, or give the uncropped frames",
-        )
-    cut, is_named = possible_cut(scan), request.method != "auto"
-    if not (cut and (cut.is_clear or not request.is_automatic)) and not is_named:
-        if math.isfinite(scan.air_error):
+    is_named, geometry = request.method != "auto", scan.geometry
+    if geometry.columns < SMALLEST_FIELD and not is_named:
+        reason = f"{geometry.columns} columns are too few to tell the rim from the middle"
+        step = f"It takes {SMALLEST_FIELD}: bin less, or give the uncropped frames."
+        return scan, undecided(method, "warn", reason, step)
+    cut, is_air_known = possible_cut(scan), math.isfinite(scan.air_error)
+    is_wanted = cut is not None and (cut.is_clear or not request.is_automatic)
+    if not (is_wanted or is_named):
+        if is_air_known:
             return scan, untouched(method, "the sample stays on the detector")
-        return scan, _undecided(method, f"what air reads is unknown. {_SETTLING}")
+        return scan, undecided(method, "warn", "what air reads is unknown", _SETTLING)
     corrected, outcome = _continue_rays(scan, cut, work, request, method)
-    if cut is None and math.isfinite(scan.air_error):
-        text = f"The sample stays on the detector, but --method {method} was applied as asked."
-        return corrected, replace(outcome, findings=(Finding("info", text),))
-    if math.isinf(scan.air_error):
-        text = (
-            "Truncation was corrected, but what air reads is unknown, so the values may be far "
-            f"off. {_SETTLING}."
-        )
-        return corrected, replace(outcome, findings=(Finding("warn", text),))
-    return corrected, outcome
+    if is_air_known:
+        return corrected, outcome if cut else unneeded(outcome)
+    text = "Truncation was corrected, but what air reads is unknown, so the level may be far off."
+    return corrected, replace(outcome, findings=(Finding("warn", f"{text} {_SETTLING}"),))
 
 
 def _continue_rays(
@@ -72,8 +67,3 @@ def _continue_rays(
     weights = Weights.for_model("truncation-rays", request.weights)
     continued, estimates = rays.by_model(scan, cut, work, request, weights)
     return continued, applied(weights.model, measures | estimates, weights)
-
-
-def _undecided(method: str, reason: str) -> Outcome:
-    text = f"ctfix could not tell whether the scan is truncated, and left it as it is: {reason}."
-    return Outcome("truncation", method, False, (Finding("warn", text),))

@@ -25,6 +25,7 @@ from ctfix.truncation.polar import REACH, RingSampler
 from ctfix.truncation.rebin import Rebinner
 
 # Given rows of the scan and their sinograms [row, view, column], the columns that follow them.
+# The views are in the order of their angles, since tails are smoothed from view to view.
 Tail = Callable[[slice, Tensor], Tensor]
 
 
@@ -35,6 +36,7 @@ class Continued:
     measured: Blocks
     tails: Sequence[Tail]
     lengths: Sequence[int]
+    by_angle: np.ndarray | slice  # the views in the tails' order
     work: Workspace
 
     @property
@@ -56,10 +58,12 @@ class Continued:
         for span in split(stop - first, 8 * batch_length(wide[:, 0].numel(), self.work)):
             these = slice(first + span.start, first + span.stop)
             given, sinograms = measured[:, span].transpose(0, 1), wide[:, span].transpose(0, 1)
+            order = self.by_angle
             if start:
-                sinograms[..., :start] = self.tails[0](these, given[..., :32].flip(2)).flip(2)
+                left = given[:, order, :32].flip(2)
+                sinograms[:, order, :start] = self.tails[0](these, left).flip(2)
             if self.lengths[1]:
-                sinograms[..., end:] = self.tails[1](these, given[..., -32:])
+                sinograms[:, order, end:] = self.tails[1](these, given[:, order, -32:])
         return wide[views]
 
 
@@ -126,7 +130,8 @@ def _model_tail(
     beyond = np.arange(length + 1)
     columns = geometry.columns - 1 + beyond if side > 0 else -beyond
     radius = geometry.ray_offset_mm(columns) / geometry.seen_radius_mm
-    angle = geometry.angles_rad[:, None] - geometry.fan_angle_rad(columns) + math.pi * (radius < 0)
+    angles = geometry.angles_rad[_by_angle(geometry)]
+    angle = angles[:, None] - geometry.fan_angle_rad(columns) + math.pi * (radius < 0)
     sample = RingSampler(angle, np.abs(radius), RAY_EDGES, str(sinograms.device))
     # What changes quickly from view to view is small, and does not reach far.
     distance = torch.from_numpy(np.abs(radius[1:] - radius[0])).to(sinograms)
@@ -142,6 +147,12 @@ def _model_tail(
     return tail
 
 
+def _by_angle(geometry: Geometry) -> np.ndarray | slice:
+    steps = np.diff(geometry.angles_rad)
+    is_ordered = (steps >= 0).all() or (steps <= 0).all()
+    return slice(None) if is_ordered else np.argsort(geometry.angles_rad)
+
+
 def _lengths(geometry: Geometry, reach: float) -> list[int]:
     """Columns to add on the left and right to see ``reach`` field radii."""
     radius_mm = min(reach * geometry.seen_radius_mm, 0.85 * geometry.source_to_axis_mm)
@@ -155,5 +166,5 @@ def _lengths(geometry: Geometry, reach: float) -> list[int]:
 def _continued(
     projections: Projections, tails: list[Tail], lengths: list[int], work: Workspace
 ) -> Projections:
-    data = Continued(projections.data, tails, lengths, work)
+    data = Continued(projections.data, tails, lengths, _by_angle(projections.geometry), work)
     return replace(projections, data=data, geometry=projections.geometry.widened(*lengths))

@@ -139,3 +139,15 @@ def test_the_circle_is_found_off_centre():
 def test_extrapolation_refuses_a_stack():
     with pytest.raises(InputError, match="needs projections"):
         truncation.correct(Volume(np.ones((1, 32, 32))), Workspace(), Request(method="extrapolate"))
+
+
+@pytest.mark.parametrize("method", ["auto", "extrapolate"])
+def test_the_order_of_the_views_does_not_matter(method):
+    geometry = SCANS["parallel"]
+    order = np.random.default_rng(0).permutation(geometry.views)
+    shuffled = replace(geometry, angles_rad=geometry.angles_rad[order])
+    found, expected = (
+        truncation.correct(scan_of(each), Workspace(), Request(method=method))[0].data[:]
+        for each in (shuffled, geometry)
+    )
+    np.testing.assert_allclose(found, expected[order], atol=1e-4)
