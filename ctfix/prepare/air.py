@@ -4,7 +4,7 @@ The model is a plane for each view (the source's brightness, and how it leans do
 detector), plus a steady profile down the rows and a steady vignette across the columns.
 """
 
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,15 +13,20 @@ from scipy import ndimage
 from ctfix.data import Array
 from ctfix.margins import Margins, Slope, fit_margins, in_cells, places
 from ctfix.prepare.device import Device
+from ctfix.prepare.shading import (
+    across_columns,
+    measure_across,
+    measure_down,
+    median_of_numbers,
+    without_steps,
+)
 from ctfix.scan import Frames
 
 BANDS = 16
 # An offset of this share of the sample's line integrals moves its values by under 1%.
 HARMLESS = 0.015
-SHARPEST_BEND = 0.3  # of the shading down the rows: a change in its slope
 LEAST_MASS = 0.8
 NEARLY_ALL = 0.85  # of the views
-INWARDS = np.array([1, -1])  # turns a slope to the right into each side's slope inwards
 
 
 @dataclass(frozen=True)
@@ -41,13 +46,13 @@ class Air:
     def shading(self) -> float:
         """The range of its line integrals within one view."""
         down = np.ptp(self.profile + self.down.mean() * places(len(self.profile)))
-        return float(down + np.ptp(_across(self.across, self.vignette, 64)))
+        return float(down + np.ptp(across_columns(self.across, self.vignette, 64)))
 
     def subtracted(self, lines: Frames, device: Device) -> Frames:
         has_rows = self.level.any() or self.down.any() or self.profile.any()
         heights, across = (
             places(lines.shape[1]),
-            _across(self.across, self.vignette, lines.shape[2]),
+            across_columns(self.across, self.vignette, lines.shape[2]),
         )
         by_column = device.load(across[None, None]) if across.any() else None
 
@@ -92,8 +97,8 @@ def survey_air(
     cells = in_cells(lines)
     profiles = np.stack([np.median(cells[:, band], axis=1) for band in bands], axis=1)
 
-    for across, vignette in dict.fromkeys([_shading_across(profiles, contrast), (0.0, 0.0)]):
-        unshaded = profiles - _across(across, vignette, profiles.shape[-1])
+    for across, vignette in dict.fromkeys([measure_across(profiles, contrast), (0.0, 0.0)]):
+        unshaded = profiles - across_columns(across, vignette, profiles.shape[-1])
         if found := _air_in_bands(unshaded, heights, contrast):
             break
     else:
@@ -101,7 +106,7 @@ def survey_air(
     margins, levels, is_air = found
 
     clearest = int(np.argmax(np.log1p((is_air * margins.cells).sum(axis=2)).sum(axis=0)))
-    profile, down, scatter = _shading_down(levels, heights, clearest)
+    profile, down, scatter = measure_down(levels, heights, clearest)
     has_air = np.isfinite(profile)
     by_row = _interpolated(band_rows[has_air], profile[has_air], shape[1])
     # Shading that is harmless is as likely to be glare, scatter or noise, so it is left.
@@ -134,10 +139,10 @@ def _air_in_bands(
     levels, is_air = air_levels(profiles, margins)
     if np.isnan(levels).all():
         return None
-    levels = _continuous(levels, heights, margins.tolerance)
+    levels = without_steps(levels, heights, margins.tolerance)
     is_air &= np.isfinite(levels)[..., None]
     # Air surrounds something. Without a shadow, the margins are part of a very wide sample.
-    shadow = np.nanmedian(_smoothed(profiles).max(axis=(1, 2)) - _median(levels, axis=1))
+    shadow = np.nanmedian(_smoothed(profiles).max(axis=(1, 2)) - median_of_numbers(levels, axis=1))
     if shadow < 1.5 * margins.tolerance or margins.pooled(is_air, (0, 1, 2)).is_too_steep(3):
         return None
     return margins, levels, is_air
@@ -146,9 +151,12 @@ def _air_in_bands(
 def air_levels(profiles: np.ndarray, margins: Margins) -> tuple[np.ndarray, np.ndarray]:
     """Air's level in unshaded ``[view, band, cell]``, or NaN; and the margins that show it."""
     tolerance = margins.tolerance
-    is_air = margins.is_straight & ~margins.slope.is_too_steep()
+    # A zinger at the edge reads low, and cuts the run short that the other views show.
+    is_spot = (margins.cells <= 4) & (np.median(margins.cells, axis=0) >= 2 * margins.cells)
+    is_air = margins.is_straight & ~margins.slope.is_too_steep() & ~is_spot
     # Both sides see the same source, so the darker of two that differ is not air.
-    is_air &= margins.level < margins.level.min(axis=-1, keepdims=True) + tolerance
+    lowest = np.where(is_spot, np.inf, margins.level).min(axis=-1, keepdims=True)
+    is_air &= margins.level < lowest + tolerance
     is_air &= ~margins.pooled(is_air).is_too_steep(3)
     weights = is_air * margins.cells
     with np.errstate(invalid="ignore"):
@@ -181,85 +189,12 @@ def _takes_mass(levels: np.ndarray, masses: np.ndarray, tolerance: float) -> np.
     seen = np.flatnonzero(np.isfinite(levels))
     if not seen.size or np.ptp(levels[seen]) <= tolerance:
         return np.zeros(len(levels), bool)
-    whole = seen[masses[seen] >= LEAST_MASS * masses[seen].max().clip(0) - tolerance]
+    heaviest = np.percentile(masses[seen], 98, method="lower").clip(0)
+    whole = seen[masses[seen] >= LEAST_MASS * heaviest - tolerance]
     (rise, together), (_, loss) = np.cov(levels[seen], masses[seen])
     if not whole.size or -together > max(0.9 * rise, 0.8 * np.sqrt(rise * loss)):
         return levels > levels[seen].min() + tolerance
     return levels > np.interp(np.arange(len(levels)), whole, levels[whole]) + tolerance
-
-
-def _across(slope: float, vignette: float, columns: int) -> np.ndarray:
-    return slope * places(columns) + vignette * (places(columns) ** 2 - 1)
-
-
-def _shading_across(profiles: np.ndarray, contrast: float) -> tuple[float, float]:
-    """The slope and the vignette that make the typical view's margins level."""
-    # Rows that hold less of the sample show more of the shading.
-    shadows = np.ptp(profiles.mean(axis=0), axis=-1)
-    typical = profiles[:, shadows <= shadows.min() + contrast / 4].mean(axis=1, keepdims=True)
-    slope = vignette = 0.0
-    for _ in range(4):  # the margins run further as they straighten
-        margins = fit_margins(typical - _across(slope, vignette, typical.shape[-1]), contrast)
-        more_slope, more_vignette = _leftover_shading(margins)
-        if not (more_slope or more_vignette):
-            break
-        slope, vignette = slope + more_slope, vignette + more_vignette
-    return slope, vignette
-
-
-def _leftover_shading(margins: Margins) -> tuple[float, float]:
-    """A side counts if it slopes alike in most views, since shading does not turn."""
-    each = margins.slope
-    apart = np.abs(each.value - np.median(each.value, axis=0))
-    is_alike = margins.is_straight & (apart < each.glare + 3 * each.error)
-    is_steady, in_both = is_alike.mean(axis=(0, 1)) > 0.5, is_alike.all(axis=-1)
-    slopes, errors, glare = astuple(margins.pooled(is_alike, (0, 1)))
-    place = np.median(margins.place, axis=(0, 1))
-    if is_steady.all() and in_both.any():
-        steps = np.diff(margins.level) / np.diff(margins.place)
-        slope = float(np.median(steps[in_both]))
-        vignettes = -(slopes - slope * INWARDS) / (2 * np.abs(place))
-        # The line from one margin to the other must have the slope that each shows itself.
-        if np.ptp(vignettes) < (glare + 3 * errors).sum() / 2 + abs(slope) / 4:
-            vignette = float(np.average(vignettes, weights=1 / (errors + 1e-9) ** 2))
-            is_clear = 2 * vignette > 3 * errors.min() + glare.min() / 4
-            return slope * (abs(slope) > margins.tolerance / 16), vignette * is_clear
-    # One margin alone, as on an offset detector, is shaded if it brightens inwards.
-    side = int(np.median(margins.level, axis=(0, 1)).argmin())
-    if is_steady[side] and -slopes[side] > 4 * errors[side] + glare[side]:
-        return float(slopes[side] * INWARDS[side]), 0.0
-    return 0.0, 0.0
-
-
-def _continuous(levels: np.ndarray, heights: np.ndarray, tolerance: float) -> np.ndarray:
-    """Without the bands beyond a step up from the brightest: that is a wide stage or holder."""
-    bands = np.flatnonzero(np.isfinite(levels).any(axis=0))
-    typical = _median(levels[:, bands], axis=0)
-    start, kept = int(typical.argmin()), np.full_like(levels, np.nan)
-    kept[:, bands[start]] = levels[:, bands[start]]
-    for onwards in (np.arange(start, len(bands)), np.arange(start, -1, -1)):
-        rises, apart = np.diff(typical[onwards]), np.abs(np.diff(heights[bands[onwards]]))
-        expected = np.append(0, rises / apart)[:-1].clip(0) * apart
-        is_reached = np.logical_and.accumulate(rises < expected + SHARPEST_BEND * apart + tolerance)
-        reached = bands[onwards[1:][is_reached]]
-        kept[:, reached] = levels[:, reached]
-    return kept
-
-
-def _shading_down(
-    levels: np.ndarray, heights: np.ndarray, clearest: int
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """The steady profile from the ``clearest`` band, each view's own slope, and what is left."""
-    relative = levels - levels[:, [clearest]]
-    profile = _median(relative, axis=0)
-    offsets = heights - heights[clearest]
-    # Bands that span less of the detector do not show a slope across all of it.
-    is_far = np.abs(offsets) > 0.5
-    slopes = _median((relative - profile)[:, is_far] / offsets[is_far], axis=1)
-    if np.isnan(slopes).any():
-        slopes = np.zeros(len(levels))
-    left = np.abs(relative - profile - slopes[:, None] * offsets)
-    return profile, slopes, float(np.nanpercentile(left, 90))
 
 
 def _interpolated(known: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
@@ -271,8 +206,3 @@ def _interpolated(known: np.ndarray, values: np.ndarray, count: int) -> np.ndarr
 
 def _smoothed(profiles: np.ndarray) -> np.ndarray:
     return ndimage.uniform_filter1d(profiles, 1 + profiles.shape[-1] // 40)
-
-
-def _median(values: np.ndarray, axis: int) -> np.ndarray:
-    """Of the values that are numbers; NaN where there are none."""
-    return np.ma.median(np.ma.masked_invalid(values), axis=axis).filled(np.nan)

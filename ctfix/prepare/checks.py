@@ -45,7 +45,9 @@ def _faulty_scan() -> Scan:
     counts = gains * np.exp(-lines + rng.normal(0, 0.002, (VIEWS, ROWS, COLUMNS)))
     counts[:, :, 30] *= 0.85  # a stripe
     counts[:, :, 62] *= rng.uniform(0.85, 1.15, (VIEWS, ROWS))  # an erratic column
+    counts *= np.linspace(1, 0.8, ROWS)[:, None] * np.linspace(1, 0.9, COLUMNS)  # shading
     counts[5, 3, 40], counts[9, 8, 50], counts[20, 4:8, 20:24] = 65435, 0, 0  # hot, dead, starved
+    counts[30, 9:12, 44:47] = 6e4  # a zinger
     flats[:, 10], flats[:, 2, 70:73], flats[:, 6, 0] = 0, 0, 0
 
     def frames(values: np.ndarray) -> Frames:

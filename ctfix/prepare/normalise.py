@@ -88,7 +88,7 @@ def measure_response(scan: Scan, settings: Settings, sample: Sample) -> tuple[Re
         flux=np.ones(len(scan.frames), np.float32),
         exposure=zingers.Exposure(
             dark=dark,
-            gain=gains[0],
+            gain=gains.mean(axis=0),
             typical_dark=typical_dark,
             typical_gain=level,
             one_count=one_count,
@@ -133,7 +133,7 @@ def sampled_line_integrals(sample: Sample, response: Response | None) -> np.ndar
         counting=response.counting._replace(across_rows=False),
     )
     light = response.exposure._replace(
-        dark=response.dark, gain=response.gains[0], across_rows=False
+        dark=response.dark, gain=response.gains.mean(axis=0), across_rows=False
     )
     values = zingers.without_zingers(Frames.of(sample.values), light, np.zeros(len(sample.views)))[
         :

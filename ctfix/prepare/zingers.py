@@ -51,12 +51,15 @@ def without_zingers(frames: Frames, exposure: Exposure, angles_rad: np.ndarray) 
         places = _suspects(block, exposure)
         if not len(places):
             return block
+        wider, first, index = block, start, places[:, 0].copy()
         places[:, 1] += start
-        if halo and stop - start < height:
-            chosen, index = np.unique(places[:, 0], return_inverse=True)
+        if halo and stop - start < height:  # judge them again, with all their surroundings
+            chosen = np.unique(index)
             wider, first = around(views[chosen], places[:, 1])
-        else:
-            wider, first, index = block, start, places[:, 0].copy()
+            wanted, places = places[:, 1], _suspects(wider, exposure)
+            places[:, 1] += first
+            places = places[(places[:, 1] >= wanted.min()) & (places[:, 1] <= wanted.max())]
+            index, places[:, 0] = places[:, 0].copy(), chosen[places[:, 0]]
         contrasts = _spot_contrasts(wider, first, index, places, exposure, 2)
         places, contrasts = places[contrasts[:, 0] > 0], contrasts[contrasts[:, 0] > 0]
         if not len(places):
@@ -101,12 +104,18 @@ def _native(block: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(block, np.uint16 if block.dtype == np.uint16 else np.float32)
 
 
-@compiled
 def _suspects(block: np.ndarray, exposure: Exposure) -> np.ndarray:
-    """The view, row and column of each pixel that is far brighter than its row on both sides."""
-    views, rows, columns = block.shape
+    """The view, row and column of the pixels that stand out in the stored values."""
     margin = f32(HOT_MARGIN * exposure.typical_gain - (HOT_FACTOR - 1) * exposure.typical_dark)
-    found, padded = [(0, 0, 0)][:0], np.empty(columns + 2 * HALO, f32)
+    found = _bright_pixels(block, margin, exposure.across_rows)
+    return np.stack(np.unravel_index(found, block.shape), axis=1)
+
+
+@compiled
+def _bright_pixels(block: np.ndarray, margin: f32, across_rows: bool) -> np.ndarray:
+    """The flat index of each pixel that is far brighter than its surroundings."""
+    views, rows, columns = block.shape
+    found, padded = [0][:0], np.empty(columns + 2 * HALO, f32)
     for view in range(views):
         for row in range(rows):
             line = block[view, row]
@@ -119,12 +128,21 @@ def _suspects(block: np.ndarray, exposure: Exposure) -> np.ndarray:
             for column in range(columns):  # without a branch, so that it is vectorised
                 has_any |= _stands_out(padded, column, margin)
             for column in range(columns if has_any else 0):
-                if _stands_out(padded, column, margin):
-                    found.append((view, row, column))
-    places = np.empty((len(found), 3), np.int64)
-    for number, place in enumerate(found):
-        places[number] = place
-    return places
+                if not _stands_out(padded, column, margin):
+                    continue
+                least = (padded[column + HALO] - margin) * f32(1 / HOT_FACTOR)
+                # Most are gaps that run on up or down. What this block cannot show stays suspect.
+                is_gap = False
+                for step in (-WIDEST, WIDEST):
+                    if across_rows and 0 <= row + 2 * step < rows:
+                        near, far = (
+                            block[view, row + step, column],
+                            block[view, row + 2 * step, column],
+                        )
+                        is_gap |= (near >= least) & (far >= least)
+                if not is_gap:
+                    found.append((view * rows + row) * columns + column)
+    return np.array(found)
 
 
 @compiled

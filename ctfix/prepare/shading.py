@@ -1,0 +1,91 @@
+"""How air is shaded across the detector's columns and down its rows, from the margins."""
+
+from dataclasses import astuple
+
+import numpy as np
+
+from ctfix.margins import Margins, fit_margins, places
+
+SHARPEST_BEND = 0.3  # of the shading down the rows: a change in its slope
+INWARDS = np.array([1, -1])  # turns a slope to the right into each side's slope inwards
+
+
+def across_columns(slope: float, vignette: float, columns: int) -> np.ndarray:
+    return slope * places(columns) + vignette * (places(columns) ** 2 - 1)
+
+
+def measure_across(profiles: np.ndarray, contrast: float) -> tuple[float, float]:
+    """The slope and the vignette that make the typical view's margins level."""
+    # Rows that hold less of the sample show more of the shading.
+    shadows = np.ptp(profiles.mean(axis=0), axis=-1)
+    typical = profiles[:, shadows <= shadows.min() + contrast / 4].mean(axis=1, keepdims=True)
+    slope = vignette = 0.0
+    for _ in range(4):  # the margins run further as they straighten
+        margins = fit_margins(
+            typical - across_columns(slope, vignette, typical.shape[-1]), contrast
+        )
+        more_slope, more_vignette = _leftover_shading(margins)
+        if not (more_slope or more_vignette):
+            break
+        slope, vignette = slope + more_slope, vignette + more_vignette
+    return slope, vignette
+
+
+def _leftover_shading(margins: Margins) -> tuple[float, float]:
+    """A side counts if it slopes alike in most views, since shading does not turn."""
+    each = margins.slope
+    apart = np.abs(each.value - np.median(each.value, axis=0))
+    is_alike = margins.is_straight & (apart < each.glare + 3 * each.error)
+    is_steady, in_both = is_alike.mean(axis=(0, 1)) > 0.5, is_alike.all(axis=-1)
+    slopes, errors, glare = astuple(margins.pooled(is_alike, (0, 1)))
+    place = np.median(margins.place, axis=(0, 1))
+    if is_steady.all() and in_both.any():
+        steps = np.diff(margins.level) / np.diff(margins.place)
+        slope = float(np.median(steps[in_both]))
+        vignettes = -(slopes - slope * INWARDS) / (2 * np.abs(place))
+        # The line from one margin to the other must have the slope that each shows itself.
+        if np.ptp(vignettes) < (glare + 3 * errors).sum() / 2 + abs(slope) / 4:
+            vignette = float(np.average(vignettes, weights=1 / (errors + 1e-9) ** 2))
+            is_clear = 2 * vignette > 3 * errors.min() + glare.min() / 4
+            return slope * (abs(slope) > margins.tolerance / 16), vignette * is_clear
+    # One margin alone, as on an offset detector, is shaded if it brightens inwards.
+    side = int(np.median(margins.level, axis=(0, 1)).argmin())
+    if is_steady[side] and -slopes[side] > 4 * errors[side] + glare[side]:
+        return float(slopes[side] * INWARDS[side]), 0.0
+    return 0.0, 0.0
+
+
+def without_steps(levels: np.ndarray, heights: np.ndarray, tolerance: float) -> np.ndarray:
+    """Without the bands beyond a step up from the brightest: that is a wide stage or holder."""
+    bands = np.flatnonzero(np.isfinite(levels).any(axis=0))
+    typical = median_of_numbers(levels[:, bands], axis=0)
+    start, kept = int(typical.argmin()), np.full_like(levels, np.nan)
+    kept[:, bands[start]] = levels[:, bands[start]]
+    for onwards in (np.arange(start, len(bands)), np.arange(start, -1, -1)):
+        rises, apart = np.diff(typical[onwards]), np.abs(np.diff(heights[bands[onwards]]))
+        expected = np.append(0, rises / apart)[:-1].clip(0) * apart
+        is_reached = np.logical_and.accumulate(rises < expected + SHARPEST_BEND * apart + tolerance)
+        reached = bands[onwards[1:][is_reached]]
+        kept[:, reached] = levels[:, reached]
+    return kept
+
+
+def measure_down(
+    levels: np.ndarray, heights: np.ndarray, clearest: int
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The steady profile from the ``clearest`` band, each view's own slope, and what is left."""
+    relative = levels - levels[:, [clearest]]
+    profile = median_of_numbers(relative, axis=0)
+    offsets = heights - heights[clearest]
+    # Bands that span less of the detector do not show a slope across all of it.
+    is_far = np.abs(offsets) > 0.5
+    slopes = median_of_numbers((relative - profile)[:, is_far] / offsets[is_far], axis=1)
+    if np.isnan(slopes).any():
+        slopes = np.zeros(len(levels))
+    left = np.abs(relative - profile - slopes[:, None] * offsets)
+    return profile, slopes, float(np.nanpercentile(left, 90))
+
+
+def median_of_numbers(values: np.ndarray, axis: int) -> np.ndarray:
+    """Of the values that are numbers; NaN where there are none."""
+    return np.ma.median(np.ma.masked_invalid(values), axis=axis).filled(np.nan)
