@@ -5,11 +5,13 @@ detector), plus a steady profile down the rows and a steady vignette across the 
 """
 
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
 from scipy import ndimage
 
+from ctfix.blocks.spans import spread
 from ctfix.data import Array
 from ctfix.margins import Margins, Slope, fit_margins, in_cells, places
 from ctfix.prepare.device import Device
@@ -26,7 +28,8 @@ BANDS = 16
 # An offset of this share of the sample's line integrals moves its values by under 1%.
 HARMLESS = 0.015
 LEAST_MASS = 0.8
-NEARLY_ALL = 0.85  # of the views
+NEARLY_ALL, FEWEST_VIEWS = 0.9, 0.1  # shares of the views
+SHORT_RUN = 4  # cells
 
 
 @dataclass(frozen=True)
@@ -97,13 +100,18 @@ def survey_air(
     cells = in_cells(lines)
     profiles = np.stack([np.median(cells[:, band], axis=1) for band in bands], axis=1)
 
-    for across, vignette in dict.fromkeys([measure_across(profiles, contrast), (0.0, 0.0)]):
-        unshaded = profiles - across_columns(across, vignette, profiles.shape[-1])
+    # Shading across the columns is believed only if it accounts for about as much air as none does.
+    readings = []
+    for shading in dict.fromkeys([measure_across(profiles, contrast), (0.0, 0.0)]):
+        unshaded = profiles - across_columns(*shading, profiles.shape[-1])
         if found := _air_in_bands(unshaded, heights, contrast):
-            break
-    else:
+            margins, _, is_air = found
+            readings.append(
+                (margins.cells[is_air].sum() * (1.1 if any(shading) else 1), shading, found)
+            )
+    if not readings:
         return None
-    margins, levels, is_air = found
+    _, (across, vignette), (margins, levels, is_air) = max(readings, key=itemgetter(0))
 
     clearest = int(np.argmax(np.log1p((is_air * margins.cells).sum(axis=2)).sum(axis=0)))
     profile, down, scatter = measure_down(levels, heights, clearest)
@@ -152,7 +160,7 @@ def air_levels(profiles: np.ndarray, margins: Margins) -> tuple[np.ndarray, np.n
     """Air's level in unshaded ``[view, band, cell]``, or NaN; and the margins that show it."""
     tolerance = margins.tolerance
     # A zinger at the edge reads low, and cuts the run short that the other views show.
-    is_spot = (margins.cells <= 4) & (np.median(margins.cells, axis=0) >= 2 * margins.cells)
+    is_spot = (margins.cells <= SHORT_RUN) & (np.median(margins.cells, axis=0) >= 2 * margins.cells)
     is_air = margins.is_straight & ~margins.slope.is_too_steep() & ~is_spot
     # Both sides see the same source, so the darker of two that differ is not air.
     lowest = np.where(is_spot, np.inf, margins.level).min(axis=-1, keepdims=True)
@@ -166,18 +174,37 @@ def air_levels(profiles: np.ndarray, margins: Margins) -> tuple[np.ndarray, np.n
     stretches = np.array_split(profiles, min(16, max(profiles.shape[-1] // 5, 1)), axis=-1)
     brightest = np.min([np.median(stretch, axis=-1) for stretch in stretches], axis=0)
     levels[brightest < levels - 3 * tolerance / 2] = np.nan
-    shares = np.isfinite(levels).mean(axis=0)
+    is_air &= np.isfinite(levels)[..., None]
 
-    for seen, means in zip(levels.T, profiles.mean(axis=-1).T, strict=True):
-        seen[_takes_mass(seen, means - seen, tolerance / 2)] = np.nan
-
-    # A margin that is level only now and then is air if it then always reads the same.
-    for band in np.flatnonzero((shares < NEARLY_ALL) & np.isfinite(levels).any(axis=0)):
-        seen = levels[:, band]
-        alike = 2 * tolerance + HARMLESS * np.ptp(profiles[:, band].mean(axis=0))
-        agrees = seen < np.nanmin(seen) + alike
-        seen[~agrees | (agrees.sum() < max(2, np.isfinite(seen).sum() / 2))] = np.nan
+    # A short level stretch may be chance, unless the other side reads the same.
+    is_solid = is_air & ((margins.cells > SHORT_RUN) | is_air.all(axis=-1, keepdims=True))
+    is_constant = is_solid.mean(axis=0).max(axis=-1) >= NEARLY_ALL
+    for band, seen in enumerate(levels.T):
+        seen[_takes_mass(seen, profiles[:, band].mean(axis=-1) - seen, tolerance / 2)] = np.nan
+        seen[~is_solid[:, band].any(axis=-1)] = np.nan
+        if not is_constant[band]:
+            seen[:] = _steady_floor(seen, tolerance)
     return levels, is_air & np.isfinite(levels)[..., None]
+
+
+def _steady_floor(levels: np.ndarray, tolerance: float) -> np.ndarray:
+    """For margins that the sample sweeps through: the views that lie on one line below the rest.
+
+    A table or holder can be as level as air, so here the source is only allowed to drift evenly.
+    """
+    seen, floor = np.flatnonzero(np.isfinite(levels)), np.full_like(levels, np.nan)
+    if len(seen) < 2:
+        return floor
+    some = seen[spread(len(seen), 16)]
+    first, second = (some[index] for index in np.triu_indices(len(some), 1))
+    drifts = np.append(0, (levels[second] - levels[first]) / (second - first))
+    rests = levels[seen] - drifts[:, None] * seen
+    is_on = rests < np.percentile(rests, 2, axis=1, method="lower", keepdims=True) + tolerance
+    counts = is_on.sum(axis=1) * np.where(drifts == 0, 1.3, 1) - 2 * (drifts != 0)
+    on = seen[is_on[counts.argmax()]]
+    if len(on) >= max(2, FEWEST_VIEWS * len(levels)):
+        floor[on] = np.polyval(np.polyfit(on, levels[on], 1), on)
+    return floor
 
 
 def _takes_mass(levels: np.ndarray, masses: np.ndarray, tolerance: float) -> np.ndarray:

@@ -24,14 +24,14 @@ def measure_across(profiles: np.ndarray, contrast: float) -> tuple[float, float]
         margins = fit_margins(
             typical - across_columns(slope, vignette, typical.shape[-1]), contrast
         )
-        more_slope, more_vignette = _leftover_shading(margins)
+        more_slope, more_vignette = _leftover_shading(margins, contrast)
         if not (more_slope or more_vignette):
             break
         slope, vignette = slope + more_slope, vignette + more_vignette
     return slope, vignette
 
 
-def _leftover_shading(margins: Margins) -> tuple[float, float]:
+def _leftover_shading(margins: Margins, contrast: float) -> tuple[float, float]:
     """A side counts if it slopes alike in most views, since shading does not turn."""
     each = margins.slope
     apart = np.abs(each.value - np.median(each.value, axis=0))
@@ -44,13 +44,16 @@ def _leftover_shading(margins: Margins) -> tuple[float, float]:
         slope = float(np.median(steps[in_both]))
         vignettes = -(slopes - slope * INWARDS) / (2 * np.abs(place))
         # The line from one margin to the other must have the slope that each shows itself.
-        if np.ptp(vignettes) < (glare + 3 * errors).sum() / 2 + abs(slope) / 4:
+        is_straight = np.ptp(vignettes) < (glare + 3 * errors).sum() / 2 + abs(slope) / 4
+        scatter = np.percentile(np.abs(steps[in_both] - slope), 40)
+        if is_straight and scatter < margins.tolerance / 2:
             vignette = float(np.average(vignettes, weights=1 / (errors + 1e-9) ** 2))
             is_clear = 2 * vignette > 3 * errors.min() + glare.min() / 4
             return slope * (abs(slope) > margins.tolerance / 16), vignette * is_clear
-    # One margin alone, as on an offset detector, is shaded if it brightens inwards.
+    # An offset detector has one margin, which is shaded if it brightens inwards.
     side = int(np.median(margins.level, axis=(0, 1)).argmin())
-    if is_steady[side] and -slopes[side] > 4 * errors[side] + glare[side]:
+    is_alone = np.abs(np.diff(margins.level)).min() > contrast / 4
+    if is_alone and is_steady[side] and -slopes[side] > 4 * errors[side] + glare[side]:
         return float(slopes[side] * INWARDS[side]), 0.0
     return 0.0, 0.0
 

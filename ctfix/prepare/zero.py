@@ -41,7 +41,7 @@ def judge_zero(
     error, depth = max(harmless, 2 * survey.scatter), float(np.min(survey.levels))
     if not has_white:
         return Zero(True, error)
-    is_slight = depth < 0.1 * contrast
+    is_slight = depth < (0.1 * contrast if survey.share > 0.25 else harmless)
     is_sure = fits or is_slight or _is_surely_air(survey, depth)
     if depth > harmless and not fits:
         is_sloping = survey.slope.is_too_steep(3 if is_sure else 1.5, glares=1)
