@@ -8,13 +8,13 @@ from scipy import ndimage
 
 from ctfix.blocks.spans import spread
 from ctfix.data import Projections, unmoved
-from ctfix.geometry import closes_circle
+from ctfix.geometry import angular_gaps, closes_circle
 
 RUN = 5  # views that must agree on each side of a jump, so that one bad frame is none
 EXPLAINED = 0.6  # the share of a view's mismatch that a shift must remove
 UPRIGHT_VIEWS = 96  # that are read whole
 FEWEST_ROWS = 32
-MOST_TURNED_RAD = math.radians(15)  # that an angle is taken to be wrong by
+MOST_TURNED_RAD = math.radians(30)  # that an angle is taken to be wrong by
 
 
 def movement(projections: Projections, sinogram: np.ndarray) -> float | None:
@@ -27,30 +27,35 @@ def movement(projections: Projections, sinogram: np.ndarray) -> float | None:
     turned, views = np.unique(geometry.angles_rad - geometry.angles_rad.min(), return_index=True)
     if len(views) < 8 * RUN:
         return None
-    jumps = []
-    if turned[-1] > 1.1 * math.tau:  # the later turns may hold a jump too
-        jumps.append(_largest_jump(sinogram[views], turned, is_full_turn=False))
+    # The later turns of a long scan may hold a jump too.
+    jump = _largest_jump(sinogram[views], turned, None) if turned[-1] > 1.1 * math.tau else 0.0
     is_in_first_turn = turned < math.tau - np.median(np.diff(turned)) / 2
     turned, views = turned[is_in_first_turn], views[is_in_first_turn]
-    if len(views) >= 8 * RUN:
-        is_closed = closes_circle(turned)
-        jumps.append(_largest_jump(sinogram[views], turned, is_closed))
-        if geometry.rows >= FEWEST_ROWS:
-            chosen = spread(len(views), UPRIGHT_VIEWS)
-            frames = (unmoved(projections.data, np.s_[at : at + 1])[0] for at in views[chosen])
-            upright = np.array([frame.mean(1).tolist() for frame in frames], np.float32)
-            jumps.append(_largest_jump(upright, turned[chosen], is_closed))
-    return max(jumps, default=None)
+    if len(views) < 4 * RUN:
+        return jump
+    period = math.tau if closes_circle(turned) else None
+    jump = max(jump, _largest_jump(sinogram[views], turned, period))
+    if geometry.rows < FEWEST_ROWS:
+        return jump
+    if geometry.beam == "parallel" and not period and not len(angular_gaps(turned, math.pi)):
+        # Mirroring leaves each row's mean as it is, so half a turn ends where it began.
+        period, is_in_half = math.pi, turned < math.pi - np.median(np.diff(turned)) / 2
+        turned, views = turned[is_in_half], views[is_in_half]
+    chosen = spread(len(views), UPRIGHT_VIEWS)
+    frames = (unmoved(projections.data, np.s_[view : view + 1])[0] for view in views[chosen])
+    upright = np.array([frame.mean(1).tolist() for frame in frames], np.float32)
+    return max(jump, _largest_jump(upright, turned[chosen], period))
 
 
-def _largest_jump(shadows: np.ndarray, turned: np.ndarray, is_full_turn: bool) -> float:
-    """``shadows`` are ``[view, pixel]``, in the order of their angles."""
-    if is_full_turn:
+def _largest_jump(shadows: np.ndarray, turned: np.ndarray, period: float | None) -> float:
+    """``shadows`` are ``[view, pixel]`` in the order of their angles; they may have a period."""
+    last = len(shadows) - 1
+    if period:
         shadows = np.concatenate([shadows, shadows[: 2 * RUN]])
-        turned = np.append(turned, turned[: 2 * RUN] + math.tau)
+        turned = np.append(turned, turned[: 2 * RUN] + period)
     # Slopes stay as they are when the source dims.
-    sigma = max(2, shadows.shape[1] / 50)
-    slopes = ndimage.gaussian_filter1d(shadows, sigma, order=1, mode="nearest")
+    width = shadows.shape[1]
+    slopes = ndimage.gaussian_filter1d(shadows, max(2, width / 50), order=1, mode="nearest")
     steps = np.diff(turned).astype(np.float32)[:, None]
     rates = np.diff(slopes, axis=0) / steps
     usual_rates = ndimage.median_filter(rates, (RUN, 1), mode="mirror")
@@ -60,26 +65,25 @@ def _largest_jump(shadows: np.ndarray, turned: np.ndarray, is_full_turn: bool) -
     is_sudden = change > 2 * ndimage.rank_filter(change, -3, 2 * RUN - 1, mode="mirror")
     shifts = np.zeros(len(slopes))
     for view in np.flatnonzero(is_sudden):
-        shifts[view + 1] = _shift(expected[view], slopes[view + 1], usual_rates[view])
+        # A whole turn's creep, or a helix's rise, can be far larger than a jump.
+        reaches = (width // 10, width // 3) if view == last else (width // 10,)
+        pair = expected[view], slopes[view + 1], usual_rates[view]
+        shifts[view + 1] = max((_shift(*pair, max(reach, 2)) for reach in reaches), key=abs)
     places = np.median(sliding_window_view(np.cumsum(shifts), RUN), axis=1)
-    return float(np.abs(places[RUN:] - places[:-RUN]).max())
+    return float(np.abs(places[RUN:] - places[:-RUN]).max(initial=0))
 
 
-def _shift(expected: np.ndarray, found: np.ndarray, rate: np.ndarray) -> float:
-    """By how many pixels ``found`` is shifted; 0 if it differs in some other way.
+def _shift(expected: np.ndarray, found: np.ndarray, rate: np.ndarray, reach: int) -> float:
+    """By how many pixels, up to ``reach``, ``found`` is shifted; 0 if it differs in another way.
 
-    One other way is a wrong angle, which moves the shadow along its ``rate`` of change.
+    One other way is a wrong angle, which changes the shadow in proportion to its ``rate``.
     """
-    reach = max(len(found) // 10, 2)
     shifted = sliding_window_view(found, len(found) - 2 * reach)
     errors = np.square(shifted - expected[reach:-reach]).sum(1)
     best = int(errors[1:-1].argmin()) + 1
     gap, rate = (found - expected)[reach:-reach], rate[reach:-reach]
-    turned = errors[reach] - (gap @ rate) ** 2 / (rate @ rate + 1e-30)
-    if (
-        turned < errors[best] + 0.05 * errors[reach]
-        and errors[reach] < np.square(MOST_TURNED_RAD * rate).sum()
-    ):
+    angle = np.clip(gap @ rate / (rate @ rate + 1e-30), -MOST_TURNED_RAD, MOST_TURNED_RAD)
+    if np.square(gap - angle * rate).sum() < errors[best] + 0.05 * errors[reach]:
         return 0
     # The second bound keeps noise from matching by chance where the shadow has no features.
     if not errors[best] < (1 - EXPLAINED) * min(errors[reach], np.square(shifted[best]).sum() / 2):

@@ -1,20 +1,12 @@
 """How well the rays that a geometry says were measured twice agree, against their noise."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from ctfix.prepare.axis import REACH, best_lag
-from ctfix.prepare.conjugates import Pairs
-from ctfix.prepare.consistency.sample import SLOPE_BLUR, Sample
-from ctfix.prepare.filters import blurred, shifted, widened
-
-MOST_SHIFTS, SEPARATION_VIEWS = 4, 32
 WIDE_RAD = math.radians(45)  # pairs over this range of directions are more than a seam
 MANY_RAD = math.radians(100)  # and what all pairs over this range share does not turn
-SHARED_COLUMNS, SHARED_STEPS = 4, 2.5  # smoothing makes this many neighbours share their noise
-BEND_NOISE = 0.7  # the variance of `Sample.bend` over that of a smoothed ray
 SIGNIFICANT = 12  # log-likelihood ratio; 5 standard deviations
 # Of the signal: what interpolation and a pixel's width leave unexplained in a perfect scan.
 IMPERFECTION = 3e-4
@@ -69,12 +61,8 @@ class Agreement:
     @property
     def is_clear(self) -> bool:
         """Whether the detail that turns with the sample stands out from the noise."""
-        return bool(
-            (
-                self.signal
-                > self.noise * math.sqrt(4 * SIGNIFICANT / self.samples) + self.artefacts
-            ).any()
-        )
+        chance = self.noise * math.sqrt(4 * SIGNIFICANT / self.samples)
+        return bool((self.signal > chance + self.artefacts + self.least).any())
 
     @property
     def trust(self) -> np.ndarray:
@@ -99,7 +87,9 @@ class Agreement:
     def exceeds(self, share: float, bands: np.ndarray | slice = slice(None)) -> bool:
         """Whether these bands leave that share of their signal unexplained, beyond all doubt."""
         chance = 1 + math.sqrt(4 * SIGNIFICANT / self.samples)
-        allowed = share * self.signal + chance * self.noise + self.stripes + self.artefacts
+        allowed = (
+            share * self.signal + chance * self.noise + self.stripes + self.artefacts + self.least
+        )
         return bool(np.sum(self.excess[bands]) > np.sum(allowed[bands]))
 
     def beats(self, other: "Agreement") -> bool:
@@ -109,164 +99,8 @@ class Agreement:
         evidence = min(self.samples, other.samples) / 2 * np.log(np.maximum(1 + gain / doubt, 0.1))
         left = self.excess + 0.05 * self.floor + self.least
         escaped = other.artefacts + np.maximum(other.stripes - self.stripes, 0)
-        is_most = self.trust @ gain > self.trust @ (left + escaped)
+        # Over many pairs a gain is no chance, even where as much is left over.
+        is_near = abs(self.hypothesis.stretch - other.hypothesis.stretch) < 0.015
+        share = 0.5 if self.has_many and other.has_many and is_near else 1
+        is_most = self.trust @ gain > self.trust @ (share * left + escaped)
         return bool(evidence.sum() > SIGNIFICANT and is_most and other.trust @ gain > 0)
-
-
-def compare(
-    sample: Sample, hypothesis: Hypothesis, half_turns: int = 1, is_axis_lost: bool = False
-) -> Agreement | None:
-    """Of the rays that are ``half_turns`` apart; None if the scan holds none.
-
-    An odd number pairs conjugate rays, mirrored about the axis. An even one pairs repeated views.
-    The axis is refitted, from afar if it ``is_axis_lost``, so that its error is not mistaken for
-    another. For repeated views, its offset from the middle is half of their shift sideways.
-    """
-    is_mirrored, width = half_turns % 2 == 1, sample.values.shape[1]
-    fan = hypothesis.fan_angles_rad(width) * is_mirrored
-    if not (paired := _paired_angles(sample, fan, half_turns * math.pi, hypothesis.stretch)):
-        return None
-    angles, beyond = paired
-    (front, front_noise, front_seen), (back, back_noise, back_seen) = (
-        _read(sample, side, beyond) for side in angles
-    )
-    range_rad = float(np.ptp(angles[0, :, 0])) * hypothesis.stretch
-    if is_mirrored and is_axis_lost:
-        lag = best_lag(Pairs(front, back, front_seen, back_seen), range_rad > 2.2)
-        hypothesis = replace(hypothesis, axis=lag / 2)
-    way = -1 if is_mirrored else 1
-    front, back = blurred(front, SLOPE_BLUR, order=1), blurred(back[..., ::way], SLOPE_BLUR, 1)
-    front_seen, back_seen = _eroded(front_seen), _eroded(back_seen)[..., ::way]
-
-    shift = width - 1 - 2 * hypothesis.axis
-    for _ in range(MOST_SHIFTS):
-        whole = round(shift)
-        own, other = (np.s_[..., max(by, 0) : width + min(by, 0)] for by in (-whole, whole))
-        is_seen = front_seen[own] & back_seen[other]
-        if is_seen.any(axis=0).sum() < 2 * REACH:
-            return None
-        sides = front[own], shifted(back, shift - whole)[other]
-        gaps, step = _aligned(*sides, is_seen, has_many=range_rad > MANY_RAD)
-        shift += step
-        if abs(step) < 0.2:
-            break
-
-    def mean(values: np.ndarray) -> np.ndarray:
-        return np.sum(values * is_seen, axis=(0, 2)) / is_seen.sum()
-
-    def of_both(per_column: np.ndarray) -> np.ndarray:
-        return per_column.T[own] + per_column.T[:, ::way][other]
-
-    variances = front_noise[own] + back_noise[..., ::way][other]
-    noise = mean(variances)
-    # Where a few starved rays hold most of the noise, they are all that counts.
-    evenness = np.mean((np.square(noise) + 1e-30) / (mean(np.square(variances)) + 1e-30))
-    signal = np.maximum(mean(of_both(sample.turning)), 0)
-    least = IMPERFECTION * signal + sample.faintest
-    step_rad = 2 * sample.spacing_rad
-    # A view's level becomes a pattern across the columns when a fan is rebinned.
-    steps_per_column = np.ptp(fan) / width / step_rad + 1e-6
-    sigma = math.hypot(0.7 / steps_per_column, SLOPE_BLUR)
-    flicker = sample.flicker / (steps_per_column * sigma**3 * math.sqrt(math.pi))
-    bends = np.square(sample.bend).sum(axis=0)
-    curving = np.clip(
-        mean(of_both(bends)) / 2 - BEND_NOISE * mean(of_both(sample.usual_noise)), 0, None
-    )
-    extrapolation = curving * (1 + beyond / step_rad) ** 4 / 4 * min(1, 3 / len(front))
-    has_stripes = is_mirrored and range_rad <= MANY_RAD
-    independent = min(1 + range_rad / (SHARED_STEPS * step_rad), len(front))
-    return Agreement(
-        replace(hypothesis, axis=(width - 1 - shift) / 2),
-        found=mean(np.square(gaps)),
-        noise=noise,
-        floor=mean(of_both(sample.usual_noise)) + least,
-        least=least,
-        signal=signal,
-        stripes=(mean(np.square(of_both(sample.stripes))) + 30 * sample.faintest) * has_stripes,
-        artefacts=flicker + extrapolation * (range_rad <= WIDE_RAD),
-        samples=float(
-            is_seen.sum() / len(front) * independent / SHARED_COLUMNS * min(2 * evenness, 1)
-        ),
-        range_rad=range_rad,
-    )
-
-
-def separation(sample: Sample, one: Hypothesis, other: Hypothesis, half_turns: int) -> np.ndarray:
-    """Per band, the excess that either hypothesis should show if the other were true."""
-    width = sample.values.shape[1]
-    lags = [
-        (half_turns * math.pi - 2 * each.fan_angles_rad(width) * (half_turns % 2)) / each.stretch
-        for each in (one, other)
-    ]
-    starts = np.linspace(0, sample.span_rad, SEPARATION_VIEWS)[:, None] + np.zeros(width)
-    (first, noise, is_seen), (second, _, is_also_seen) = (
-        _read(sample, starts + way * (lags[0] - lags[1]) / 2, 0) for way in (-1, 1)
-    )
-    is_paired = np.abs(np.arange(width) - one.axis) <= min(one.axis, width - 1 - one.axis)
-    is_seen = _eroded(is_seen & is_also_seen & is_paired)
-    squares = np.square(blurred(first - second, SLOPE_BLUR, order=1)) - 2 * noise
-    return np.maximum(np.sum(squares * is_seen, axis=(0, 2)), 0) / max(is_seen.sum(), 1)
-
-
-def _paired_angles(
-    sample: Sample, fan: np.ndarray, apart: float, stretch: float
-) -> tuple[np.ndarray, float] | None:
-    """Stated angles ``[side, pair, column]`` of parallel rays, and how far to extrapolate.
-
-    The ends of a scan are carried on only as far as is needed for them to meet.
-    """
-    fan, apart, reach = fan / stretch, apart / stretch, float(np.abs(fan).max()) / stretch
-    beyond = max(apart - sample.span_rad - reach + sample.spacing_rad, 0) / 2
-    if beyond >= -sample.first_rad:
-        return None
-    low, high = -beyond, sample.span_rad + beyond - apart
-    if high - low < math.pi / 2:  # beyond these directions, only some columns have a pair
-        low, high = low - reach, high + reach
-    count = int(np.clip((high - low) / (2 * sample.spacing_rad), 1, sample.most_pairs))
-    front = low + (np.arange(count)[:, None] + 0.5) * (high - low) / count + fan
-    return np.stack([front, front + apart]), beyond
-
-
-def _read(sample: Sample, angles: np.ndarray, beyond: float) -> tuple[np.ndarray, ...]:
-    """Values, noise and whether the scan holds the ray, ``[pair, band, column]``."""
-    places, width, bands = sample.values.shape
-    place = np.clip((angles - sample.first_rad) / sample.spacing_rad, 0, places - 1.001)
-    before = place.astype(int)
-    share, index = (place - before).astype(np.float32)[..., None], before * width + np.arange(width)
-
-    def interpolated(table: np.ndarray) -> np.ndarray:
-        first, second = (table.reshape(-1, bands).take(index + by, axis=0) for by in (0, width))
-        return np.ascontiguousarray((first + share * (second - first)).swapaxes(1, 2))
-
-    is_seen = (
-        sample.is_measured[before] & (angles >= -beyond) & (angles <= sample.span_rad + beyond)
-    )
-    return interpolated(sample.values), interpolated(sample.noise), is_seen[:, None]
-
-
-def _eroded(is_seen: np.ndarray) -> np.ndarray:
-    """Without the columns where the slope filter would feel an edge."""
-    is_inner = ~widened(~is_seen, REACH)
-    is_inner[..., :REACH] = is_inner[..., -REACH:] = False
-    return is_inner
-
-
-def _aligned(
-    front: np.ndarray, back: np.ndarray, is_seen: np.ndarray, has_many: bool
-) -> tuple[np.ndarray, float]:
-    """The differences that remain after a small shift and tilt, and that shift in columns.
-
-    If it ``has_many`` pairs, what they all share is the detector's own pattern, and is removed.
-    """
-    weights = is_seen.astype(np.float32)
-    gaps = (front - back) * weights
-    bends = np.gradient(front + back, axis=2) * (weights / 2)
-    pulls, stiffness = (np.einsum("pbc,pbc->b", bends, each) for each in (gaps, bends))
-    trust = 1 / (np.einsum("pbc,pbc->b", gaps, gaps) + IMPERFECTION * stiffness + 1e-30)
-    terms = np.vander(np.linspace(-1, 1, len(trust)), min(len(trust), 2), increasing=True)
-    normal = terms.T * (trust * stiffness) @ terms
-    steps = np.clip(terms @ np.linalg.pinv(normal, 1e-3) @ (terms.T @ (trust * pulls)), -1.5, 1.5)
-    gaps -= bends * steps.astype(np.float32)[:, None]
-    if has_many:
-        gaps -= gaps.sum(axis=0) / np.maximum(weights.sum(axis=0), 1) * weights
-    return gaps, float(steps @ (trust * stiffness) / (trust @ stiffness + 1e-30))

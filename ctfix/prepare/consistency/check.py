@@ -2,18 +2,18 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ctfix.blocks.workspace import Workspace
 from ctfix.data import Finding
-from ctfix.prepare import detector
 from ctfix.prepare.consistency import findings
 from ctfix.prepare.consistency import sample as sampling
-from ctfix.prepare.consistency.agreement import Agreement, Hypothesis, compare
-from ctfix.prepare.consistency.rivals import FAR_OFF, best_explanation
+from ctfix.prepare.consistency.agreement import Agreement
+from ctfix.prepare.consistency.comparison import compare
+from ctfix.prepare.consistency.evidence import Evidence
+from ctfix.prepare.consistency.rivals import best_explanation
 from ctfix.prepare.consistency.sample import Sample
 from ctfix.prepare.consistency.seam import Closure, repeated_turns, seam
 from ctfix.prepare.consistency.sideways import better_turn_deg
@@ -24,10 +24,9 @@ from ctfix.settings import Settings
 FEWEST_VIEWS, FEWEST_COLUMNS = 12, 24
 # Shares of the signal that a sound scan never leaves unexplained.
 GROSS, GROSS_WHERE_EXACT = 0.25, 0.05
-WHOLE_VIEWS = 72
-NARROW_FAN = 0.02  # tangent; the direction then hardly matters
 DRIFT_PIXELS = 1.5
 NEAR_STRETCH, LONGEST_REACH_RAD = 0.06, math.radians(4.5)
+# Below these, an error that cannot be corrected is noted without a warning.
 SLIGHT_DEG, SLIGHT_FAN_RATIO = 1.5, 1.5
 
 
@@ -53,59 +52,6 @@ class Checked:
     revision: Revision | None = None
 
 
-@dataclass(frozen=True)
-class _Evidence:
-    """A scan on the upright detector, with angles that suit it unmirrored."""
-
-    scan: Scan
-    lines: Frames
-    angles_rad: np.ndarray
-    settings: Settings
-    work: Workspace
-    is_whole: bool = False  # whether the bands cover the detector, however large
-
-    @cached_property
-    def chosen(self) -> tuple[np.ndarray, np.ndarray]:
-        return sampling.chosen_views(
-            self.angles_rad, WHOLE_VIEWS if self.is_whole else sampling.VIEWS_PER_TURN
-        )
-
-    @cached_property
-    def bands(self) -> list[slice]:
-        most_pixels = math.inf if self.is_whole else sampling.MOST_PIXELS
-        return sampling.bands_of(self.settings.keys, len(self.chosen[0]), most_pixels)
-
-    @cached_property
-    def sample(self) -> Sample:
-        sample = Sample.of(self.read(self.chosen[0]), self.chosen[1])
-        return replace(sample, inexact=sampling.inexact_shares(self.settings.keys, self.bands))
-
-    def read(self, views: np.ndarray) -> np.ndarray:
-        frames = detector.upright(self.lines, self.settings.keys, self.scan.warps, flatten=False)
-        return sampling.read_bands(frames.take(views), self.bands, self.work, self.lines.is_slow)
-
-    def stated(self) -> Agreement | None:
-        keys, binning = self.settings.keys, self.sample.binning
-        width_mm = self.sample.values.shape[1] * binning * keys.pitch_mm[1]
-        axis = (detector.axis_column(keys) + 0.5) / binning - 0.5
-        hypothesis = Hypothesis(axis, detector.fan_tangent(keys, width_mm))
-        hypothesis = replace(hypothesis, is_curved=keys.detector == "curved")
-        near = compare(self.sample, hypothesis)
-        if near and near.misfit < FAR_OFF:
-            return near
-        anywhere = compare(self.sample, hypothesis, is_axis_lost=True)
-        return anywhere if anywhere and (not near or anywhere.beats(near)) else near
-
-    def widened(self, stated: Agreement) -> "_Evidence":
-        """If thin bands do not show a cone's direction: all rows, of fewer views."""
-        fan, thickness = stated.hypothesis.fan, self.bands[0].stop - self.bands[0].start
-        if abs(fan) < NARROW_FAN or 2 * thickness * len(self.bands) > self.lines.shape[1]:
-            return self
-        other = compare(self.sample, replace(stated.hypothesis, fan=-fan))
-        is_shown = other and (stated.beats(other) or other.beats(stated))
-        return self if is_shown else replace(self, is_whole=True)
-
-
 def check_geometry(
     scan: Scan,
     lines: Frames,
@@ -120,36 +66,38 @@ def check_geometry(
     Raises `InputError` if the data contradict a direction that was not.
     """
     keys = settings.keys
-    scene = _Evidence(scan, lines, -angles_rad if keys.flip_columns else angles_rad, settings, work)
+    evidence = Evidence(
+        scan, lines, -angles_rad if keys.flip_columns else angles_rad, settings, work
+    )
     is_assumed = settings.sources.get("rotation", "").startswith("assumed")
     notes: tuple[Finding, ...] = (findings.direction_assumed(settings),) if is_assumed else ()
-    views, angles = scene.chosen
+    views, angles = evidence.chosen
     is_enough = len(views) >= FEWEST_VIEWS and lines.shape[2] >= FEWEST_COLUMNS
     if not is_enough or sampling.usual_step(angles) > sampling.LONGEST_STEP_RAD:
         return Checked(findings=notes)
-    if not (stated := scene.stated()):
+    if not (stated := evidence.stated()):
         return Checked(findings=notes)
-    if (widened := scene.widened(stated)) is not scene and (whole := widened.stated()):
-        scene, stated = widened, whole
+    if (widened := evidence.widened(stated)) is not evidence and (whole := widened.stated()):
+        evidence, stated = widened, whole
     misfit = round(stated.misfit, 4)
-    if stated.exceeds(FAR_OFF) and (
+    if stated.overall_misfit > GROSS_WHERE_EXACT and (
         turn := better_turn_deg(lines.take(views), angles, keys, stated, work)
     ):
         return Checked(misfit, (findings.on_its_side(keys, turn),))
 
     may_stretch = may_revise and sampling.is_sequential(angles_rad)
-    best = best_explanation(scene.sample, stated, may_stretch)
-    is_reversed = _is_reversed(scene.sample, stated, best)
+    best = best_explanation(evidence.sample, stated, may_stretch)
+    is_reversed = _is_reversed(evidence.sample, stated, best)
     if is_reversed and not (is_assumed and may_revise):
         raise findings.wrong_direction(scan.path, settings, stated.misfit, best.misfit)
-    turns = repeated_turns(scene.sample)
-    stretch = _stretch(scene, best, turns) if may_stretch else 1.0
+    turns = repeated_turns(evidence.sample)
+    stretch = _stretch(evidence, best, turns) if may_stretch else 1.0
 
     revision = Revision((), {})
     if is_reversed:
         rotation = {"rotation": findings.other_rotation(keys)}
         revision = Revision((findings.direction_reversed(settings),), rotation)
-    if stretch < 1 and _is_out_of_reach(scene, best, stretch):
+    if stretch < 1 and _is_out_of_reach(evidence, best, stretch):
         notes += (findings.ends_do_not_meet(keys, stated.misfit),)
     elif stretch != 1 and _is_typed(scan, settings) and _is_certain(stated, best, stretch):
         revision = _with_arc(revision, settings, stretch)
@@ -161,26 +109,28 @@ def check_geometry(
         return Checked(misfit, revision=revision)
     found = _wrong_fan(keys, stated, best)
     if stretch == 1:
-        found += _unexplained(scene, best, turns)
+        found += _unexplained(evidence, best, turns)
     return Checked(misfit, (*found, *notes))
 
 
-def _is_out_of_reach(scene: _Evidence, best: Agreement, stretch: float) -> bool:
+def _is_out_of_reach(evidence: Evidence, best: Agreement, stretch: float) -> bool:
     """Ends that are extrapolated far show that half a turn is short, but not by how much."""
-    short_rad = math.pi - scene.sample.span_rad * stretch - 2 * abs(best.hypothesis.fan)
-    return short_rad > max(LONGEST_REACH_RAD, 2.2 * sampling.usual_step(scene.chosen[1]))
+    short_rad = math.pi - evidence.sample.span_rad * stretch - 2 * abs(best.hypothesis.fan)
+    return short_rad > max(LONGEST_REACH_RAD, 2.2 * sampling.usual_step(evidence.chosen[1]))
 
 
 def _is_certain(stated: Agreement, best: Agreement, stretch: float) -> bool:
     """Far from the stated arc, a few views may match only by a symmetry of the sample."""
-    is_striking = best.samples > 150 and best.misfit < stated.misfit / 30
-    return abs(stretch - 1) < NEAR_STRETCH or best.has_many or is_striking
+    is_striking = (best.has_many or best.samples > 150) and best.misfit < stated.misfit / (
+        10 if best.has_many else 30
+    )
+    is_refuted = stated.is_wide or stated.exceeds(GROSS_WHERE_EXACT)
+    return abs(stretch - 1) < NEAR_STRETCH or (is_refuted and is_striking)
 
 
 def _is_typed(scan: Scan, settings: Settings) -> bool:
     """Whether the angles were spread evenly over an arc, as opposed to recorded one by one."""
-    is_recorded = scan.angles_deg is not None
-    return not is_recorded or settings.sources.get("arc_deg") == "--set"
+    return scan.angles_deg is None or settings.sources.get("arc_deg") == "--set"
 
 
 def _is_reversed(sample: Sample, stated: Agreement, best: Agreement) -> bool:
@@ -191,28 +141,37 @@ def _is_reversed(sample: Sample, stated: Agreement, best: Agreement) -> bool:
     return forwards is None or best.beats(forwards)
 
 
-def _stretch(scene: _Evidence, best: Agreement, turns: Closure | None) -> float:
+def _stretch(evidence: Evidence, best: Agreement, turns: Closure | None) -> float:
     """Of the angles. Where the scan meets itself, that refines what opposite rays show."""
-    keys, stretch = scene.settings.keys, best.hypothesis.stretch
+    keys, stretch = evidence.settings.keys, best.hypothesis.stretch
     if turns and stretch == 1:
         closure: Closure | None = turns
     else:
-        axis = (best.hypothesis.axis + 0.5) * scene.sample.binning - 0.5
+        axis = (best.hypothesis.axis + 0.5) * evidence.sample.binning - 0.5
         is_parallel = keys.beam == "parallel" and not best.hypothesis.fan
-        closure = seam(scene.read, scene.angles_rad * stretch, axis if is_parallel else None)
-    if closure is None or not (closure.shows_other_arc or (stretch != 1 and best.has_many)):
+        closure = seam(evidence.read, evidence.angles_rad * stretch, axis if is_parallel else None)
+    if closure is None:
+        return stretch
+    is_repeat = (stretch != 1 or closure.is_closer) and _is_inclusive(
+        keys, stretch * closure.stretch
+    )
+    if not (closure.shows_other_arc or is_repeat):
         return stretch
     # A sample that crept can make the ends meet at another angle; opposite rays then object.
-    refined = compare(scene.sample, replace(best.hypothesis, stretch=stretch * closure.stretch))
+    refined = compare(evidence.sample, replace(best.hypothesis, stretch=stretch * closure.stretch))
     return stretch * closure.stretch if refined and not best.beats(refined) else stretch
 
 
+def _is_inclusive(keys: Keys, stretch: float) -> bool:
+    """Whether the last view lies at the arc's very end: the commonest error in a typed arc."""
+    arc_deg, steps = abs(keys.arc_deg or 0), (keys.views or 2) - 1
+    return abs(arc_deg * (stretch - 1) - arc_deg / steps) < min(0.35 * arc_deg / steps, 0.5)
+
+
 def _with_arc(revision: Revision, settings: Settings, stretch: float) -> Revision:
-    """The commonest error is a last view at the arc's very end, which is then taken exactly."""
     stated_deg, views = settings.keys.arc_deg or 0, settings.keys.views or 2
-    inclusive = views / (views - 1)
-    is_inclusive = abs(stretch - inclusive) < min(0.35 * (inclusive - 1), 0.5 / abs(stated_deg))
-    stretch = inclusive if is_inclusive else float(stretch)
+    is_inclusive = _is_inclusive(settings.keys, stretch)
+    stretch = views / (views - 1) if is_inclusive else float(stretch)
     arc_deg = round(stated_deg * stretch, 4 if is_inclusive else 2)
     finding = findings.last_view_repeated if is_inclusive else findings.arc_measured
     return Revision(
@@ -229,18 +188,19 @@ def _wrong_fan(keys: Keys, stated: Agreement, best: Agreement) -> list[Finding]:
     return [] if fan == stated_fan else [findings.wrong_fan(keys, stated_fan, fan, is_slight)]
 
 
-def _unexplained(scene: _Evidence, best: Agreement, turns: Closure | None) -> list[Finding]:
+def _unexplained(evidence: Evidence, best: Agreement, turns: Closure | None) -> list[Finding]:
     """For a misfit that no other direction, arc or fan removes."""
-    sample = scene.sample
+    sample = evidence.sample
     if turns:
         repeats = turns.fitted if turns.shows_other_arc else turns.stated
         shift = (sample.values.shape[1] - 1 - 2 * repeats.hypothesis.axis) * sample.binning
         is_shifted = abs(shift) > max(DRIFT_PIXELS, sample.binning / 2) and repeats.is_clear
         if repeats.exceeds(GROSS_WHERE_EXACT) or is_shifted:
             return [findings.turns_disagree(repeats.overall_misfit, shift)]
-    gross, is_exact = GROSS if best.is_wide else GROSS_WHERE_EXACT, sample.inexact < sampling.EXACT
+    is_exact = sample.inexact < sampling.EXACT
+    gross = GROSS if best.is_wide or sample.inexact.any() else GROSS_WHERE_EXACT
     if not (best.is_clear and best.misfit > gross and best.exceeds(gross, is_exact)):
         return []
     if sample.span_rad < math.pi + math.radians(10):
-        return [findings.ends_do_not_meet(scene.settings.keys, best.misfit)]
+        return [findings.ends_do_not_meet(evidence.settings.keys, best.misfit)]
     return [findings.unexplained(best.misfit)]

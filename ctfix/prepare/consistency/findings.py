@@ -91,8 +91,8 @@ def wrong_fan(keys: Keys, stated: float, fitted: float, is_slight: bool) -> Find
             "degrees, so edges away from the axis are blurred. Set beam, source_to_axis_mm, "
             "source_to_detector_mm and pixel_mm.",
         )
-    ratio = abs(fitted / stated)
-    size = f"about {ratio:.2g} times as wide" if fitted_deg > 1 else "next to parallel"
+    ratio = float(f"{abs(fitted / stated):.2g}")
+    size = f"about {ratio:g} times as wide" if fitted_deg > 1 else "next to parallel"
     return Finding(
         "info" if is_slight else "warn",
         f"pixel_mm and source_to_detector_mm make a fan of {stated_deg:.3g} degrees, but the data "

@@ -7,10 +7,12 @@ from functools import cache
 
 import numpy as np
 
-from ctfix.prepare.consistency.agreement import Agreement, compare, separation
+from ctfix.prepare.consistency.agreement import Agreement
+from ctfix.prepare.consistency.comparison import compare, separation
 from ctfix.prepare.consistency.sample import EXACT, Sample
 
 LAG_STEP_RAD, FAN_STEP, MOST_STEPS = math.radians(0.7), 0.02, 8
+FEWEST_SAMPLES = 20  # that can show a direction
 WIDEST_FAN = 1.0
 FAR_OFF = 0.1  # of the signal left unexplained: the truth may not be near the stated geometry
 FITTING, SEAM_FITTING = 0.15, 0.02  # the most that a true rival leaves
@@ -35,6 +37,9 @@ def best_explanation(sample: Sample, stated: Agreement, may_stretch: bool) -> Ag
             rivals += filter(None, (_far_arc(sample, one) for one in directions))
         if stated.is_wide and (is_lost or min(rivals, key=_cost).beats(stated)):
             rivals.append(fit_arc(sample, _fit_fan(sample, min(rivals, key=_cost))))
+    if may_stretch and not stated.is_wide:  # one seam may not show a full turn typed as half
+        doubled = replace(stated.hypothesis, stretch=2)
+        rivals += filter(None, [compare(sample, doubled, is_axis_lost=True)])
     winners = [one for one in rivals if explains(sample, one, stated)]
     unbeaten = [one for one in winners if not any(other.beats(one) for other in winners)]
     return min(unbeaten, key=lambda one: (_changes(one, stated), one.cost), default=stated)
@@ -50,9 +55,10 @@ def explains(sample: Sample, rival: Agreement, stated: Agreement, half_turns: in
         return False
     expected = separation(sample, rival.hypothesis, stated.hypothesis, half_turns)
     is_as_expected = rival.trust @ (stated.excess - rival.excess - LEAST_SHOWN * expected) > 0
+    is_as_expected |= rival.has_many and not stated.is_wide
     by_cone = sample.inexact * stated.signal * (half_turns % 2)
     is_beyond_cone = _pair_alike(rival, stated) or rival.trust @ (stated.excess - by_cone) > 0
-    return bool(is_as_expected and is_beyond_cone and _fits(rival, stated))
+    return bool(is_as_expected and is_beyond_cone and _fits(sample, rival, stated))
 
 
 def _pair_alike(rival: Agreement, stated: Agreement) -> bool:
@@ -63,10 +69,14 @@ def _pair_alike(rival: Agreement, stated: Agreement) -> bool:
     )
 
 
-def _fits(rival: Agreement, stated: Agreement) -> bool:
+def _fits(sample: Sample, rival: Agreement, stated: Agreement) -> bool:
     """The fewer rays a number was fitted to, the better they must agree."""
+    if rival.hypothesis.fan * stated.hypothesis.fan < 0 and rival.samples < FEWEST_SAMPLES:
+        return False
     if _changes(rival, stated) < 1:
-        return rival.misfit < 2 * FITTING
+        return rival.misfit < 2 * FITTING and not rival.exceeds(2 * FITTING, sample.inexact < EXACT)
+    if abs(rival.hypothesis.stretch - 1) > 0.1 and not rival.has_many:
+        return rival.misfit < stated.misfit / 20
     return rival.misfit < FITTING and (rival.is_wide or not rival.exceeds(SEAM_FITTING))
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ctfix.prepare.consistency.agreement import Agreement, Hypothesis, compare
+from ctfix.prepare.consistency.agreement import Agreement, Hypothesis
+from ctfix.prepare.consistency.comparison import compare
 from ctfix.prepare.consistency.rivals import explains, fit_arc
 from ctfix.prepare.consistency.sample import Sample
 
@@ -22,6 +23,11 @@ class Closure:
     fitted: Agreement
     stretch: float  # of the stated angles
     shows_other_arc: bool
+
+    @property
+    def is_closer(self) -> bool:
+        """Weaker evidence, which trusts the extrapolation of the ends."""
+        return self.fitted.beats(replace(self.stated, artefacts=np.zeros(1)))
 
 
 def repeated_turns(sample: Sample) -> Closure | None:

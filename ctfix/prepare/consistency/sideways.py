@@ -8,7 +8,9 @@ import numpy as np
 from ctfix.blocks.spans import spread
 from ctfix.blocks.workspace import Workspace
 from ctfix.prepare import detector
-from ctfix.prepare.consistency.agreement import Agreement, Hypothesis, compare
+from ctfix.prepare.consistency.agreement import Agreement, Hypothesis
+from ctfix.prepare.consistency.comparison import compare
+from ctfix.prepare.consistency.rivals import FITTING
 from ctfix.prepare.consistency.sample import STEP, Sample, bands_of
 from ctfix.prepare.filters import blurred
 from ctfix.prepare.passes import binned, gathered
@@ -46,16 +48,15 @@ def better_turn_deg(
     fan = detector.fan_tangent(keys, columns * sample.binning * down * keys.pitch_mm[0])
     clockwise = Hypothesis((columns - 1) / 2, fan)
     fits = {
-        turn: fit.misfit
+        turn: fit.overall_misfit
         for turn, hypothesis in ((90, clockwise), (270, replace(clockwise, fan=-fan)))
-        if (fit := compare(sample, hypothesis, is_axis_lost=True))
+        if (fit := compare(sample, hypothesis, is_axis_lost=True)) and fit.is_clear
     }
     best = min(fits, key=fits.__getitem__, default=None)
-    return best if best and fits[best] < stated.misfit / 2 else None
+    return best if best and fits[best] < min(stated.overall_misfit / 2, 2 * FITTING) else None
 
 
 def _change(profiles: np.ndarray) -> float:
     """How much profiles ``[view, pixel]`` vary with the view, whatever the flux."""
-    return float(blurred(profiles, profiles.shape[1] / 32, order=1).var(axis=0).sum()) * len(
-        profiles[0]
-    )
+    length = profiles.shape[1]
+    return length * float(blurred(profiles, length / 32, order=1).var(axis=0).sum())

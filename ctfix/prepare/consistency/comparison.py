@@ -1,0 +1,186 @@
+"""Pairing the rays that a geometry says were measured twice, and taking their differences."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ctfix.prepare.axis import REACH, best_lag
+from ctfix.prepare.conjugates import Pairs
+from ctfix.prepare.consistency.agreement import (
+    IMPERFECTION,
+    MANY_RAD,
+    WIDE_RAD,
+    Agreement,
+    Hypothesis,
+)
+from ctfix.prepare.consistency.sample import SLOPE_BLUR, Sample
+from ctfix.prepare.filters import blurred, shifted, widened
+
+MOST_SHIFTS, SEPARATION_VIEWS = 4, 32
+SHARED_COLUMNS, SHARED_STEPS = 4, 2.5  # smoothing makes this many neighbours share their noise
+ALIASING = 30  # a sharp edge that does not turn is sampled differently on the two sides
+BEND_NOISE = 0.7  # the variance of `Sample.bend` over that of a smoothed ray
+
+
+def compare(
+    sample: Sample, hypothesis: Hypothesis, half_turns: int = 1, is_axis_lost: bool = False
+) -> Agreement | None:
+    """Of the rays that are ``half_turns`` apart; None if the scan holds none.
+
+    An odd number pairs conjugate rays, mirrored about the axis. An even one pairs repeated views.
+    The axis is refitted, from afar if it ``is_axis_lost``, so that its error is not mistaken for
+    another. For repeated views, its offset from the middle is half of their shift sideways.
+    """
+    is_mirrored, width = half_turns % 2 == 1, sample.values.shape[1]
+    fan = hypothesis.fan_angles_rad(width) * is_mirrored
+    if not (paired := _paired_angles(sample, fan, half_turns * math.pi, hypothesis.stretch)):
+        return None
+    angles, beyond = paired
+    (front, front_noise, front_seen), (back, back_noise, back_seen) = (
+        _read(sample, side, beyond) for side in angles
+    )
+    range_rad = float(np.ptp(angles[0, :, 0])) * hypothesis.stretch
+    if is_mirrored and is_axis_lost:
+        lag = best_lag(Pairs(front, back, front_seen, back_seen), range_rad > 0.7 * math.pi)
+        hypothesis = replace(hypothesis, axis=lag / 2)
+    way = -1 if is_mirrored else 1
+    front, back = blurred(front, SLOPE_BLUR, order=1), blurred(back[..., ::way], SLOPE_BLUR, 1)
+    front_seen, back_seen = _eroded(front_seen), _eroded(back_seen)[..., ::way]
+
+    shift = width - 1 - 2 * hypothesis.axis
+    for _ in range(MOST_SHIFTS):
+        whole = round(shift)
+        own, other = (np.s_[..., max(by, 0) : width + min(by, 0)] for by in (-whole, whole))
+        is_seen = front_seen[own] & back_seen[other]
+        if is_seen.any(axis=0).sum() < 2 * REACH:
+            return None
+        sides = front[own], shifted(back, shift - whole)[other]
+        gaps, step = _aligned(*sides, is_seen, has_many=range_rad > MANY_RAD)
+        shift += step
+        if abs(step) < 0.2:
+            break
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.sum(values * is_seen, axis=(0, 2)) / is_seen.sum()
+
+    def of_both(per_column: np.ndarray) -> np.ndarray:
+        return per_column.T[own] + per_column.T[:, ::way][other]
+
+    variances = front_noise[own] + back_noise[..., ::way][other]
+    noise = mean(variances)
+    # Where a few starved rays hold most of the noise, they are all that counts.
+    evenness = np.mean((np.square(noise) + 1e-30) / (mean(np.square(variances)) + 1e-30))
+    signal = np.maximum(mean(of_both(sample.turning)), 0)
+    least = IMPERFECTION * signal + sample.faintest
+    step_rad = 2 * sample.spacing_rad
+    bends = np.square(sample.bend).sum(axis=0)
+    curving = np.clip(
+        mean(of_both(bends)) / 2 - BEND_NOISE * mean(of_both(sample.usual_noise)), 0, None
+    )
+    extrapolation = curving * (1 + beyond / step_rad) ** 4 / 4 * min(1, 3 / len(front))
+    has_stripes = is_mirrored and range_rad <= MANY_RAD
+    independent = min(1 + range_rad / (SHARED_STEPS * step_rad), len(front))
+    return Agreement(
+        replace(hypothesis, axis=(width - 1 - shift) / 2),
+        found=mean(np.square(gaps)),
+        noise=noise,
+        floor=mean(of_both(sample.usual_noise)) + least,
+        least=least,
+        signal=signal,
+        stripes=(mean(np.square(of_both(sample.stripes))) + ALIASING * sample.faintest)
+        * has_stripes,
+        artefacts=_flicker(sample, fan) + extrapolation * (range_rad <= WIDE_RAD),
+        samples=float(
+            is_seen.sum() / len(front) * independent / SHARED_COLUMNS * min(2 * evenness, 1)
+        ),
+        range_rad=range_rad,
+    )
+
+
+def _flicker(sample: Sample, fan_angles: np.ndarray) -> np.ndarray:
+    """Rebinning a fan takes each column from another view, so flicker becomes a pattern."""
+    steps_per_column = np.ptp(fan_angles) / len(fan_angles) / (2 * sample.spacing_rad) + 1e-6
+    sigma = math.hypot(math.sqrt(0.5) / steps_per_column, SLOPE_BLUR)
+    return sample.flicker / (steps_per_column * sigma**3 * math.sqrt(math.pi))
+
+
+def separation(sample: Sample, one: Hypothesis, other: Hypothesis, half_turns: int) -> np.ndarray:
+    """Per band, the excess that either hypothesis should show if the other were true."""
+    width = sample.values.shape[1]
+    lags = [
+        (half_turns * math.pi - 2 * each.fan_angles_rad(width) * (half_turns % 2)) / each.stretch
+        for each in (one, other)
+    ]
+    starts = np.linspace(0, sample.span_rad, SEPARATION_VIEWS)[:, None] + np.zeros(width)
+    (first, noise, is_seen), (second, _, is_also_seen) = (
+        _read(sample, starts + way * (lags[0] - lags[1]) / 2, 0) for way in (-1, 1)
+    )
+    is_paired = np.abs(np.arange(width) - one.axis) <= min(one.axis, width - 1 - one.axis)
+    is_seen = _eroded(is_seen & is_also_seen & is_paired)
+    squares = np.square(blurred(first - second, SLOPE_BLUR, order=1)) - 2 * noise
+    return np.maximum(np.sum(squares * is_seen, axis=(0, 2)), 0) / max(is_seen.sum(), 1)
+
+
+def _paired_angles(
+    sample: Sample, fan: np.ndarray, apart: float, stretch: float
+) -> tuple[np.ndarray, float] | None:
+    """Stated angles ``[side, pair, column]`` of parallel rays, and how far to extrapolate.
+
+    The ends of a scan are carried on only as far as is needed for them to meet.
+    """
+    fan, apart, reach = fan / stretch, apart / stretch, float(np.abs(fan).max()) / stretch
+    beyond = max(apart - sample.span_rad - reach + sample.spacing_rad, 0) / 2
+    if beyond >= -sample.first_rad:
+        return None
+    low, high = -beyond, sample.span_rad + beyond - apart
+    if high - low < math.pi / 2:  # beyond these directions, only some columns have a pair
+        low, high = low - reach, high + reach
+    count = int(np.clip((high - low) / (2 * sample.spacing_rad), 1, sample.most_pairs))
+    front = low + (np.arange(count)[:, None] + 0.5) * (high - low) / count + fan
+    return np.stack([front, front + apart]), beyond
+
+
+def _read(sample: Sample, angles: np.ndarray, beyond: float) -> tuple[np.ndarray, ...]:
+    """Values, noise and whether the scan holds the ray, ``[pair, band, column]``."""
+    places, width, bands = sample.values.shape
+    place = np.clip((angles - sample.first_rad) / sample.spacing_rad, 0, places - 1.001)
+    before = place.astype(int)
+    share, index = (place - before).astype(np.float32)[..., None], before * width + np.arange(width)
+
+    def interpolated(table: np.ndarray) -> np.ndarray:
+        first, second = (table.reshape(-1, bands).take(index + by, axis=0) for by in (0, width))
+        return np.ascontiguousarray((first + share * (second - first)).swapaxes(1, 2))
+
+    is_seen = (
+        sample.is_measured[before] & (angles >= -beyond) & (angles <= sample.span_rad + beyond)
+    )
+    return interpolated(sample.values), interpolated(sample.noise), is_seen[:, None]
+
+
+def _eroded(is_seen: np.ndarray) -> np.ndarray:
+    """Without the columns where the slope filter would feel an edge."""
+    is_inner = ~widened(~is_seen, REACH)
+    is_inner[..., :REACH] = is_inner[..., -REACH:] = False
+    return is_inner
+
+
+def _aligned(
+    front: np.ndarray, back: np.ndarray, is_seen: np.ndarray, has_many: bool
+) -> tuple[np.ndarray, float]:
+    """The differences that remain after a small shift and tilt, and that shift in columns.
+
+    If it ``has_many`` pairs, what they all share is the detector's own pattern, and is removed.
+    """
+    weights = is_seen.astype(np.float32)
+    gaps = (front - back) * weights
+    bends = np.gradient(front + back, axis=2) * (weights / 2)
+    pulls, stiffness = (np.einsum("pbc,pbc->b", bends, each) for each in (gaps, bends))
+    trust = 1 / (np.einsum("pbc,pbc->b", gaps, gaps) + IMPERFECTION * stiffness + 1e-30)
+    terms = np.vander(np.linspace(-1, 1, len(trust)), min(len(trust), 2), increasing=True)
+    normal = terms.T * (trust * stiffness) @ terms
+    steps = np.clip(terms @ np.linalg.pinv(normal, 1e-3) @ (terms.T @ (trust * pulls)), -1.5, 1.5)
+    gaps -= bends * steps.astype(np.float32)[:, None]
+    if has_many:
+        gaps -= gaps.sum(axis=0) / np.maximum(weights.sum(axis=0), 1) * weights
+    return gaps, float(steps @ (trust * stiffness) / (trust @ stiffness + 1e-30))
