@@ -50,6 +50,8 @@ def _leftover_shading(margins: Margins, contrast: float) -> tuple[float, float]:
             vignette = float(np.average(vignettes, weights=1 / (errors + 1e-9) ** 2))
             is_clear = 2 * vignette > 3 * errors.min() + glare.min() / 4
             return slope * (abs(slope) > margins.tolerance / 16), vignette * is_clear
+        if vignettes[int(slope > 0)] > 0 and scatter < margins.tolerance / 2:
+            return slope, 0.0  # lopsided shading: the darker side brightens faster than the line
     # An offset detector has one margin, which is shaded if it brightens inwards.
     side = int(np.median(margins.level, axis=(0, 1)).argmin())
     is_alone = np.abs(np.diff(margins.level)).min() > contrast / 4
