@@ -41,8 +41,15 @@ def is_air_known(volume: Volume) -> bool:
 def grey_scale(volume: Volume, declared_padding: float | None = None) -> GreyScale:
     """Judge a stack's values from a few of its slices, spread over all of it."""
     images = _sample(volume)
+    corner = _corner_value(images)
+    if (
+        declared_padding is not None
+        and declared_padding != corner
+        and _is_among(declared_padding, images)
+    ):
+        declared_padding = None  # as in a crop, whose tissue has that value too
     is_declared = declared_padding is not None and holds(images, declared_padding).any()
-    corner = declared_padding if is_declared else _corner_value(images)
+    corner = declared_padding if is_declared else corner
     outside = np.zeros(images.shape, bool) if corner is None else holds(images, corner)
     shown = images[~outside & np.isfinite(images)]
     if not shown.size:  # blank slices
@@ -51,6 +58,10 @@ def grey_scale(volume: Volume, declared_padding: float | None = None) -> GreySca
     unit, offset = volume.unit, 0.0
     if unit == "unknown" and (found := _hounsfield_offset(shown, images)) is not None:
         unit, offset = "HU", found
+    elif unit == "unknown" and _is_soft_tissue(
+        np.where(outside | np.isinf(images), np.nan, images)
+    ):
+        unit = "HU"
     if unit in _AIR:
         air = _AIR[unit] + offset
     elif corner is None or is_declared or _is_padding(corner, outside, images, shown):
@@ -61,7 +72,7 @@ def grey_scale(volume: Volume, declared_padding: float | None = None) -> GreySca
     contrast = 1000.0 if unit == "HU" else max(float(np.percentile(shown, 99)) - air, 0)
 
     def unlike_air(value: float) -> bool:
-        return not abs(value - air) <= 0.05 * contrast
+        return contrast > 0 and not abs(value - air) <= 0.05 * contrast
 
     filler = None
     if corner is not None and not is_declared and unlike_air(corner):
@@ -73,6 +84,13 @@ def grey_scale(volume: Volume, declared_padding: float | None = None) -> GreySca
         dark = declared_padding if declared_padding < air else float(np.floor(air - 2 * contrast))
         filler = Filler(declared_padding, dark, is_declared=True)
     return GreyScale(unit, offset, air, filler)
+
+
+def _is_among(value: float, images: np.ndarray) -> bool:
+    """Whether an image holds the value much as it holds those next to it."""
+    equal = np.count_nonzero(images == value)
+    near = np.count_nonzero(np.abs(images - value) <= 4) - equal
+    return bool(near and near >= equal)
 
 
 def _are_grey_values(values: np.ndarray) -> bool:
@@ -122,6 +140,23 @@ def _hounsfield_offset(shown: np.ndarray, images: np.ndarray) -> float | None:
     return None
 
 
+def _is_soft_tissue(images: np.ndarray) -> bool:
+    """Whether a crop with little air is mostly like water, with some bone and fat, lung or gas.
+
+    Where zero stands for air, it is a common value, and only noise lies far below it.
+    """
+    is_shown = np.isfinite(images[..., 1:] + images[..., :-1])
+    left, right = images[..., :-1][is_shown], images[..., 1:][is_shown]
+    if not (solid := left[left > -500]).size:
+        return False
+    darkest, dark, brightest = np.percentile(np.maximum(left, right), [0.1, 1, 100])
+    counts, edges = np.histogram(solid, np.arange(-137.5, 500, 25))
+    is_like_water = -120 < np.median(solid) < 250 and edges[counts.argmax()] != -12.5
+    noise = np.median(np.abs(left - right))
+    has_range = darkest > -1100 and dark < min(-60, -3 * noise) and brightest > 200
+    return bool(is_like_water and has_range)
+
+
 def _are_hounsfield(values: np.ndarray, is_shifted: bool) -> bool:
     """Whether a dark peak stands apart, and either it is at -1000 or the rest is like water.
 
@@ -133,6 +168,8 @@ def _are_hounsfield(values: np.ndarray, is_shifted: bool) -> bool:
         return False
     has_air = abs(np.percentile(values[(values >= -1150) & (values < -650)], 30) + 1000) < 50
     has_water = abs(np.median(solid)) < 120
+    if is_shifted and np.percentile(values, 1) < -1060:  # the shift is there to avoid such values
+        return False
     return bool(has_air and has_water if is_shifted else has_air or has_water)
 
 

@@ -23,7 +23,7 @@ from ctfix.pipeline import steps
 from ctfix.pipeline.job import CORRECTIONS, InputKind, Options, corrections_for
 from ctfix.prepare import Prepared, prepare
 from ctfix.prepare.resolution import resolve_fully
-from ctfix.profile import Choices, check, load_profile
+from ctfix.profile import check, read_choices
 from ctfix.readers import read_input
 from ctfix.readers.completion import completed
 from ctfix.scan import Frames, Scan, Stack, check_size
@@ -88,7 +88,7 @@ def open_scan(
     given = {"angles_file": angles_deg, "flats": flats, "darks": darks}
     keys |= {key: str(one) for key, one in given.items() if isinstance(one, str | PathLike)}
     arrays = {key: None if key in keys else one for key, one in given.items()}
-    choices = Choices(load_profile(profile) if profile else None, check(keys, "open_scan"))
+    choices = replace(read_choices(profile), overrides=check(keys, "open_scan"))
     if isinstance(source, str | PathLike):
         parts = read_input(Path(source), choices, kind or "projections", insist=bool(kind))
     else:

@@ -1,6 +1,7 @@
 """Profiles: the keys that describe a scanner, and the files and options that give them."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -133,6 +134,7 @@ class Choices:
     profile: Profile | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
     own: Profile | None = None
+    is_profile_first: bool = False  # a file that was named for this one input precedes ``own``
 
     @property
     def values(self) -> dict[str, Any]:
@@ -156,7 +158,9 @@ class Choices:
         return profile.values.get("columns") in (None, *widths)
 
 
-def read_choices(profile: str | Path | None = None, assignments: Iterable[str] = ()) -> Choices:
+def read_choices(
+    profile: str | Path | None = None, assignments: Iterable[str] = (), *, is_batch: bool = False
+) -> Choices:
     """Load a profile by name or path, and parse ``KEY=VALUE`` overrides."""
     overrides: dict[str, Any] = {}
     for assignment in assignments:
@@ -166,7 +170,10 @@ def read_choices(profile: str | Path | None = None, assignments: Iterable[str] =
         is_pair = text.strip().startswith("[") and key.strip().lower() not in _TEXT_KEYS
         value = text.strip(" []").split(",") if is_pair else text.strip()
         overrides |= check({key: value}, "--set")
-    return Choices(load_profile(profile) if profile else None, overrides)
+    if not profile:
+        return Choices(None, overrides)
+    is_general = str(profile).lower() in named_profiles() or profile == os.getenv("CTFIX_PROFILE")
+    return Choices(load_profile(profile), overrides, is_profile_first=not (is_general or is_batch))
 
 
 def check(values: Mapping[str, Any], origin: str | Path, folder: Path = Path()) -> dict[str, Any]:

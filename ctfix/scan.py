@@ -98,6 +98,8 @@ class Scan:
     # What may be "flats" or "darks" but could not be taken as such, in words for the user.
     unused_references: Mapping[str, str] = field(default_factory=dict)
     companions: tuple[Path, ...] = ()  # the files outside `path` with its angles, flats or darks
+    # If "flats" or "darks" were looked for beside it, what was named so; used or not.
+    sought: Mapping[str, tuple[Path, ...]] = field(default_factory=dict)
     metadata: Mapping[str, Any] = field(default_factory=dict)  # profile keys
     hints: Mapping[str, Any] = field(default_factory=dict)  # profile keys that yield to a profile
     convention: tuple[str, ...] = ()  # the keys of those two that the maker's habit gives

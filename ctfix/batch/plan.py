@@ -3,10 +3,10 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -18,6 +18,7 @@ from ctfix.pipeline.companions import changed_companion
 from ctfix.pipeline.job import Job, Stamp, path_digest
 from ctfix.pipeline.snapshot import snapshot
 from ctfix.readers.files import HDF5
+from ctfix.readers.siblings import Shelf
 
 # The batch's own files in the output folder.
 INDEX_PAGE, INDEX_TABLE, LOG = "index.html", "index.csv", "batch.log"
@@ -64,6 +65,7 @@ def plan(
     folders = _result_folders(output, [names[path] for path in scans], inbox, stamps)
 
     dated, digest = [], cache(settings_digest)
+    changed_beside = partial(changed_companion, shelf_of=cache(Shelf.of))
     for path in scans:
         try:
             files = snapshot(path, links[path])
@@ -75,7 +77,9 @@ def plan(
         stamp = replace(stamp, asked=" ".join(job.correction_options))
         job = replace(job, source=path, output=folders[stamp.scan], stamp=stamp)
         is_settled = settle_s == 0 or time.time() - files.changed >= settle_s
-        state, reason = _standing(job, stamp, files.changed, reports.get(job.output))
+        state, reason = _standing(
+            job, stamp, files.changed, reports.get(job.output), changed_beside
+        )
         if state != "done" and not is_settled:
             state, reason = "waiting", f"changed in the last {settle_s:g} s (--settle)"
         dated.append((files.changed, Entry(stamp.scan, state, reason, job)))
@@ -85,7 +89,11 @@ def plan(
 
 
 def _standing(
-    job: Job, stamp: Stamp, changed: float, report: dict[str, Any] | None
+    job: Job,
+    stamp: Stamp,
+    changed: float,
+    report: dict[str, Any] | None,
+    changed_beside: Callable[[Path, dict[str, Any]], str | None],
 ) -> tuple[State, str]:
     """How a scan stands, given the report that lies where its result belongs."""
     if not report:
@@ -96,7 +104,7 @@ def _standing(
         # Results from before 0.4.0 do not say what was asked, but none was made by a named method.
         is_asked_anew = old["asked"] != stamp.asked if "asked" in old else job.method != "auto"
         differing += ["settings"] * is_asked_anew
-        changed_part = f"its {differing[0]}" if differing else changed_companion(job.source, report)
+        changed_part = f"its {differing[0]}" if differing else changed_beside(job.source, report)
         return ("due", f"{changed_part} changed") if changed_part else ("done", "")
     made_from = report["input"]  # a report from release 0.1.0 has the path but not its digest
     digest = made_from.get("path_sha256") or path_digest(Path(made_from["path"]))

@@ -4,6 +4,7 @@ A report records their state, so that a batch can tell when one of them has chan
 """
 
 import os
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,22 +12,29 @@ from typing import Any
 from ctfix.errors import InputError
 from ctfix.pipeline.snapshot import digest_of, snapshot
 from ctfix.profile import Profile
+from ctfix.readers.files import HDF5, PICTURES, RAW, folded
+from ctfix.readers.references import kind_of
+from ctfix.readers.siblings import Shelf, scan_words, siblings_of
 from ctfix.readers.sidecar import own_profile, sidecar_path
 from ctfix.scan import Scan, Stack
 
 
 def companions_of(source: Path, part: Scan | Stack) -> dict[str, Any]:
     """For the report. Paths start at the scan's folder, so that an inbox can be moved."""
-    files = part.companions if isinstance(part, Scan) else ()
+    used, sought = (part.companions, part.sought) if isinstance(part, Scan) else ((), {})
+    files = (*used, *(path for paths in sought.values() for path in paths))
     folder = source.absolute().parent
     return {
         "profile": _profile_digest(part.own_profile),
         "files": {_named_from(folder, path): _file_digest(path) for path in files},
+        "sought": list(sought),
     }
 
 
-def changed_companion(source: Path, report: dict[str, Any]) -> str | None:
-    """The name of one that is not as it was when the report was written."""
+def changed_companion(
+    source: Path, report: dict[str, Any], shelf_of: Callable[[Path], Shelf]
+) -> str | None:
+    """The name of one that has arrived or changed since the report was written."""
     recorded, sidecar = report["input"].get("companions"), sidecar_path(source)
     try:
         digest = _profile_digest(own_profile(source)[0])
@@ -39,11 +47,33 @@ def changed_companion(source: Path, report: dict[str, Any]) -> str | None:
         return sidecar.name if sidecar and is_edited else None
     if digest != recorded["profile"]:
         return sidecar.name if sidecar else "its profile"
-    for name, old in recorded["files"].items():
+    files = dict(recorded["files"])
+    for kind in recorded.get("sought", ()):
+        had_some = any(kind_of(folded(Path(name).stem)) == kind for name in files)
+        for path in siblings_of(source, kind, shelf_of).own:
+            if path.name not in files and not (had_some and _is_shared(path, source, shelf_of)):
+                return path.name
+    for name, old in files.items():
+        path = source.parent / name
         # A calibration file that was cleared away leaves the result as good as it was.
-        if _file_digest(source.parent / name) not in (old, None):
-            return Path(name).name
+        if _file_digest(path) not in (old, None) and not _is_shared(path, source, shelf_of):
+            return path.name
     return None
+
+
+def _is_shared(path: Path, source: Path, shelf_of: Callable[[Path], Shelf]) -> bool:
+    """Whether these are flats or darks for other scans too.
+
+    A lab renews those for its next scans. They would spoil the results of the earlier ones.
+    """
+    if not (path.is_dir() or path.suffix.lower() in (*HDF5, *PICTURES, *RAW)):  # angles
+        return False
+    words = scan_words(source)
+    if words and words <= scan_words(path):
+        return False
+    folder = source.absolute().parent
+    is_near = not Path(_named_from(folder, path)).is_absolute()
+    return not is_near or bool(shelf_of(folder).scans.keys() - {source.absolute(), path.absolute()})
 
 
 def _named_from(folder: Path, path: Path) -> str:

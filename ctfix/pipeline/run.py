@@ -27,7 +27,7 @@ def run(
     """Write the job's result, and return its report."""
     options = job.options
     steps.check_request(job.corrections, job.method, options.weights)
-    choices = read_choices(options.profile, options.settings)
+    choices = read_choices(options.profile, options.settings, is_batch=job.command == "batch")
     _protect_input(job.source, job.output)
     parts = open_input(job.source, choices, job.bare_tiffs, insist=bool(options.input_kind))
     plans = [(part, resolve_fully(part, choices)) for part in parts]

@@ -23,7 +23,7 @@ from ctfix.readers.files import (
     reading,
 )
 from ctfix.readers.references import holds_nothing_else, views_below, views_folder
-from ctfix.readers.sidecar import own_profile
+from ctfix.readers.sidecar import own_profile, yielding
 from ctfix.scan import Scan, Stack
 
 _FILES_THAT_ARE_SCANS = (*HDF5, ".txrm")
@@ -58,6 +58,8 @@ def read_input(
         if not path.is_dir() and path.stat().st_size == 0:
             raise InputError(f"{path}: the file is empty. Copy it again.")
         own, findings = own_profile(path)
+        if own and choices.profile and choices.is_profile_first:
+            own, findings = yielding(own, choices.profile)
         choices = replace(choices, own=own)
         parts = vendors.read(path) or (
             _open_standard(views_folder(path) or views_below(path) or path, choices, tiffs, insist),

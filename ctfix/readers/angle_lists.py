@@ -8,6 +8,7 @@ import numpy as np
 
 from ctfix.errors import InputError
 from ctfix.readers.files import reading
+from ctfix.readers.units import angle_unit_in
 from ctfix.text import read_text
 
 Row = list[str]
@@ -53,7 +54,8 @@ def read_angles(path: Path, count: int) -> np.ndarray:
 
 def _angles(path: Path, text: str, count: int) -> tuple[np.ndarray, bool]:
     """The angles, and whether the table has a heading for each of its columns."""
-    title, rows = _table(text, count)
+    heading, rows = _table(text, count)
+    title, unit = _cells(re.sub(r"\(.*?\)", "", heading)), angle_unit_in(heading)
     widths = [len(row) for row in rows.values()]
     headings = title if widths and len(title) == max(widths) else []
     # Arrays are often printed several numbers to a line, with a shorter last line.
@@ -62,7 +64,10 @@ def _angles(path: Path, text: str, count: int) -> tuple[np.ndarray, bool]:
         cells = [(line, cell) for line, row in rows.items() for cell in row]
     else:
         column = _angle_column(path, list(rows.values()), headings) if len(rows) > 1 else 0
-        cells = [(line, "".join(row[column : column + 1])) for line, row in rows.items()]
+        lines = _in_order_of_frames(rows, column, headings)
+        cells = [(line, "".join(rows[line][column : column + 1])) for line in lines]
+        if len(own := _cells(heading)) == len(headings) > 1:
+            unit = angle_unit_in(own[column])
     for line, cell in cells:
         if not _NUMBER.fullmatch(cell):
             raise InputError(f"{path}, line {line}: {cell[:40]!r} is not an angle. Correct it.")
@@ -73,12 +78,27 @@ def _angles(path: Path, text: str, count: int) -> tuple[np.ndarray, bool]:
         )
     if widths and max(widths) == 1 and title and _COUNTER_NAME.fullmatch(title[0]):
         raise InputError(f"{path}: holds frame numbers, but no angles.")
-    return np.array([cell for _, cell in cells], float), bool(headings)
+    angles = np.array([cell for _, cell in cells], float)
+    return np.degrees(angles) if unit == "rad" else angles, bool(headings)
 
 
-def _table(text: str, count: int) -> tuple[Row, dict[int, Row]]:
-    """The headings, and the rows by their line's number. Titles and comments are left out."""
-    headings: Row = []
+def _in_order_of_frames(rows: dict[int, Row], angles: int, headings: Row) -> list[int]:
+    """The lines' numbers. A table that was sorted another way still names or numbers its frames."""
+    orders = []
+    for index, column in enumerate(zip(*rows.values(), strict=False)):
+        is_named = not _NUMBER.fullmatch(column[0]) and Path(column[0]).suffix[1:].isalpha()
+        is_numbered = headings and _COUNTER_NAME.fullmatch(headings[index])
+        numbers = [int("0" + "".join(re.findall("[0-9]{1,9}", cell)[-1:])) for cell in column]
+        if index != angles and (is_named or is_numbered) and np.all(np.diff(sorted(numbers)) == 1):
+            orders.append((not is_named, index, numbers))
+    return (
+        [line for _, line in sorted(zip(min(orders)[2], rows, strict=True))] if orders else [*rows]
+    )
+
+
+def _table(text: str, count: int) -> tuple[str, dict[int, Row]]:
+    """The line of headings, and the rows by their line's number, without titles and comments."""
+    headings = ""
     rows: dict[int, Row] = {}
     lines = [line.partition("#") for line in text.splitlines()]
     left = sum(bool(content.strip(" \t,;")) for content, _, _ in lines)
@@ -91,7 +111,7 @@ def _table(text: str, count: int) -> tuple[Row, dict[int, Row]]:
         if cells and (rows or not is_title):
             rows[number] = cells
         elif not rows:
-            headings = _cells(re.sub(r"\(.*?\)", "", content.strip() or comment)) or headings
+            headings = (content.strip(" \t,;") and content) or comment.strip() or headings
     return headings, rows
 
 

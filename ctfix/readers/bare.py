@@ -194,4 +194,4 @@ def _from_sinograms(images: Frames) -> Frames:
         lines = [images.read(np.array([row]), span)[0, wanted] for row in range(rows)[chosen]]
         return np.stack(lines, axis=1)
 
-    return Frames((count, rows, columns), read, grain=count, is_slow=True)
+    return Frames((count, rows, columns), read, grain=count, is_slow=True, files=images.files)

@@ -1,5 +1,6 @@
 """Completes a scan of any format with what lies outside it: angles, flats, darks and a turn."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -10,12 +11,15 @@ from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.profile import Choices, Keys, split_reference
 from ctfix.readers.angle_lists import read_angles
+from ctfix.readers.evidence import could_calibrate, lack_pattern
 from ctfix.readers.files import HDF5, folded
 from ctfix.readers.named import frames_at, named_frames
-from ctfix.readers.references import MOST_REFERENCE_FRAMES, Kind, is_from_after
+from ctfix.readers.references import KINDS, MOST_REFERENCE_FRAMES, Kind, is_from_after, kind_of
 from ctfix.readers.siblings import images_in, siblings_of
 from ctfix.readers.turning import turned_scan
 from ctfix.scan import Frames, Scan
+
+Found = dict[Path, Frames]
 
 SAME_ANGLE_DEG = 0.01
 # A vendor's folder is whole in itself; these formats' flats may lie beside them.
@@ -64,48 +68,91 @@ def _with_references(scan: Scan, choices: Choices) -> Scan:
         return scan
     if keys.dark_level and scan.darks and not scan.darks[:1].any():  # only a placeholder
         scan = replace(scan, darks=None)
-    for kind in ("flats", "darks"):
+    places: list[Path] = []
+    for kind in KINDS:
         if text := getattr(keys, kind):
-            scan = _with_named(scan, kind, text, keys)
-        elif not getattr(scan, kind) and scan.format in _LOOSE_FORMATS:
-            scan = _with_siblings(scan, kind, keys)
+            scan, found = _named(scan, kind, text, keys)
+        elif _lacks(scan, kind, keys) and scan.format in _LOOSE_FORMATS:
+            scan, found = _beside(scan, kind, keys)
+        else:
+            continue
+        scan, places = _with(scan, kind, found), [*places, *found]
+    for kind in (kind for kind in KINDS if _lacks(scan, kind, keys)):
+        scan = _with_those_stored_along(scan, kind, places, keys)
+    for kind in KINDS:
         if not getattr(scan, kind) and (unused := scan.unused_references.get(kind)):
             note = f"{unused} may hold {kind}, but was not used. If it does, name it with the key"
             scan = _noted(scan, "warn", f"{note} {kind}.")
     return scan
 
 
-def _with_named(scan: Scan, kind: Kind, text: str, keys: Keys) -> Scan:
+def _lacks(scan: Scan, kind: Kind, keys: Keys) -> bool:
+    has_level = kind == "darks" and (keys.dark_level is not None or "dark_level" in scan.metadata)
+    return not (getattr(scan, kind) or has_level)
+
+
+def _named(scan: Scan, kind: Kind, text: str, keys: Keys) -> tuple[Scan, Found]:
     if getattr(scan, kind):
         scan = _noted(scan, "info", f"The {kind} in {text} replaced the scan's own.")
-    path = split_reference(text)[0]
-    return _with(scan, kind, {path: named_frames(scan, kind, keys)})
+    return scan, {split_reference(text)[0]: named_frames(scan, kind, keys)}
 
 
-def _with_siblings(scan: Scan, kind: Kind, keys: Keys) -> Scan:
-    if kind == "darks" and (keys.dark_level is not None or "dark_level" in scan.metadata):
-        return scan
+def _beside(scan: Scan, kind: Kind, keys: Keys) -> tuple[Scan, Found]:
+    """Those that are named after the scan or after none, and look like what they are named."""
     siblings = siblings_of(scan.path, kind)
     found, unused = {}, []
     for path in siblings.own or siblings.unclaimed:
         try:
-            if not _holds_references(path):
-                continue
-            frames = frames_at(path, None, kind, scan, keys)
+            frames = _references_at(path, kind, scan, keys)
         except InputError as error:
             if siblings.own:
                 unused.append(f"{path.name} ({str(error).split(': ', 1)[-1].split('. ')[0]})")
             continue
-        if path in siblings.own and len(frames) < len(scan.frames):
+        if frames and siblings.own:
             found[path] = frames
-        elif len(frames) < len(scan.frames):
+        elif frames:
             unused.append(path.name)
+        elif siblings.own:
+            scan = _noted(scan, "info", f"{path.name} does not look like this scan's {kind}.")
+    scan = replace(scan, sought={**scan.sought, kind: tuple(siblings.own)})
     if not found:
         doubts: dict[str, str] = {kind: unused[0]} if unused else {}
-        return replace(scan, unused_references={**doubts, **scan.unused_references})
+        return replace(scan, unused_references={**doubts, **scan.unused_references}), {}
     names = ", ".join(path.name for path in list(found)[:3]) + " and more" * (len(found) > 3)
-    scan = _noted(scan, "info", f"The {kind} were read from {names}, beside the scan.")
-    return _with(scan, kind, found)
+    if kind == "flats" and lack_pattern(scan.frames, Frames.joined(list(found.values()))):
+        note = (
+            f"The flats in {names} were not used: the views lack their pattern, so they are "
+            "corrected already or from another detector. The key flats would insist on them."
+        )
+        return _noted(scan, "info", note), {}
+    return _noted(scan, "info", f"The {kind} were read from {names}, beside the scan."), found
+
+
+def _references_at(path: Path, kind: Kind, scan: Scan, keys: Keys) -> Frames | None:
+    """None for what is only named like them, such as the scan of a reference part."""
+    if not _holds_references(path):
+        return None
+    frames = frames_at(path, None, kind, scan, keys)
+    is_fit = len(frames) < len(scan.frames) and could_calibrate(frames, scan.frames, kind)
+    return frames if is_fit else None
+
+
+def _with_those_stored_along(scan: Scan, kind: Kind, places: list[Path], keys: Keys) -> Scan:
+    """With the darks in the file or folder that the flats came from, or the other way round."""
+    for path in places:
+        with suppress(InputError):  # they do not fit the scan
+            if path != scan.path and _marks_frames_as(path, kind):
+                scan = _with(scan, kind, {path: frames_at(path, None, kind, scan, keys)})
+                return _noted(scan, "info", f"The {kind} were read from {path.name} too.")
+    return scan
+
+
+def _marks_frames_as(path: Path, kind: Kind) -> bool:
+    if path.suffix.lower() in HDF5 and path.is_file():
+        from ctfix.readers.hdf5.references import marks_frames_as
+
+        return marks_frames_as(path, kind)
+    return path.is_dir() and any(kind_of(folded(file.stem)) == kind for file in images_in(path))
 
 
 def _holds_references(path: Path) -> bool:
@@ -117,7 +164,9 @@ def _holds_references(path: Path) -> bool:
     return 0 < len(images_in(path)) <= MOST_REFERENCE_FRAMES
 
 
-def _with(scan: Scan, kind: Kind, found: dict[Path, Frames]) -> Scan:
+def _with(scan: Scan, kind: Kind, found: Found) -> Scan:
+    if not found:
+        return scan
     scan = replace(scan, companions=(*scan.companions, *filter(Path.exists, found)))
     if kind == "darks":
         return replace(scan, darks=Frames.joined(list(found.values())))

@@ -19,6 +19,9 @@ def named_frames(scan: Scan, kind: Kind, keys: Keys) -> Frames:
     """The frames that the key ``kind`` names, which must be the size of the scan's."""
     path, dataset = split_reference(getattr(keys, kind))
     is_hdf5 = scan.path.suffix.lower() in HDF5
+    if path.name.replace(".", "", 1).isdigit() and not path.exists():
+        level = "dark_level" if kind == "darks" else "white_level"
+        raise InputError(f"{kind} names a file. For a number, use --set {level}={path.name}")
     if is_hdf5 and not dataset and not path.exists() and path.suffix.lower() not in _SUFFIXES:
         path, dataset = scan.path, _dataset_name(scan.path, path)
     if not path.exists():

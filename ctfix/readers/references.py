@@ -10,14 +10,19 @@ from ctfix.readers.files import HDF5, PICTURES, RAW, TIFF, files_in, folded, fol
 
 Kind = Literal["flats", "darks"]
 
+KINDS: tuple[Kind, ...] = ("flats", "darks")
 MOST_LOOSE_FILES = 9
 MOST_REFERENCE_FRAMES = 100  # with more, what is named `ref` or `white` may be a sample
-_FLAT = "flat|white|bright|gain|ref|reference|open[_ -]?beam|blank|bkg|bg|air|ob|ff|io|i0(?![0-9])"
+_FLAT = (
+    "flat|white|bright|gain|ref|reference|(?:open|empty)[_ -]?beam|blank|flood|background|bkg|bg|"
+    "air|ob|ff|io|i0(?![0-9])"
+)
 _DARK = "dark|offset|dc|df|di"
+_WORD = "(?:(?<![a-z])|(?=flat|dark))"  # these two also end words, as in `rodFlat`
 _AFTER, _BEFORE = "after|post|end", "before|pre|start"
 _ENDING = f"(?:[_ -]?(?:field|image|frame|current))?s?(?:[_ -]?(?:{_BEFORE}|{_AFTER}))?"
 _IS_FLAT, _IS_DARK, _IS_AFTER = (
-    re.compile(f"(?<![a-z])(?:{words}){_ENDING}(?![a-z])").search
+    re.compile(f"{_WORD}(?:{words}){_ENDING}(?![a-z])").search
     for words in (_FLAT, _DARK, f"(?:{_FLAT})?s?(?:{_AFTER})")
 )
 # Folders side by side may be different samples, so their whole names must say what they hold.
@@ -25,7 +30,7 @@ _HOLDS_REFERENCES = re.compile(f"(?:{_FLAT}|{_DARK}){_ENDING}[_ -]?[0-9]*").full
 _VIEWS = "(?:proj(?:ection)?|radio(?:graph)?|tomo|data|raw|sample|scan)s?"
 _HOLDS_VIEWS = re.compile(_VIEWS).fullmatch
 _ROLE = re.compile(
-    f"(?<![a-z])(?:(?:{_FLAT}|{_DARK}){_ENDING}|{_BEFORE}|{_AFTER}|{_VIEWS}|tiff?s?|images?|"
+    f"{_WORD}(?:(?:{_FLAT}|{_DARK}){_ENDING}|{_BEFORE}|{_AFTER}|{_VIEWS}|tiff?s?|images?|"
     "frames?|views?|avg|average|mean|median)(?![a-z])"
 )
 _HOLDS_SLICES = re.compile("rec(?:on(?:struction)?)?s?").fullmatch
@@ -45,9 +50,13 @@ def is_from_after(name: str) -> bool:
     return bool(_IS_AFTER(name))
 
 
-def name_words(name: str) -> set[str]:
-    """The words and numbers in a name that tell which scan it belongs to."""
-    words = re.findall(r"[^\W\d_]+|[0-9]+", _ROLE.sub(" ", name))
+def name_words(name: str, is_counted: bool = False) -> set[str]:
+    """The words and numbers in a name that tell which scan it belongs to.
+
+    If ``is_counted``, a number at its end only counts the files, and is left out.
+    """
+    rest = _ROLE.sub(" ", name).rstrip("0123456789" * is_counted)
+    words = re.findall(r"[^\W\d_]+|[0-9]+", rest)
     return {word.lstrip("0") or "0" for word in words}
 
 

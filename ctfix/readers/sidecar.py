@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from ctfix.data import Finding
@@ -47,6 +48,16 @@ def own_profile(source: Path) -> tuple[Profile | None, tuple[Finding, ...]]:
         note = f"{path.name} beside the scan was not used, since it counts flats and is no profile."
         return None, (Finding("info", note),)
     return profile, ()
+
+
+def yielding(own: Profile, named: Profile) -> tuple[Profile | None, tuple[Finding, ...]]:
+    """The input's own profile without what a file that was named for that input says otherwise."""
+    lost = [key for key, value in own.values.items() if named.values.get(key, value) != value]
+    if not lost:
+        return own, ()
+    kept = {key: value for key, value in own.values.items() if key not in lost}
+    note = f"{', '.join(lost)} came from profile {named.name}, not from the one beside the input."
+    return replace(own, values=kept) if kept else None, (Finding("info", note),)
 
 
 def _names_in(path: Path) -> list[str]:

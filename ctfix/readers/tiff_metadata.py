@@ -10,6 +10,7 @@ from tifffile import TiffFile
 from ctfix.errors import InputError
 from ctfix.readers.units import in_mm
 
+_MOST_CHANNELS = 4
 _STRAIGHT_LINE = 0  # ImageJ's number for this calibration function
 
 
@@ -51,7 +52,9 @@ def check_one_stack(path: Path, tiff: TiffFile) -> None:
     imagej, images = tiff.imagej_metadata or {}, _ome_images(tiff)
     counts = [imagej.get(name, 1) for name in ("channels", "slices", "frames")]
     has_channels = counts[0] > 1 and imagej.get("mode") in ("composite", "color")
-    if len(images) > 1:
+    # Writing page by page makes each plane an image of its own.
+    planes = {math.prod(int(each.get(f"Size{axis}", 1)) for axis in "CZT") for each in images}
+    if len(images) > 1 and not (planes == {1} and len(images) > _MOST_CHANNELS):
         raise InputError(f"{path}: holds {len(images)} separate images. Save each on its own.")
     if images:
         counts = [int(images[0].get(f"Size{axis}", 1)) for axis in "CZT"]

@@ -23,3 +23,9 @@ def in_mm(unit: str) -> float:
     for spelling, short in _SPELLINGS.items():
         unit = re.sub(spelling, short, unit)
     return _LENGTHS_MM.get(unit, 0.0)
+
+
+def angle_unit_in(name: str) -> str:
+    """``deg`` or ``rad`` if a name such as ``theta_rad`` or ``Angle (deg)`` says so."""
+    found = re.search("(?<![a-z])(?:(deg)(?:ree)?|(rad)(?:ian)?)s?(?![a-z])", name.lower())
+    return found[1] or found[2] if found else ""

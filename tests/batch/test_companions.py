@@ -59,3 +59,26 @@ def test_rules_take_any_space(tmp_path, space):
     text = f'rules:\n{space}- match:{space}"test_*"\n'
     (tmp_path / "rules.yaml").write_text(text, encoding="utf-8")
     assert load_rules(tmp_path / "rules.yaml")[0].match == "test_*"
+
+
+def test_flats_that_arrive_late_redo_the_scans_that_had_none(plan, inbox):  # noqa: F811
+    write(inbox / "a.h5", BARE)
+    write(inbox / "b.h5", BARE | {"flat": FLAT})
+    carry_out(plan(**QUICK))
+    write(inbox / "flat.h5", {"x": FLAT})
+    assert states(plan(**QUICK)) == {"a.h5": "due", "b.h5": "done"}
+    carry_out(plan(**QUICK))
+    assert states(plan(**QUICK)) == {"a.h5": "done", "b.h5": "done"}
+    write(inbox / "a_flat.h5", {"x": FLAT})
+    assert plan(**QUICK)["a.h5"].reason == "a_flat.h5 changed"
+
+
+def test_flats_that_were_renewed_for_later_scans_leave_earlier_results(plan, inbox):  # noqa: F811
+    write(inbox / "monday.h5", BARE)
+    flats = write(inbox / "flat.h5", {"x": FLAT})
+    carry_out(plan(**QUICK))
+    os.utime(flats, (5, 5))
+    assert states(plan(**QUICK)) == {"monday.h5": "due"}
+    write(inbox / "tuesday.h5", BARE)
+    write(inbox / "flat_2.h5", {"x": FLAT})
+    assert states(plan(**QUICK)) == {"monday.h5": "done", "tuesday.h5": "due"}

@@ -160,3 +160,24 @@ def test_slices_with_bright_padding_are_not_taken_for_radiographs(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", stored, photometric="minisblack")
     prepared = loaded(tmp_path / "a.tif", tiffs="stack")
     np.testing.assert_array_equal(prepared.subject.data[:], AIR_OUTSIDE)
+
+
+@pytest.mark.parametrize(("fat", "is_hounsfield"), [(-100, True), (-800, True), (0, False)])
+def test_a_crop_with_no_air_is_told_by_its_fat_or_lung(fat, is_hounsfield):
+    images = np.rint(np.where(X > 40, fat, 50) + 900 * BONE + NOISE)
+    assert (grey_scale(Volume(images)).unit == "HU") == is_hounsfield
+
+
+@pytest.mark.parametrize("noise", [1, 5, 20])
+@pytest.mark.parametrize("solid", [100, 240, 600])
+def test_signed_grey_values_with_air_at_zero_are_not_tissue(solid, noise):
+    streak = -150 * (BODY & (np.abs(Y) < 2)) * (1 + solid / 150)
+    images = np.rint(solid * BODY + streak + 900 * BONE + noise * NOISE)
+    assert grey_scale(Volume(images)).unit == "unknown"
+
+
+def test_a_crop_keeps_the_tissue_that_has_the_declared_padding_value(tmp_path):
+    stored = np.rint(NOISE).astype("i2")
+    folder = save_series(tmp_path / "in", stored, [0], RescaleSlope=1, RescaleIntercept=0)
+    reconstruct(folder, tmp_path / "out", formats=("tiff",))
+    np.testing.assert_array_equal(read_tiffs(tmp_path / "out/tiff"), stored)

@@ -80,13 +80,25 @@ def test_a_shipped_scale_is_a_warning_and_a_labs_own_is_not(own_profiles):
     assert not resolve(scan(), read_choices("industrial")).findings
 
 
-def test_the_scans_own_profile_lies_between_set_and_the_general_one(tmp_path):
+def test_the_scans_own_profile_lies_between_set_and_the_general_one(tmp_path, own_profiles):
     path = write(tmp_path / "a.b.h5", {"sino": SINOGRAM})
     (tmp_path / "a.b.yml").write_text("beam: parallel\npixel_mm: 0.2\nkvp: 50")
-    (tmp_path / "lab.yaml").write_text("pixel_mm: 0.1\narc_deg: 180")
-    settings = opened(path, "kvp=60", profile=tmp_path / "lab.yaml")[1]
+    (own_profiles / "lab.yaml").write_text("pixel_mm: 0.1\narc_deg: 180")
+    settings = opened(path, "kvp=60", profile="lab")[1]
     assert (settings.keys.pixel_mm, settings.keys.arc_deg, settings.keys.kvp) == (0.2, 180, 60)
     assert "its pixel_mm took the place of profile lab's" in settings.findings[0].text
+
+
+def test_a_file_named_for_one_scan_comes_before_the_one_beside_it(tmp_path, monkeypatch):
+    path = write(tmp_path / "a.h5", {"sino": SINOGRAM})
+    (tmp_path / "a.yaml").write_text("beam: parallel\npixel_mm: 0.2")
+    (fixed := tmp_path / "fixed.yaml").write_text("pixel_mm: 0.1\narc_deg: 180")
+    scan, settings = opened(path, profile=fixed)
+    assert (settings.keys.beam, settings.keys.pixel_mm) == ("parallel", 0.1)
+    assert "pixel_mm came from profile fixed" in scan.findings[0].text
+    assert not read_choices(fixed, is_batch=True).is_profile_first
+    monkeypatch.setenv("CTFIX_PROFILE", str(fixed))
+    assert opened(path, profile=str(fixed))[1].keys.pixel_mm == 0.2
 
 
 def test_a_shipped_profile_adds_nothing_to_a_complete_one(tmp_path):

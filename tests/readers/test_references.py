@@ -1,5 +1,6 @@
 """Flats and darks are found wherever labs keep them, or else named in a warning."""
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
@@ -193,3 +194,86 @@ def test_nexus_count_times_in_one_file_or_two(tmp_path):
 )
 def test_a_scan_of_something_flat_or_dark_is_still_a_scan(tmp_path, name, arrays, expected):
     assert is_reference_file(write(tmp_path / f"{name}.h5", arrays)) is expected
+
+
+@pytest.mark.parametrize(
+    ("scan", "beside", "level"),
+    [
+        ("rod_80kV", {"flat_80kV": 1, "flat_120kV": 2}, 900),
+        ("rod_80kV", {"flat_80kV_1": 1, "flat_80kV_2": 3, "flat_120kV_1": 9}, 1800),
+        ("rod_20240105", {"flat_20240105": 1, "flat_20240104": 2}, 900),
+        ("run_88001", {"flat_88000": 1}, 900),
+        ("rod", {"rodFlat": 1}, 900),
+        ("rod_80kV", {"flat_120kV": 1}, None),
+        ("rod_1", {"rod_2_flat": 1}, None),
+    ],
+)
+def test_numbers_in_names_tell_whose_flats_they_are(tmp_path, scan, beside, level):
+    for name, factor in beside.items():
+        write(tmp_path / f"{name}.h5", {"x": FLAT * factor})
+    found, _ = opened(write(tmp_path / f"{scan}.h5", BARE))
+    assert (levels(found)[0], bool(warnings(found))) == (level, level is None)
+
+
+@pytest.mark.parametrize(
+    ("name", "frames", "views"),
+    [
+        ("reference", VIEWS[:12], VIEWS),
+        ("rod_offset", VIEWS[:12], VIEWS),
+        ("gain", FLAT / np.float32(900), VIEWS),
+        ("monday_flats", FLAT, -np.log(VIEWS / 900)),
+    ],
+)
+def test_what_is_only_named_like_flats_or_darks_is_passed_over(tmp_path, name, frames, views):
+    images(tmp_path / name, "{}.tif", frames)
+    scan, _ = opened(write(tmp_path / "rod.h5", BARE | {"data": views}))
+    assert (levels(scan), warnings(scan)) == ((None, None), "")
+
+
+@pytest.mark.parametrize("pattern", [0, 0.002, 0.03])
+@pytest.mark.parametrize("is_corrected", [False, True])
+def test_views_are_not_divided_by_flats_a_second_time(tmp_path, pattern, is_corrected):
+    rng = np.random.default_rng(0)
+    gain = 1 + pattern * rng.normal(size=(16, 100))
+    beam = np.tile(np.repeat([9000, 4000, 4000, 9000], 25), (24, 16, 1))
+    write(tmp_path / "flat.h5", {"x": rng.poisson(9000 * gain, (3, 16, 100))})
+    views = rng.poisson(beam if is_corrected else beam * gain)
+    scan, _ = opened(write(tmp_path / "rod.h5", BARE | {"data": views}))
+    assert bool(scan.flats) == (not is_corrected or pattern < 0.01)
+
+
+def test_darks_that_are_stored_with_the_flats(tmp_path):
+    both = write(tmp_path / "monday.h5", {"exchange/data_white": FLAT, "exchange/data_dark": DARK})
+    mixed = images(images(tmp_path / "Mixed", "flat_{}.tif", FLAT), "dark_{}.tif", DARK)
+    path = write(tmp_path / "rod.h5", BARE)
+    for place in (both, mixed, nexus(tmp_path / "other.nxs", flats=FLAT, darks=DARK)):
+        assert levels(opened(path, f"flats={place}")[0]) == (900, 70)
+    assert levels(opened(path, f"flats={both}", "dark_level=5")[0]) == (900, None)
+    both.rename(tmp_path / "rod_flats.h5")
+    assert levels(opened(path)[0]) == (900, 70)
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {**EXCHANGE, "exchange/data_dark": 70},
+        {**EXCHANGE, "exchange/data_dark": [[[70]]]},
+        {**BARE, "dark": 70},
+        {**BARE, "darkCurrent": [70.0]},
+    ],
+)
+def test_a_dark_that_is_one_number(tmp_path, arrays):
+    scan, settings = opened(write(tmp_path / "a.h5", arrays))
+    assert (settings.keys.dark_level, warnings(scan)) == (70, "")
+    with pytest.raises(InputError, match="--set dark_level=70"):
+        opened(scan.path, "darks=70")
+
+
+@pytest.mark.parametrize(("unit", "ratio"), [(None, 2), ("ms", 2), ("s", 0.002)])
+def test_an_exposure_time_without_a_unit_is_in_the_others(tmp_path, unit, ratio):
+    flats = nexus(tmp_path / "a.nxs", flats=FLAT, times=[1, 100, 1])
+    views = nexus(tmp_path / "b.nxs", times=[1, 1, 50])
+    for path, stated in (flats, "ms"), (views, unit):
+        with h5py.File(path, "a") as file:
+            file["entry/detector/count_time"].attrs.update({"units": stated} if stated else {})
+    assert opened(views, f"flats={flats}")[0].flat_exposure == pytest.approx(ratio)

@@ -73,3 +73,12 @@ def test_separate_ome_images_are_not_joined(tmp_path):
             file.write(DATA, metadata={"axes": "ZYX"})
     with pytest.raises(InputError, match="2 separate images"):
         volume_in(tmp_path / "a.ome.tif")
+
+
+def test_an_ome_file_that_was_written_page_by_page_is_one_stack(tmp_path):
+    images = np.arange(6 * 8 * 9, dtype=np.uint16).reshape(6, 8, 9)
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
+        for image in images:
+            file.write(image)
+    stack, _ = opened(tmp_path / "a.ome.tif", tiffs="stack")
+    np.testing.assert_array_equal(stack.volume.data[:], images)

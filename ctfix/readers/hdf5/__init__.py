@@ -44,6 +44,8 @@ def read(path: Path, choices: Choices) -> Scan:
                 f"{path}: {name} was never written in full. Is the scan finished?\n"
                 "If chunks were left out on purpose, write the array out whole."
             )
+        if "angles_file" in replace(choices, profile=None).values:
+            listed = None  # they are replaced, perhaps because they are damaged
         angles, findings = _angles(path, file, name, listed, len(stored.frames))
         if is_nexus:
             entry = file[name.strip("/").split("/")[0]]
@@ -109,7 +111,7 @@ def _exchange(
         return {"format": "HDF5", "hints": hints}
     flats, darks = (
         stored_frames(path, file, f"exchange/{name}", size).written()
-        if name in group and getattr(group.get(name), "size", None) != 0
+        if name in group and getattr(group.get(name), "size", None) not in (0, 1)
         else None
         for name in ("data_white", "data_dark")
     )

@@ -23,6 +23,7 @@ _FLAT_TIMES = (
     f"{_FLATS}/flat_exposure_time",
     f"{_DETECTOR}/brightfield_exposure_time",
 )
+Time = tuple[float, str]  # and its unit, if stated
 _SECONDS = {"ms|millis": 1e-3, "[uµμ]s|micros": 1e-6, "min": 60.0}
 
 
@@ -46,29 +47,29 @@ def stated_angles(file: h5py.File, count: int) -> np.ndarray | None:
 
 def exchange_flat_exposure(file: h5py.File) -> float:
     """The flats' exposure time over the views'."""
-    return _ratio(_exchange_seconds(file, "flats"), _exchange_seconds(file, "views"))
+    return _ratio(_exchange_time(file, "flats"), _exchange_time(file, "views"))
 
 
 def nexus_flat_exposure(detector: h5py.Group, keys: np.ndarray) -> float:
     """The same for a NeXus stack, whose frames have these image keys."""
-    return _ratio(*(_nexus_seconds(detector, keys == IMAGE_KEYS[k]) for k in ("flats", "views")))
+    return _ratio(*(_nexus_time(detector, keys == IMAGE_KEYS[k]) for k in ("flats", "views")))
 
 
 def flat_exposure_between(flats: Path, views: Path) -> float:
     """The same for flats in a file of their own."""
-    return _ratio(_seconds_in(flats, "flats"), _seconds_in(views, "views"))
+    return _ratio(_time_in(flats, "flats"), _time_in(views, "views"))
 
 
-def _seconds_in(path: Path, kind: str) -> float | None:
+def _time_in(path: Path, kind: str) -> Time | None:
     with reading(path), open_file(path) as file:
         for name in keyed_frames(objects_in(file)).values():
             detector = file[dirname(name) or "/"]
             keys = np.ravel(detector["image_key"])
-            return _nexus_seconds(detector, keys == IMAGE_KEYS[kind] * keys.any())
-        return _exchange_seconds(file, kind)
+            return _nexus_time(detector, keys == IMAGE_KEYS[kind] * keys.any())
+        return _exchange_time(file, kind)
 
 
-def _exchange_seconds(file: h5py.File, kind: str) -> float | None:
+def _exchange_time(file: h5py.File, kind: str) -> Time | None:
     """TomoScan keeps a flat's time in the file even when a switch says that it was not used."""
     switches = (file.get(f"{group}/different_flat_exposure") for group in (_DETECTOR, _FLATS))
     is_same = any(_text(each) in ("same", "no", "false", "0") for each in switches)
@@ -77,24 +78,28 @@ def _exchange_seconds(file: h5py.File, kind: str) -> float | None:
         f"{_DETECTOR}/exposure_time",
     )
     times = ((_number(file.get(name)), file.get(name)) for name in names)
-    return next((time * _unit_seconds(dataset) for time, dataset in times if time), None)
+    return next(((time, unit_of(dataset)) for time, dataset in times if time), None)
 
 
-def _nexus_seconds(detector: h5py.Group, is_chosen: np.ndarray) -> float | None:
+def _nexus_time(detector: h5py.Group, is_chosen: np.ndarray) -> Time | None:
     dataset = detector.get("count_time")
     if not _is_numeric(dataset) or dataset.size not in (1, len(is_chosen)):
         return None
     times = np.broadcast_to(np.ravel(dataset), is_chosen.shape)[is_chosen]
     times = times[np.isfinite(times) & (times > 0)]
-    return float(np.median(times)) * _unit_seconds(dataset) if times.size else None
+    return (float(np.median(times)), unit_of(dataset)) if times.size else None
 
 
-def _ratio(flats: float | None, views: float | None) -> float:
-    return flats / views if flats and views else 1.0
+def _ratio(flats: Time | None, views: Time | None) -> float:
+    """A time without a unit is in the other's."""
+    if not (flats and views):
+        return 1.0
+    units = _in_seconds(flats[1] or views[1]) / _in_seconds(views[1] or flats[1])
+    return flats[0] / views[0] * units
 
 
-def _unit_seconds(dataset: h5py.Dataset) -> float:
-    return next((size for unit, size in _SECONDS.items() if re.match(unit, unit_of(dataset))), 1.0)
+def _in_seconds(unit: str) -> float:
+    return next((size for name, size in _SECONDS.items() if re.match(name, unit)), 1.0)
 
 
 def _is_numeric(item: Any) -> bool:

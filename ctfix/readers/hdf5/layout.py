@@ -16,12 +16,14 @@ from ctfix.readers.files import folded
 from ctfix.readers.hdf5.arrays import find_dataset
 from ctfix.readers.hdf5.values import unit_of
 from ctfix.readers.references import Kind, kind_of
+from ctfix.readers.units import angle_unit_in
 from ctfix.scan import MAX_VIEWS
 
 MAX_DEPTH = 6
 MAX_OBJECTS = 20_000
 IMAGE_KEYS = {"views": 0, "flats": 1, "darks": 2}
-_ANGLE_NAME = re.compile("theta|angle|rot|^omega$|^phi$", re.IGNORECASE)
+_ANGLE_NAME = re.compile("theta|angle|(?<!p)rot|^omega$|^phi$", re.IGNORECASE)
+_ABOUT_ANGLES = re.compile("err|speed|veloc|offset|step|time", re.IGNORECASE)
 _VIEWS_NAME = re.compile("proj|sino|radio|^(data|counts|frames|raw|tomo|views)$")
 
 
@@ -107,7 +109,9 @@ def find_angles(file: h5py.File, frames_name: str, counts: tuple[int, ...]) -> s
         lists = {
             f"{top}/{name}": item
             for name, item in objects_in(file[top or "/"]).items()
-            if _ANGLE_NAME.search(basename(name)) and isinstance(item, h5py.Dataset)
+            if _ANGLE_NAME.search(basename(name))
+            and not _ABOUT_ANGLES.search(basename(name))
+            and isinstance(item, h5py.Dataset)
         }
         standard = [name for name in lists if basename(name) == "rotation_angle"]
         turning = [
@@ -128,7 +132,8 @@ def read_angles(
     dataset = find_dataset(path, file, name)
     if not count <= dataset.size <= MAX_VIEWS:
         raise InputError(f"{path}: has {count} frames, but {dataset.size} angles in {name}.")
-    angles = in_degrees(np.asarray(dataset, np.float64).ravel()[:count], unit_of(dataset))
+    unit = unit_of(dataset) or angle_unit_in(basename(name))
+    angles = in_degrees(np.asarray(dataset, np.float64).ravel()[:count], unit)
     if dataset.size == count:
         return angles, ()
     note = f"The file has {dataset.size} angles for {count} frames; the first {count} were used."

@@ -15,7 +15,7 @@ from ctfix.errors import InputError
 from ctfix.profile import check
 from ctfix.readers.hdf5.layout import in_degrees
 from ctfix.readers.hdf5.values import plain, unit_of
-from ctfix.readers.units import in_mm
+from ctfix.readers.units import angle_unit_in, in_mm
 
 MOST_NOTES = 200  # read in each group
 _AXIS = "(?:axis|object|obj|origin|sample|cent(?:er|re)|iso(?:cent(?:er|re))?)"
@@ -26,7 +26,12 @@ _LENGTHS = {
     "pixel_mm": "(?:det(?:ector)?)?(?:pixel(?:size|pitch|spacing)?|pitch)",
 }
 _UNIT = "(mm|um|cm|nm|m|microns?)?"
-_OTHER_KEYS = ("beam", "arc_deg", "start_deg", "kvp", "values", "white_level", "dark_level")
+_OTHER_KEYS = {
+    "beam": "beam|geometry",
+    **{key: key.replace("_", "") for key in ("arc_deg", "start_deg", "kvp", "values")},
+    "white_level": "datawhite|(?:white|flat)(?:field)?(?:level|value)",
+    "dark_level": "(?:data)?dark(?:field|current)?(?:level|value|offset)?",
+}
 _GROUPS = ("geometry", "metadata", "meta", "parameters", "params")
 
 
@@ -61,8 +66,8 @@ def noted_angles(file: h5py.File, frames_name: str, count: int) -> np.ndarray | 
     """From an attribute that holds one for each view."""
     for name, value, _ in _notes(file, frames_name):
         is_list = np.shape(value) == (count,) and np.asarray(value).dtype.kind in "uif"
-        if is_list and (match := re.fullmatch("(?:theta|angle)s?_?(deg|rad)?.*", name.lower())):
-            return in_degrees(np.asarray(value, np.float64), match[1] or "")
+        if is_list and name.lower().startswith(("theta", "angle")):
+            return in_degrees(np.asarray(value, np.float64), angle_unit_in(name))
     return None
 
 
@@ -72,8 +77,8 @@ def _meaning(name: str, unit: str) -> tuple[str | None, float]:
     for key, pattern in _LENGTHS.items():
         if match := re.fullmatch(f"(?:{pattern}){_UNIT}", letters):
             return key, in_mm(match[1] or unit)
-    key = "beam" if letters == "geometry" else name.lower()
-    return key if key in _OTHER_KEYS else None, 1.0
+    keys = (key for key, pattern in _OTHER_KEYS.items() if re.fullmatch(pattern, letters))
+    return next(keys, None), 1.0
 
 
 def _notes(file: h5py.File, frames_name: str) -> Iterator[tuple[str, Any, str]]:

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 
 from ctfix.errors import InputError
+from ctfix.readers.evidence import is_gain_map, shows_a_sample
 from ctfix.readers.files import folded, reading
 from ctfix.readers.hdf5.arrays import Stored, find_dataset, open_file, stored_frames
 from ctfix.readers.hdf5.layout import (
@@ -28,6 +29,15 @@ def frames_in_file(path: Path, name: str | None, kind: Kind, size: tuple[int, ..
             raise InputError(f"{path}: has no array {name}. Check the key {kind}.")
         names = [name] if name else _holding(path, file, kind, size)
         return Frames.joined([_of_kind(path, file, each, kind, size) for each in names])
+
+
+def marks_frames_as(path: Path, kind: Kind) -> bool:
+    """Whether an array's name or an image key says that the file has frames of that kind."""
+    with reading(path), open_file(path) as file:
+        objects = objects_in(file)
+        keys = (file[f"{dirname(name)}/image_key"] for name in keyed_frames(objects).values())
+        arrays = (name for name, array in arrays_in(objects).items() if array.ndim > 1)
+        return kind in map(array_kind, arrays) or any(IMAGE_KEYS[kind] in np.ravel(k) for k in keys)
 
 
 def has_array(path: Path, name: str) -> bool:
@@ -57,8 +67,8 @@ def own_references(
         )
     stacks = (stored_frames(path, file, name, size).written() for name in fitting)
     written = [frames for frames in stacks if frames and not is_placeholder(frames)]
-    if kind == "flats" and views.dtype.kind != "f":  # a map of gains, about 1, is no open beam
-        written = [frames for frames in written if not np.nanmedian(frames[:1]) < 2]
+    if kind == "flats":
+        written = [frames for frames in written if not is_gain_map(frames, views.dtype)]
     return Frames.joined(written) if written else None, None
 
 
@@ -66,7 +76,7 @@ def _could_be_references(
     name: str, array: h5py.Dataset, views: h5py.Dataset, size: tuple[int, ...]
 ) -> bool:
     """Not a list of settings, the views themselves, or a reference slice to compare with."""
-    if array.ndim == 1:
+    if array.ndim == 1 or array.size == 1:
         return size == (1, len(array))
     is_slice = "ref" in name.lower() and array.shape[-1] == array.shape[-2] != size[0]
     return array.shape != views.shape and array.shape[-1] >= size[1] / 8 and not is_slice
@@ -109,16 +119,7 @@ def _turns(file: h5py.File, name: str) -> bool:
 
 
 def _shows_a_sample(array: h5py.Dataset) -> bool:
-    """Whether the middle of a frame differs from its sides as no open beam or dark does."""
-    image = np.nan_to_num(array[0] if array.ndim == 3 else array[:: 1 + len(array) // 64])
-    profile = image.reshape(-1, image.shape[-1]).mean(axis=0, dtype=np.float64)
-    if len(profile) < 16:
-        return False
-    sides = min(np.median(profile[:4]), np.median(profile[-4:]))
-    middle = np.median(profile[len(profile) * 3 // 8 : len(profile) * 5 // 8])
-    is_shadow = 0 < middle < 0.8 * sides
-    is_line_integral = array.dtype.kind == "f" and max(1.2 * sides, 0.05) < middle < 20
-    return bool(is_shadow or is_line_integral)
+    return shows_a_sample(array[0] if array.ndim == 3 else array[:: 1 + len(array) // 64])
 
 
 def image_keys(path: Path, detector: h5py.Group, stored: Stored) -> np.ndarray:
