@@ -72,7 +72,7 @@ def grey_scale(volume: Volume, declared_padding: float | None = None) -> GreySca
     contrast = 1000.0 if unit == "HU" else max(float(np.percentile(shown, 99)) - air, 0)
 
     def unlike_air(value: float) -> bool:
-        return contrast > 0 and not abs(value - air) <= 0.05 * contrast
+        return bool(np.isnan(value)) or abs(value - air) > 0.05 * contrast > 0
 
     filler = None
     if corner is not None and not is_declared and unlike_air(corner):

@@ -60,7 +60,9 @@ def lack_pattern(views: Frames, flats: Frames) -> bool:
     )
     view, (first, last) = (np.diff(np.log(np.maximum(each, 1))) for each in (shown, open_beam))
     is_bright = shown[..., 1:] > np.median(open_beam) / 2  # in shadows, the dark dilutes it
-    shortfall = (0.25 * first * last - view * (first + last) / 2)[is_bright]
+    pattern, steps = (first + last) / 2, np.abs(view)
+    is_edge = steps > np.abs(pattern) + 8 * np.median(steps)  # the sample's, which would drown it
+    shortfall = (0.25 * first * last - view * pattern)[is_bright & ~is_edge]
     return shortfall.size > 100 and bool(
         shortfall.mean() > 6 * shortfall.std() / shortfall.size**0.5
     )

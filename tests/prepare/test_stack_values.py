@@ -162,10 +162,19 @@ def test_slices_with_bright_padding_are_not_taken_for_radiographs(tmp_path):
     np.testing.assert_array_equal(prepared.subject.data[:], AIR_OUTSIDE)
 
 
-@pytest.mark.parametrize(("fat", "is_hounsfield"), [(-100, True), (-800, True), (0, False)])
-def test_a_crop_with_no_air_is_told_by_its_fat_or_lung(fat, is_hounsfield):
-    images = np.rint(np.where(X > 40, fat, 50) + 900 * BONE + NOISE)
-    assert (grey_scale(Volume(images)).unit == "HU") == is_hounsfield
+@pytest.mark.parametrize("fat", [-100, -800])
+def test_a_crop_with_no_air_is_told_by_its_fat_or_lung(fat):
+    scale = grey_scale(Volume(np.rint(np.where(X > 40, fat, 50) + 900 * BONE + NOISE)))
+    assert (scale.unit, scale.offset) == ("HU", 0)
+
+
+def test_a_crop_of_only_tissue_and_bone_could_be_in_any_unit():
+    assert grey_scale(Volume(np.rint(50 + 600 * BONE + NOISE))).unit == "unknown"
+
+
+def test_nan_around_a_blank_field_is_padding():
+    scale = grey_scale(Volume(np.where(OUTSIDE, np.nan, np.zeros_like(NOISE))))
+    assert scale.filler.shown_as == 0
 
 
 @pytest.mark.parametrize("noise", [1, 5, 20])
