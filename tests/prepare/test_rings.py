@@ -104,6 +104,49 @@ def test_a_feature_without_a_mirror_image_is_kept(rig, feature):
     assert sharp(cleaned(rig, data) - data) < 0.2 * sharp(trace)
 
 
+def winding(rig, pitch, starts, off_axis):
+    """The shadow of layers ``cos(2 pi r / pitch - starts * azimuth)``, in voxels."""
+    across, turn = np.arange(rig.columns) - rig.axis, np.radians(rig.angles_deg)[:, None]
+    if rig.beam == "fan":
+        fan = np.arctan(across * rig.pixel_mm / rig.to_detector)
+        across, turn = np.sin(fan) * 2 * rig.to_axis / rig.pixel_mm, turn - fan
+    lines, along = np.arange(-100, 100, 0.25), np.arange(0.25, 100, 0.5)
+    radius, azimuth = np.hypot(lines[:, None], along), np.arctan2(along, lines[:, None])
+    layers = np.exp(2j * np.pi * radius / pitch) * np.cos(starts * azimuth)
+    shadow = (layers * np.clip(27 - np.abs(radius - 38), 0, 1)).sum(1)
+    seen = np.interp(across - off_axis * np.cos(turn + 0.7), lines, shadow)
+    return 0.01 * (seen * np.exp(-1j * starts * turn)).real[:, None]
+
+
+@pytest.mark.parametrize(("starts", "off_axis"), [(1, 0), (1, 2), (0, 0), (0, 0.3), (0, 1)])
+@pytest.mark.parametrize("rig", [RIGS[0], replace(RIGS[1], angles_deg=np.arange(-70.0, 110))])
+def test_a_windings_layers_keep_their_contrast(rig, starts, off_axis):
+    rng, pitches = np.random.default_rng(0), (3, 4.5, 6, 9, 14)
+    layers = np.concatenate([winding(rig, pitch, starts, off_axis) for pitch in pitches], axis=1)
+    layers = layers + np.zeros((len(rig.angles_deg), 1, 1))
+    data = rig.project([(0, 0, None, 14, 0.05)]) + layers + rng.normal(0, 0.005, layers.shape)
+    data += rng.normal(0, 0.005, data.shape[1:])
+    change = cleaned(replace(rig, rows=len(pitches)), data, rings=True) - data
+    detail = np.diff(layers)
+    assert np.all((np.diff(change) * detail).sum((0, 2)) > -0.05 * (detail**2).sum((0, 2)))
+
+
+def test_a_faulty_column_among_a_windings_layers_is_mended():
+    rig = RIGS[1]
+    data = rig.project([(0, 0, None, 14, 0.05)]) + winding(rig, 6, 1, 0)
+    faulty = data + 0.8 * (np.arange(rig.columns) == 40)
+    assert sharp(cleaned(rig, faulty) - data) < 0.3 * sharp(faulty - data)
+
+
+def test_stripes_that_grow_and_fade_are_no_layers():
+    rig, rng = replace(RIGS[1], rows=8), np.random.default_rng(0)
+    data = rig.project() + rng.normal(0, 0.005, (180, 8, rig.columns))
+    steady, drift = rng.normal(0, 0.02, (2, *data.shape[1:]))
+    stripes = steady + drift * np.linspace(-0.5, 0.5, 180)[:, None, None]
+    left = (cleaned(rig, data + stripes) - data).mean(0)
+    assert np.median(np.abs(np.diff(left))) < 0.4 * np.median(np.abs(np.diff(steady)))
+
+
 def test_wide_bands_fall():
     rig = RIGS[2]
     data = rig.project(BEADS[:1])

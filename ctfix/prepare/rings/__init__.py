@@ -2,7 +2,8 @@
 
 A stripe stays at one column in every view. So does anything round that is centred on the axis.
 Each row is first measured alone (`stripes`, `erratic`), leaving out what is plainly the sample
-(`features`). What may be a feature no larger than the stripes is then spared too (`faint`).
+(`features`). What may be a feature no larger than the stripes is then spared too (`faint`),
+as is what the sample's layers may account for (`layers`).
 """
 
 import math
@@ -18,6 +19,7 @@ from ctfix.geometry import Geometry
 from ctfix.prepare.device import HOST, Device
 from ctfix.prepare.rings.erratic import erratic_columns
 from ctfix.prepare.rings.faint import sparing_faint_features
+from ctfix.prepare.rings.layers import layer_height
 from ctfix.prepare.rings.sectors import SECTORS, sectors_of
 from ctfix.prepare.rings.stripes import find_bands, find_stripes
 
@@ -45,7 +47,7 @@ def remove_stripes(
         return 0
     device = device if device.holds(store) else HOST  # a few sums are not worth a transfer
     sectors, axis = sectors_of(geometry.angles_rad), geometry.axis_column
-    stripes, bands = np.empty((2, rows, columns), np.float32)
+    stripes, bands, layers = np.empty((3, rows, columns), np.float32)
     is_erratic = np.empty((rows, columns), bool)
     reach = rows_compared(geometry)
     padded_rows = np.pad(np.arange(rows), reach, "symmetric")
@@ -55,13 +57,14 @@ def remove_stripes(
         profiles = device.means(block, sectors)
         stripes[part], sample_jitter = find_stripes(profiles, axis, always)
         bands[part] = find_bands(profiles - np.nan_to_num(stripes[part]), axis, always)
+        layers[part] = layer_height(profiles, axis) if np.nan_to_num(stripes[part]).any() else 0
         is_erratic[part] = erratic_columns(
             block, device, sectors, profiles, geometry, sample_jitter
         )
 
     def correct(part: slice) -> None:
         around = padded_rows[part.start : part.stop + 2 * reach]
-        offsets = sparing_faint_features(stripes[around], bands[around], axis, reach)
+        offsets = sparing_faint_features(stripes[around], bands[around], layers[part], axis, reach)
         is_changed[part] = (offsets != 0) | is_erratic[part]
         if is_changed[part].any():
             block = unmoved(store, np.s_[:, part])

@@ -22,12 +22,13 @@ LARGEST_DOUBT = 4
 
 
 def sparing_faint_features(
-    stripes: np.ndarray, bands: np.ndarray, axis: float, reach: int
+    stripes: np.ndarray, bands: np.ndarray, layers: np.ndarray, axis: float, reach: int
 ) -> np.ndarray:
     """The offsets to subtract, for all but the ``reach`` rows at each end.
 
     On the axis any stripe could be a pore, and elsewhere a run of them could be a crack. There,
     only a sure fault goes: one that far exceeds its mirror image, or the rows next to it.
+    ``layers`` is how high the sample's own ripple may be in the rows returned.
     """
     count = len(stripes) - 2 * reach
     own, known = slice(reach, reach + count), np.nan_to_num(stripes)
@@ -45,7 +46,7 @@ def sparing_faint_features(
         above, below = (np.abs(stripes[reach + row :][:count]) for row in (-1, 1))
         echo = np.fmin(echo, np.maximum(above, below))
     is_fault = strength[own] > LARGEST_DOUBT * usual[own] + echo
-    return known[own] * (is_fault | ~is_doubtful) + bands[own]
+    return known[own] * ((is_fault | ~is_doubtful) & (strength[own] > layers)) + bands[own]
 
 
 def _resembles_crack(offsets: np.ndarray, axis: float) -> np.ndarray:

@@ -46,8 +46,12 @@ class Steady:
 
 
 def sectors_of(angles_rad: np.ndarray) -> list[np.ndarray]:
-    """The views of each sector."""
-    return np.array_split(np.argsort(angles_rad % math.tau), SECTORS)
+    """The views of each sector, in order along the arc."""
+    turned = angles_rad % math.tau
+    order = np.argsort(turned)
+    gaps = np.diff(turned[order], prepend=turned.max() - math.tau)
+    first = gaps.argmax() if gaps.max() > math.tau / SECTORS else 0
+    return np.array_split(np.roll(order, -first), SECTORS)
 
 
 def sector_median(profiles: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from ctfix.prepare.filters import (
     widened,
 )
 from ctfix.prepare.rings import features
+from ctfix.prepare.rings.layers import layer_height
 from ctfix.prepare.rings.sectors import Steady, sector_median
 
 WIDEST_STRIPE = 4  # columns: what a running median of nine ignores
@@ -53,7 +54,9 @@ def find_bands(profiles: np.ndarray, axis: float, always: bool) -> np.ndarray:
         return np.zeros(profiles.shape[1:], np.float32)
     taken = slice(COARSE // 2, None, COARSE)
     coarse = correlated(profiles, np.full(COARSE, 1 / COARSE))[..., taken].copy()
-    bands, _ = find_stripes(coarse, (axis - taken.start) / COARSE, always)
+    coarse_axis = (axis - taken.start) / COARSE
+    bands, _ = find_stripes(coarse, coarse_axis, always)
+    bands[np.abs(bands) < layer_height(coarse, coarse_axis)] = 0
     # On the axis, a band is what a pore would be.
     bands[np.isnan(bands) | (np.abs(columns[taken] - axis) <= COARSE * WIDEST_STRIPE)] = 0
     return np.array([np.interp(columns, columns[taken], band) for band in bands])
