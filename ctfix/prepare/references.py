@@ -117,8 +117,10 @@ def _light_in_noise(darks: Average, flats: Average, sample: Sample) -> float:
     if not 0.2 * flats.noise < darks.noise < flats.noise:
         return 0.0
     dark, share = _level(darks.image, sample), (darks.noise / flats.noise) ** 2
-    light = (_level(flats.image, sample) - dark) * share / (1 - share)
-    return share if 0.6 * dark < light < 1.2 * dark else 0.0
+    beam = _level(flats.image, sample) - dark
+    # Most of the darks' level must be light, and their noise no more than all of it would make.
+    is_light = 0.6 * dark < share * (beam + 0.6 * dark) and share * (beam + dark) < 1.3 * dark
+    return share if is_light else 0.0
 
 
 def _averaged_flats(

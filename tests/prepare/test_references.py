@@ -64,6 +64,11 @@ def test_darks_that_are_all_lit_are_named_and_dark_level_replaces_them(light):
     assert not warned
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_darks_with_half_the_beam_show_in_their_noise_behind_a_faint_sample(seed):
+    assert "as noisy as" in run(darks=frames(0.5, 5, seed), truth=FITTING / 10)[1]
+
+
 @pytest.mark.parametrize("darks", [[], np.zeros((1, 12, 64)), np.full((2, 12, 64), np.nan)])
 def test_dark_level_stands_in_for_absent_darks(darks):
     assert run(darks=darks, dark_level=OFFSET)[0] < 0.01
