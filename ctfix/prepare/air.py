@@ -121,10 +121,13 @@ def survey_air(
     least = (HARMLESS * contrast + float(margins.noise.of_mean(len(views)))) / 2
     is_off = np.nanmax(np.abs(levels)) > least
     down = _interpolated(views, down, shape[0]) * (np.abs(down).max() > least + 2 * scatter)
+    # Noise alone spreads the bands' levels over about four standard errors.
+    cells_in_band = np.median((is_air * margins.cells).sum(axis=2)[np.isfinite(levels)])
+    by_chance = 4 * margins.noise.of_mean(len(views)) / np.sqrt(max(cells_in_band, 1))
     air = Air(
         level=-down * heights[clearest],
         down=down,
-        profile=by_row * (np.ptp(by_row) > least and is_off),
+        profile=by_row * (np.ptp(profile[has_air]) > least + by_chance and is_off),
         across=across * (2 * abs(across) > least),
         vignette=vignette * (vignette > least and is_off),
     )

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from ctfix.blocks.spans import spread
 from ctfix.errors import InputError
+from ctfix.prepare.consistency.sideways import FEWEST_ROWS, vertical_motion
 from ctfix.scan import Frames, Scan
 from ctfix.settings import Settings
 
@@ -16,6 +17,7 @@ SAMPLE_ROWS = 64
 # No transmission is above the first; counts in air are above the second.
 MAX_TRANSMISSION, MIN_COUNTS = 1.6, 20.0
 CEILINGS = (4095, 16383, 65535)
+_NAME_VALUES = "--set values=counts, --set values=transmission or --set values=line_integrals"
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,18 @@ def take_sample(frames: Frames) -> Sample:
 
 
 def with_values(scan: Scan, settings: Settings, sample: Sample) -> Settings:
+    """With the key ``values`` taken from the data, and a note if that leaves flats unused."""
+    settings = _with_kind(scan, settings, sample)
+    if not scan.flats or settings.keys.values == "counts":
+        return settings
+    return settings.noted(
+        "info",
+        f"The views look normalised already (values={settings.keys.values}), so the flats were "
+        "not used. If they are raw, set values=counts.",
+    )
+
+
+def _with_kind(scan: Scan, settings: Settings, sample: Sample) -> Settings:
     """Air is the brightest thing in counts and transmission, and zero in line integrals."""
     low, high = np.percentile(sample.values, [1, 99.5])
     could_count = sample.is_whole or high > MIN_COUNTS
@@ -80,10 +94,17 @@ def with_values(scan: Scan, settings: Settings, sample: Sample) -> Settings:
             "The values were taken as line integrals although they are not zero at the edges. "
             "Set the key values to be sure.",
         )
+    if len(sample.rows) >= FEWEST_ROWS and vertical_motion(sample.values) > 2:
+        one, other = ((settings.keys.turn_frames_deg + turn) % 360 for turn in (90, 270))
+        raise InputError(
+            f"{scan.path}: its shadow moves up and down, so the rotation axis seems to lie along "
+            f"the detector's rows.\nAdd --set turn_frames_deg={one} or {other}, whichever puts "
+            f"the sample's top at the top. If the axis is upright, add {_NAME_VALUES}."
+        )
     raise InputError(
         f"{scan.path}: cannot tell what its values, from {low:.4g} to {high:.4g}, are.\n"
-        "Add --set values=counts, --set values=transmission or --set values=line_integrals. If the "
-        "rotation axis lies along the detector's rows, add --set turn_frames_deg=90 or 270."
+        f"Add {_NAME_VALUES}. If the rotation axis lies along the detector's rows, add --set "
+        "turn_frames_deg=90 or 270."
     )
 
 

@@ -166,7 +166,24 @@ def test_saturated_flats_are_named():
 
 
 def test_line_integrals_beside_placeholder_flats():
-    np.testing.assert_array_equal(lines(TRUTH, flats={0: WHITE / 1e4}, values=None)[0], TRUTH)
+    found, result = lines(TRUTH, flats={0: WHITE / 1e4}, values=None)
+    np.testing.assert_array_equal(found, TRUTH)
+    assert "flats were not used" in result.findings[0].text
+
+
+def test_values_that_a_camera_on_its_side_hides_are_blamed_on_the_camera():
+    rig = Rig(angles_deg=RIG.angles_deg)
+    with pytest.raises(InputError, match=r"(?s)moves up and down.*turn_frames_deg=90 or 270"):
+        lines(np.rot90(rig.project(), 1, (1, 2)).copy(), rig, values=None)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_in_narrow_margins_is_not_taken_for_shading(seed):
+    rig, rng = Rig(angles_deg=RIG.angles_deg, rows=24), np.random.default_rng(seed)
+    truth = rig.project([(0.6, -0.4, None, 10, 0.03)])
+    flats = rng.poisson(400, (8, 24, 96))
+    _, result = lines(rng.poisson(400 * np.exp(-truth)), rig, flats={0: flats})
+    assert not result.findings
 
 
 def test_gaps_between_a_counting_detectors_modules_are_bridged():

@@ -36,8 +36,7 @@ def better_turn_deg(
     glance = gathered(
         STEP, small.take(spread(len(small), GLANCED_VIEWS)), rows, work, down * across
     )
-    # Turning moves matter across the axis, never along it: each slice keeps its mass.
-    if _change(glance.mean(axis=2)) < _change(glance.mean(axis=1)):
+    if vertical_motion(glance) < 1:
         return None
 
     images = np.rot90(gathered(STEP, small, rows, work, down * across), -1, (1, 2))
@@ -54,6 +53,14 @@ def better_turn_deg(
     }
     best = min(fits, key=fits.__getitem__, default=None)
     return best if best and fits[best] < min(stated.overall_misfit / 2, 2 * FITTING) else None
+
+
+def vertical_motion(images: np.ndarray) -> float:
+    """How much more the shadow moves up and down than sideways, in ``[view, row, column]``.
+
+    Turning moves matter across the axis, never along it: each slice keeps its mass.
+    """
+    return _change(images.mean(axis=2)) / (_change(images.mean(axis=1)) + 1e-30)
 
 
 def _change(profiles: np.ndarray) -> float:
