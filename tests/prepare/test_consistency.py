@@ -1,5 +1,6 @@
 """The check of the geometry against the data: each fault is named, and no sound scan is."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from ctfix.blocks.workspace import Workspace
 from ctfix.errors import InputError
 from ctfix.prepare.alignment import align
+from ctfix.prepare.consistency.continuity import Continuity, continuity
 from ctfix.profile import Choices
 from ctfix.scan import Frames, Scan
 from ctfix.settings import angles_rad, resolve
@@ -73,7 +75,7 @@ def test_a_sound_scan_keeps_its_geometry_without_a_word(seed):
     ("beam", "typed", "true"),
     [
         *(("fan", 360, true) for true in (300, 355, 358, 363.5, 400)),
-        *(("parallel", 180, true) for true in (178, 183, 360)),
+        *(("parallel", 180, true) for true in (178, 183)),
         ("fan", 220, 215),
         ("fan", -360, -357),
         ("parallel", 720, 726),
@@ -81,7 +83,8 @@ def test_a_sound_scan_keeps_its_geometry_without_a_word(seed):
 )
 def test_a_typed_arc_is_measured_used_and_named(beam, typed, true):
     rig = over(true, 240, beam, shift=2.3)
-    settings, angles, measures = aligned(rig, noisy(rig.project(PORES)), arc_deg=typed)
+    across_pixel = [replace(rig, shift=rig.shift + by).project(PORES) for by in (-1 / 3, 0, 1 / 3)]
+    settings, angles, measures = aligned(rig, noisy(np.mean(across_pixel, axis=0)), arc_deg=typed)
     tolerance = 1 if abs(true) < 180 else 0.4  # ends that do not meet are extrapolated
     assert settings.keys.arc_deg == pytest.approx(true, abs=tolerance)
     assert settings.sources["arc_deg"] == "measured"
@@ -97,6 +100,11 @@ def test_a_last_view_at_the_very_end_of_the_arc_is_taken_exactly(beam, arc):
     settings, angles, _ = aligned(rig, noisy(rig.project(PORES)), arc_deg=arc)
     np.testing.assert_allclose(angles, rig.angles_deg, atol=1e-3)
     assert not said(settings)
+
+
+def test_a_full_turn_typed_as_half_is_named():
+    rig = over(360, 240, "parallel", shift=2.3)
+    assert "360" in said(aligned(rig, noisy(rig.project(PORES)), arc_deg=180)[0])
 
 
 def test_recorded_angles_are_questioned_but_kept():
@@ -190,13 +198,73 @@ def test_any_order_of_angles_is_checked(angles):
         aligned(rig, data, scan, rotation="counterclockwise")
 
 
-def test_frames_out_of_order_are_not_passed():
+@pytest.mark.parametrize(("beam", "arc"), [("parallel", 180), ("fan", 360)])
+@pytest.mark.parametrize(
+    "order",
+    [
+        sorted(range(180), key=lambda view: f"frame{view}.tif"),
+        np.random.default_rng(0).permutation(180),
+        np.arange(180) * 67 % 180,
+    ],
+    ids=["by name", "shuffled", "golden"],
+)
+def test_frames_out_of_order_are_named(beam, arc, order):
+    rig = over(arc, beam=beam)
+    settings, _, _ = aligned(rig, noisy(rig.project(PORES))[order], arc_deg=arc)
+    assert "not in the order of their angles" in said(settings)
+    assert settings.keys.arc_deg == arc
+
+
+@pytest.mark.parametrize(("beam", "arc"), [("parallel", 180), ("fan", 220), ("fan", 360)])
+def test_frames_lost_midway_are_named_unless_the_angles_say_so(beam, arc):
+    rig, kept = over(arc, beam=beam), np.r_[:70, 78:180]
+    data = noisy(rig.project(PORES))[kept]
+    settings, _, _ = aligned(rig, data, arc_deg=arc)
+    assert "near view 69," in said(settings)
+    assert settings.keys.arc_deg == arc
+    assert not said(aligned(rig, data, {"angles_deg": rig.angles_deg[kept]})[0])
+
+
+def bolt_circle(count, radius, size):
+    places = radius * np.exp(2j * np.pi * np.arange(count) / count)
+    return [(place.real, place.imag, None, size, 0.1) for place in places]
+
+
+@pytest.mark.parametrize("views", [60, 120, 240, 233])
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        *(bolt_circle(*each) for each in [(24, 8, 0.6), (24, 14, 0.6), (8, 13, 1.5), (36, 8, 0.3)]),
+        [(x, 1, None, 0.7, 0.2) for x in np.arange(-40, 40, 0.7)],
+        [*PORES, *bolt_circle(2, 60, 5)],
+    ],
+)
+def test_a_shadow_that_changes_quickly_is_no_break(shapes, views):
+    rig = over(360, views)
+    data = noisy(rig.project(shapes))
+    assert continuity(data, np.radians(rig.angles_deg)) == Continuity()
+
+
+def test_a_sample_that_rose_in_one_turn_is_given_no_other_arc():
+    rig = over(360, 100, "cone", rows=32, columns=96, shift=3.3)
+    moves = np.linspace(-0.5, 0.5, 100)[:, None] * (0, 16)
+    settings, _, _ = aligned(rig, noisy(rig.project(grains(4, 9, 5, 12), moves)), arc_deg=360)
+    assert "neither moved nor rose" in said(settings)
+    assert "--set arc_deg" not in said(settings)
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_each_remedy_for_a_wrong_direction_is_complete_and_works(flip):
     rig = over(360)
     data = noisy(rig.project(PORES))
-    data = data[sorted(range(180), key=lambda view: f"frame{view}.tif")]
-    settings, _, _ = aligned(rig, data, arc_deg=360)
-    assert said(settings)
-    assert settings.keys.arc_deg == 360
+    wrong = {"rotation": "clockwise" if flip else "counterclockwise", "flip_columns": flip}
+    with pytest.raises(InputError) as refusal:
+        aligned(rig, data, arc_deg=360, **wrong)
+    remedies = re.findall(r"--set rotation=(\w+) --set flip_columns=(\w+)", str(refusal.value))
+    assert sorted(remedies) == [("clockwise", "false"), ("counterclockwise", "true")]
+    for rotation, flipped in remedies:
+        keys = {"rotation": rotation, "flip_columns": flipped == "true"}
+        assert not said(aligned(rig, data, arc_deg=360, **keys)[0])
 
 
 def test_a_large_scan_is_checked_on_a_small_share_of_it():

@@ -12,6 +12,7 @@ from ctfix.prepare.consistency import findings
 from ctfix.prepare.consistency import sample as sampling
 from ctfix.prepare.consistency.agreement import Agreement
 from ctfix.prepare.consistency.comparison import compare
+from ctfix.prepare.consistency.continuity import continuity
 from ctfix.prepare.consistency.evidence import Evidence
 from ctfix.prepare.consistency.rivals import best_explanation
 from ctfix.prepare.consistency.sample import Sample
@@ -75,6 +76,11 @@ def check_geometry(
     is_enough = len(views) >= FEWEST_VIEWS and lines.shape[2] >= FEWEST_COLUMNS
     if not is_enough or sampling.usual_step(angles) > sampling.LONGEST_STEP_RAD:
         return Checked(findings=notes)
+    sequence = continuity(evidence.sinograms, angles)
+    if not sequence.is_in_order:
+        return Checked(findings=(findings.out_of_order(),))
+    if sequence.jumps:  # no one arc fits such a scan, so none is fitted
+        notes += (findings.views_jump(views[list(sequence.jumps)].tolist()),)
     if not (stated := evidence.stated()):
         return Checked(findings=notes)
     if (widened := evidence.widened(stated)) is not evidence and (whole := widened.stated()):
@@ -85,7 +91,7 @@ def check_geometry(
     ):
         return Checked(misfit, (findings.on_its_side(keys, turn),))
 
-    may_stretch = may_revise and sampling.is_sequential(angles_rad)
+    may_stretch = may_revise and not sequence.jumps and sampling.is_sequential(angles_rad)
     best = best_explanation(evidence.sample, stated, may_stretch)
     is_reversed = _is_reversed(evidence.sample, stated, best)
     if is_reversed and not (is_assumed and may_revise):
@@ -101,12 +107,16 @@ def check_geometry(
         notes += (findings.ends_do_not_meet(keys, stated.misfit),)
     elif stretch != 1 and _is_typed(scan, settings) and _is_certain(stated, best, stretch):
         revision = _with_arc(revision, settings, stretch)
+    elif stretch != 1 and not _is_certain(stated, best, stretch) and stated.is_wide:
+        notes += (findings.unexplained(stated.misfit),)
     elif stretch != 1:
         arc_deg = keys.arc_deg or 0
         is_slight = abs(arc_deg * (stretch - 1)) < SLIGHT_DEG
         notes += (findings.arc_doubted(settings, round(arc_deg * stretch, 1), is_slight),)
     if revision.keys:
         return Checked(misfit, revision=revision)
+    if sequence.jumps:
+        return Checked(misfit, notes)
     found = _wrong_fan(keys, stated, best)
     if stretch == 1:
         found += _unexplained(evidence, best, turns)

@@ -43,8 +43,12 @@ class Evidence:
         return sampling.bands_of(self.settings.keys, len(self.chosen[0]), most_pixels)
 
     @cached_property
+    def sinograms(self) -> np.ndarray:
+        return self.read(self.chosen[0])
+
+    @cached_property
     def sample(self) -> Sample:
-        sample = Sample.of(self.read(self.chosen[0]), self.chosen[1])
+        sample = Sample.of(self.sinograms, self.chosen[1])
         return replace(sample, inexact=sampling.inexact_shares(self.settings.keys, self.bands))
 
     def read(self, views: np.ndarray) -> np.ndarray:

@@ -24,15 +24,16 @@ def _misfits(stated: float, rival: float) -> str:
 
 def wrong_direction(path: Path, settings: Settings, stated: float, rival: float) -> InputError:
     keys, source = settings.keys, settings.sources.get("rotation", "default")
+    flip, other_flip = ("true", "false") if keys.flip_columns else ("false", "true")
     return InputError(
         f"{path}: the data contradict rotation={keys.rotation} ({source}): "
         f"{_misfits(stated, rival)} the other way.\n"
         "Two keys make the image sharp, and the wrong one mirrors it, which the data cannot show. "
         "So first watch the stage from above, or scan a sample of known hand.\n"
         f"If the sample turns {other_rotation(keys)} as the angle grows: "
-        f"--set rotation={other_rotation(keys)}\n"
-        f"If it does turn {keys.rotation}, the frames are mirrored: "
-        f"--set flip_columns={str(not keys.flip_columns).lower()}"
+        f"--set rotation={other_rotation(keys)} --set flip_columns={flip}\n"
+        f"If it does turn {keys.rotation}, the columns run the other way: "
+        f"--set rotation={keys.rotation} --set flip_columns={other_flip}"
     )
 
 
@@ -112,12 +113,33 @@ def on_its_side(keys: Keys, turn_deg: int) -> Finding:
     )
 
 
-def turns_disagree(misfit: float, shift_pixels: float) -> Finding:
+def out_of_order() -> Finding:
     return Finding(
         "warn",
-        f"The turns disagree: views at the same angle lie {abs(shift_pixels):.1f} pixels apart "
-        f"sideways and differ by {_share(misfit)}, so features are smeared. The scan is helical, "
-        "which ctfix cannot reconstruct, or the sample drifted or changed. Use one circular turn.",
+        "Many views do not resemble those at the next angles, so the slices cannot be trusted. "
+        "Most likely the frames are not in the order of their angles: check that, or give each "
+        "frame's angle in angles_file. Otherwise frames are spoilt, or the sample kept moving.",
+    )
+
+
+def views_jump(after_views: list[int]) -> Finding:
+    more = f", and {len(after_views) - 1} more times" if len(after_views) > 1 else ""
+    return Finding(
+        "warn",
+        f"The shadow changes by several steps at once near view {after_views[0]}{more}, so "
+        "features are doubled or bent. Frames are missing there, or the sample slipped. Look for "
+        "the missing frames, or give each frame's angle in angles_file.",
+    )
+
+
+def turns_disagree(misfit: float, shift_pixels: float) -> Finding:
+    ways = [f"lie {abs(shift_pixels):.1f} pixels apart sideways"] * (abs(shift_pixels) > 0.5)
+    ways += [f"differ by {_share(misfit)}"] * (misfit > 0.01 or not ways)
+    return Finding(
+        "warn",
+        f"The turns disagree: views at the same angle {' and '.join(ways)}, so features are "
+        "smeared. The scan is helical, which ctfix cannot reconstruct, or the sample drifted or "
+        "changed. Use one circular turn.",
     )
 
 

@@ -1,0 +1,105 @@
+"""Whether each view follows from the one before, as frames that are complete and in order do.
+
+The other checks take their noise from how much neighbouring views differ, so frames out of order
+look like noise to them. Here only the shadow's coarse shape is compared, which can change only
+slowly however fine the sample's detail is.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
+
+from ctfix.prepare.consistency.sample import usual_step
+from ctfix.prepare.filters import blurred
+
+COARSE_COLUMNS, COARSE_BLUR = 48, 2.0
+FEWEST_VIEWS, LONGEST_STEP_RAD = 40, math.radians(6.5)
+RUN = 3  # views on each side of a jump that must agree on it, so that one bad frame is none
+TIMES_A_STEP = 6  # the squared size of a break, at least
+# Shares of the shadow's energy that a flickering beam, or aliasing of sharp edges, does not reach.
+FAINTEST_JUMP, FAINTEST_DISORDER = 3e-4, 0.02
+SOME_STEPS, NEARLY_ALL_STEPS = 0.05, 0.8
+
+
+@dataclass(frozen=True)
+class Continuity:
+    is_in_order: bool = True
+    jumps: tuple[int, ...] = ()  # the views after which the sample has suddenly turned on
+
+
+def continuity(sinograms: np.ndarray, angles_rad: np.ndarray) -> Continuity:
+    """Of ``[view, band, column]`` at rising angles."""
+    step_rad = usual_step(angles_rad)
+    if len(sinograms) < FEWEST_VIEWS or step_rad > LONGEST_STEP_RAD:
+        return Continuity()
+    shapes = _coarse_slopes(sinograms)
+    distances = _squared_distances(shapes.reshape(len(shapes), -1))
+    is_step = np.diff(angles_rad) < 1.5 * step_rad  # a gap that the angles declare is no break
+    if _is_disordered(shapes, distances, is_step, step_rad):
+        return Continuity(is_in_order=False)
+
+    across = sliding_window_view(distances[:-RUN, RUN:], (RUN, RUN)).diagonal().min(axis=(0, 1))
+    places = np.arange(len(across)) + RUN - 1
+    # A flat wall that passes edge-on changes the shadow quickly too, but over several views.
+    nearby = ndimage.rank_filter(distances.diagonal(1), -2, 2 * RUN + 1, mode="mirror")[places]
+    least = np.maximum(TIMES_A_STEP * nearby, FAINTEST_JUMP * _energy(shapes))
+    jumps = places[is_step[places] & (across > least)]
+    return Continuity(jumps=tuple(int(view) for view in jumps if not _is_shift(shapes, view)))
+
+
+def _is_disordered(
+    shapes: np.ndarray, distances: np.ndarray, is_step: np.ndarray, step_rad: float
+) -> bool:
+    """Whether many steps are larger than noise and turning can make them."""
+    # In any order, a view's third closest differs from it by noise and a step or two.
+    closest = np.partition(distances, 3, axis=1)[:, 3]
+    sound = TIMES_A_STEP * np.maximum(closest[:-1], closest[1:])
+    # Nothing that an offset detector sees is further from the axis than the detector is wide.
+    moving = np.gradient(shapes - shapes.mean(axis=0), axis=2)
+    fastest = _energy(moving) * (shapes.shape[2] * step_rad) ** 2
+    least = max(fastest, FAINTEST_DISORDER * _energy(shapes))
+    is_break = distances.diagonal(1) > np.maximum(sound, least)
+    # A rig's pillars pass faster still, but each as the others do. So does every step of a
+    # golden-ratio order, which is why such steps count if there are hardly any others.
+    unlike = distances[:-1, :-1] + distances[1:, 1:]
+    np.fill_diagonal(unlike, np.inf)
+    is_unique = unlike.min(axis=1) > sound
+    return bool(
+        np.mean((is_break & is_unique)[is_step]) > SOME_STEPS
+        or np.mean(is_break[is_step]) > NEARLY_ALL_STEPS
+    )
+
+
+def _energy(shapes: np.ndarray) -> float:
+    return float(np.square(shapes).sum(axis=(1, 2)).mean())
+
+
+def _coarse_slopes(sinograms: np.ndarray) -> np.ndarray:
+    """Slopes stay as they are when the source dims."""
+    binning = max(sinograms.shape[2] // COARSE_COLUMNS, 1)
+    kept = sinograms[..., : sinograms.shape[2] // binning * binning]
+    coarse = kept.reshape(*kept.shape[:2], -1, binning).mean(axis=3)
+    return blurred(coarse, COARSE_BLUR * coarse.shape[2] / COARSE_COLUMNS, order=1)
+
+
+def _squared_distances(points: np.ndarray) -> np.ndarray:
+    centred = points - points.mean(axis=0, dtype=float)
+    products = centred @ centred.T
+    return np.maximum(products.diagonal() + products.diagonal()[:, None] - 2 * products, 0)
+
+
+def _is_shift(shapes: np.ndarray, view: int) -> bool:
+    """Whether moving sideways explains the jump better than turning; the report measures that."""
+    before, after = shapes[view], shapes[view + 1]
+    turning = (before - shapes[view + 1 - RUN] + shapes[view + RUN] - after).ravel()
+    moving = np.gradient(before + after, axis=1).ravel()
+    gap = (after - before).ravel()
+
+    def left_by(*ways: np.ndarray) -> float:
+        basis = np.stack(ways, axis=1)
+        return float(np.square(gap - basis @ np.linalg.lstsq(basis, gap)[0]).sum())
+
+    return left_by(moving, turning) < 0.05 * (gap @ gap) and left_by(moving) < left_by(turning)
