@@ -110,11 +110,19 @@ class Job:
 
     def command_line(self, paths: tuple[str, str] | None = None) -> str:
         """The command that makes this result again; ``paths`` stand in for input and output."""
+        from ctfix.readers.sidecar import sidecar_path  # too slow to import for --help
+
         command = "reconstruct" if self.command == "batch" else self.command
         own = self.correction_options
         source, output = paths or (str(self.source.absolute()), str(self.output.absolute()))
-        shared = self.options.anchored().arguments()
-        return shlex.join(["ctfix", command, source, *own, *shared, "-o", output, "--overwrite"])
+        options, prefix = self.options.anchored(), ""
+        profile = options.profile or ""
+        if self.command == "batch" and Path(profile).is_absolute() and sidecar_path(self.source):
+            # As the file of one command's --profile, it would come before the scan's own.
+            prefix = f"CTFIX_PROFILE={shlex.quote(profile)} "
+            options = replace(options, profile=None)
+        words = ["ctfix", command, source, *own, *options.arguments(), "-o", output, "--overwrite"]
+        return prefix + shlex.join(words)
 
 
 def name_of(source: Path) -> str:

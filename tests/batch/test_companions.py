@@ -2,6 +2,9 @@
 
 import json
 import os
+import shlex
+import subprocess
+import sys
 import time
 
 import pytest
@@ -82,3 +85,17 @@ def test_flats_that_were_renewed_for_later_scans_leave_earlier_results(plan, inb
     write(inbox / "tuesday.h5", BARE)
     write(inbox / "flat_2.h5", {"x": FLAT})
     assert states(plan(**QUICK)) == {"monday.h5": "done", "tuesday.h5": "due"}
+
+
+def test_the_reports_command_keeps_the_scans_own_profile_first(plan, inbox, out, tmp_path):  # noqa: F811
+    write(inbox / "a.h5", BARE)
+    (inbox / "a.yaml").write_text("pixel_mm: 0.2")
+    (general := tmp_path / "the lab.yaml").write_text("beam: parallel\npixel_mm: 0.1\nfilter: hann")
+    carry_out(plan(profile=str(general), **QUICK))
+    first = json.loads((out / "a/report.json").read_text())
+    line = first["command"].replace("ctfix ", f"{shlex.quote(sys.executable)} -m ctfix ", 1)
+    subprocess.run(line, shell=True, check=True, capture_output=True)
+    again = json.loads((out / "a/report.json").read_text())
+    for report in first, again:
+        assert (report["geometry"]["pixel_mm"], report["geometry"]["filter"]) == (0.2, "hann")
+    assert again["batch"] is None
