@@ -99,6 +99,8 @@ def _named(scan: Scan, kind: Kind, text: str, keys: Keys) -> tuple[Scan, Found]:
 
 def _beside(scan: Scan, kind: Kind, keys: Keys) -> tuple[Scan, Found]:
     """Those that are named after the scan or after none, and look like what they are named."""
+    if not _present(scan):
+        return scan, {}
     siblings = siblings_of(scan.path, kind)
     found, unused = {}, []
     for path in siblings.own or siblings.unclaimed:
@@ -119,7 +121,7 @@ def _beside(scan: Scan, kind: Kind, keys: Keys) -> tuple[Scan, Found]:
         doubts: dict[str, str] = {kind: unused[0]} if unused else {}
         return replace(scan, unused_references={**doubts, **scan.unused_references}), {}
     names = ", ".join(path.name for path in list(found)[:3]) + " and more" * (len(found) > 3)
-    if kind == "flats" and lack_pattern(scan.frames, Frames.joined(list(found.values()))):
+    if kind == "flats" and lack_pattern(_present(scan), Frames.joined(list(found.values()))):
         note = (
             f"The flats in {names} were not used: the views lack their pattern, so they are "
             "corrected already or from another detector. The key flats would insist on them."
@@ -128,12 +130,17 @@ def _beside(scan: Scan, kind: Kind, keys: Keys) -> tuple[Scan, Found]:
     return _noted(scan, "info", f"The {kind} were read from {names}, beside the scan."), found
 
 
+def _present(scan: Scan) -> Frames:
+    """The views that are on disk."""
+    return scan.frames.take(np.setdiff1d(np.arange(len(scan.frames)), scan.absent_views))
+
+
 def _references_at(path: Path, kind: Kind, scan: Scan, keys: Keys) -> Frames | None:
     """None for what is only named like them, such as the scan of a reference part."""
     if not _holds_references(path):
         return None
     frames = frames_at(path, None, kind, scan, keys)
-    is_fit = len(frames) < len(scan.frames) and could_calibrate(frames, scan.frames, kind)
+    is_fit = len(frames) < len(scan.frames) and could_calibrate(frames, _present(scan), kind)
     return frames if is_fit else None
 
 

@@ -277,3 +277,11 @@ def test_an_exposure_time_without_a_unit_is_in_the_others(tmp_path, unit, ratio)
         with h5py.File(path, "a") as file:
             file["entry/detector/count_time"].attrs.update({"units": stated} if stated else {})
     assert opened(views, f"flats={flats}")[0].flat_exposure == pytest.approx(ratio)
+
+
+def test_flats_are_judged_by_the_views_that_are_there(tmp_path):
+    folder = images(tmp_path / "rod", "p{}.tif", VIEWS)
+    (folder / f"p{len(VIEWS) // 2}.tif").unlink()
+    write(tmp_path / "flat.h5", {"x": FLAT})
+    scan, _ = opened(folder, "beam=parallel", "arc_deg=180", f"views={2 * len(VIEWS)}")
+    assert (levels(scan)[0], len(scan.absent_views)) == (900, len(VIEWS) + 1)
