@@ -60,7 +60,8 @@ def test_the_counts_go_up_once_and_only_the_slices_come_down(command):
         volume = command("cuda")
     assert 2 * PIXELS < card.uploaded < 2.5 * PIXELS
     sums_per_sector = 2 * 4 * SECTORS * RIG.rows * RIG.columns
-    assert 0 < card.downloaded - volume.nbytes - sums_per_sector < 0.3 * PIXELS
+    sinogram = 4 * PIXELS / RIG.rows  # the report shows one, and measures the noise in a few
+    assert 0 < card.downloaded - volume.nbytes - sums_per_sector < 7 * sinogram
 
 
 def test_continued_rays_are_filtered_where_they_are_made():
