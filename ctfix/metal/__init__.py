@@ -87,7 +87,7 @@ def _corrected(
 
 
 def _left_alone(scene: Scene, request: Request) -> Finding:
-    text = "Metal was not corrected: nothing is clearly denser than bone, rock or a light alloy."
+    text = "Metal was not corrected: teeth, rock or a light alloy could give the same values."
     if lacking := lacking_keys(scene, request):
         text = f"Metal was not corrected: without {lacking}, it cannot be told from bone or rock."
     return Finding("info", f"{text} If the sample holds metal, use 'ctfix metal'.")

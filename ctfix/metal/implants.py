@@ -36,7 +36,8 @@ _VOLUMES_HELD, _SCANS_HELD = 5, 4  # at once, each the size of a slab
 def correct_implants(
     scene: Scene, found: Implants, request: Request
 ) -> tuple[Blocks, Outcome] | Finding:
-    note = Finding("info", "Metal was found in a lighter body, and its streaks were corrected.")
+    text = "Metal, or a mineral as dense, was found in a lighter body. Its streaks were corrected."
+    note = Finding("info", text)
     measures = {"threshold_over_body": found.threshold / found.body}
     outcome = Outcome("metal", request.method, True, (note,), measures)
     repair: Callable[[Traced], Blocks]

@@ -59,6 +59,8 @@ def _declined(scene: Scene, found: Part, fit: Fit, request: Request) -> Finding 
         return None
     if shows_metal(scene, fit, known_dense=True):
         return undecided(scene, request, "it hardens the beam no more than tissue or plastic can")
+    if found.levels.rise_above(2 * found.levels.bulk):
+        return undecided(scene, request, "its densest parts are too small to fit the beam to")
     return Finding("info", "The beam hardly hardens in this sample, so nothing was corrected.")
 
 

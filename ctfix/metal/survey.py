@@ -31,6 +31,7 @@ _FAINTEST_METAL = 0.028  # aluminium at 300 keV
 _DENSER_THAN_TISSUE = 0.1  # water at 18 keV, which is softer than any tube's beam
 
 _MORE_THAN_HAZE = 0.3  # times a part's main material
+_ACCESSORY_SHARE = 0.03  # of a rock's volume; its heavy minerals fill less
 _IMPLANT_OVER_BONE = 2.0
 _SMALL_ANIMAL_KVP, _MEDICAL_KVP = 50, 120
 _SOFTEST_KEV = 22  # a body that would need a softer beam is no tissue
@@ -42,8 +43,15 @@ class Levels:
     """The scene's values above air."""
 
     usual: float  # the median of all that is not air
-    peak: float  # the highest that is no noise
+    main: float  # of the material that accounts for most of the attenuation
+    bulk: float  # of the densest material that is more than a few grains
+    peak: float  # the highest that fills 2 x 2 voxels
     densest_slice: int  # which holds that peak
+    noise: float  # in that slice
+
+    def rise_above(self, level: float) -> bool:
+        """Whether anything exceeds ``level`` by more than noise could."""
+        return self.peak > level + 4 * self.noise
 
 
 @dataclass(frozen=True)
@@ -81,10 +89,10 @@ def survey(scene: Scene, request: Request) -> Implants | Part | Finding:
     nothing = Finding("info", "No metal was found, so none was corrected.")
     if (measured := _measure(scene)) is None:
         return nothing
-    smooth, slices, levels = measured
+    slices, levels = measured
     water = _water(scene, request)
     lightest = _LIGHTEST_METAL_IN_HU if scene.plain.unit == "HU" else _LIGHTEST_METAL
-    if water is None or levels.usual < lightest * water:
+    if water is None or min(levels.usual, levels.main) < lightest * water:
         body = water if water and levels.usual > LIGHTEST_TISSUE * water else levels.usual
         if implants := _implants(scene, request, body, slices, levels):
             kev = _softest_kev(scene, request, levels.usual)
@@ -93,29 +101,30 @@ def survey(scene: Scene, request: Request) -> Implants | Part | Finding:
             if kev > _SOFTEST_KEV:
                 return undecided(scene, request, "its densest parts could also be bone")
 
-    main, per_mm = main_level(smooth), scene.plain.unit == "1/mm"
+    main, per_mm = levels.main, scene.plain.unit == "1/mm"
     faintest = lightest * water if water else _FAINTEST_METAL * per_mm
     if main < faintest:
+        if levels.rise_above(faintest):
+            return undecided(scene, request, "its densest parts do not stand out clearly enough")
         return nothing
     known_dense = bool(water) or (per_mm and scene.is_from_tube and main > _DENSER_THAN_TISSUE)
     if not known_dense and any(scene.geometry.added_columns):
         return undecided(scene, request, "what is left of truncation looks like beam hardening")
-    return _part(scene, slices, levels, main, known_dense)
+    return _part(scene, slices, levels, known_dense)
 
 
 def as_part(scene: Scene) -> Part | None:
     """The scene taken for a metal part, as a named method does; None if it is empty."""
     if (measured := _measure(scene)) is None:
         return None
-    smooth, slices, levels = measured
-    return _part(scene, slices, levels, main_level(smooth), known_dense=True)
+    return _part(scene, *measured, known_dense=True)
 
 
 def as_implants(scene: Scene, found: Implants | Part | Finding) -> Implants | None:
     """The scene's densest material taken for an implant; None if it is known to hold no metal."""
     if (isinstance(found, Finding) and found.level == "info") or not (measured := _measure(scene)):
         return None
-    _, slices, levels = measured
+    slices, levels = measured
     threshold = (levels.usual + levels.peak) / 2
     holding = np.flatnonzero(slices.highest > threshold).tolist()
     return Implants(levels, levels.usual, threshold, holding) if holding else None
@@ -140,16 +149,18 @@ def undecided(scene: Scene, request: Request, reason: str) -> Finding:
     )
 
 
-def _measure(scene: Scene) -> tuple[np.ndarray, _Slices, Levels] | None:
+def _measure(scene: Scene) -> tuple[_Slices, Levels] | None:
     smooth, slices = _overview(scene), _measure_slices(scene)
     if not (smooth > 0).any() or slices.mass.max() <= 0 or slices.peak.max() <= 0:
         return None
-    levels = Levels(_usual_level(smooth), float(slices.peak.max()), int(slices.peak.argmax()))
-    return smooth, slices, levels
+    usual, main, densest = _usual_level(smooth), main_level(smooth), int(slices.peak.argmax())
+    bulk = float(np.quantile(smooth[smooth > main / 2], 1 - _ACCESSORY_SHARE))
+    noise = _noise(scene.raw[densest : densest + 1][0], min(usual, main))
+    return slices, Levels(usual, main, bulk, float(slices.peak.max()), densest, noise)
 
 
-def _part(scene: Scene, slices: _Slices, levels: Levels, main: float, known_dense: bool) -> Part:
-    fills_corners = scene.is_virtual and bool(slices.corner.max() > _MORE_THAN_HAZE * main)
+def _part(scene: Scene, slices: _Slices, levels: Levels, known_dense: bool) -> Part:
+    fills_corners = scene.is_virtual and bool(slices.corner.max() > _MORE_THAN_HAZE * levels.main)
     return Part(levels, _best_slices(scene, slices), known_dense, fills_corners)
 
 

@@ -1,9 +1,11 @@
 """What the metal correction does unasked, what it drops, and what a named method overrules."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
+import xraydb
 from scipy import ndimage
 
 from ctfix.blocks.workspace import Workspace
@@ -11,7 +13,9 @@ from ctfix.correction import Request
 from ctfix.data import Finding, Outcome, Projections, Volume
 from ctfix.metal import parts
 from ctfix.metal.consistency import checked
+from ctfix.metal.evidence import shows_dense_metal
 from ctfix.metal.scene import Scene
+from ctfix.metal.survey import survey
 from ctfix.simulate.physics import attenuation_per_mm, tube_spectrum
 from tests.metal.test_correction import (
     BALL,
@@ -20,6 +24,7 @@ from tests.metal.test_correction import (
     PORE,
     SCANS,
     corrected,
+    enlarged,
     hollow,
     plain,
     scan_of,
@@ -81,6 +86,85 @@ def test_auto_leaves_bone_in_hounsfield_units_from_a_soft_beam():
     assert not corrected(stack, is_automatic=True)[1].applied
 
 
+COMPOUNDS = {  # formula, g/cm^3
+    "water": ("H2O", 1.0),
+    "wax": ("C25H52", 0.9),
+    "acetal": ("CH2O", 1.42),
+    "PTFE": ("CF2", 2.2),
+    "quartz": ("SiO2", 2.65),
+    "enamel": ("Ca10P6O26H2", 2.97),
+    "zircon": ("ZrSiO4", 4.65),
+    "barite": ("BaSO4", 4.48),
+    "aluminium": ("Al", 2.7),
+    "titanium": ("Ti", 4.5),
+    "steel": ("Fe", 7.87),
+}
+
+
+@cache
+def per_mm(name, kev):
+    formula, density = COMPOUNDS[name]
+    return xraydb.material_mu(formula, np.array(kev) * 1e3, density) / 10
+
+
+def with_grain(body, grain, radius, kvp, aluminium_mm=1.0, photons=1e6, scale=1):
+    kev, shares = tube_spectrum(kvp, aluminium_mm=aluminium_mm, bins=16)
+    ball, inner = (spheres.exact_projections(FAN, [s]) for s in (BALL, (-4, 2, 0, radius, 1)))
+    depth = sum(
+        scale * path[..., None] * per_mm(name, tuple(kev))
+        for path, name in ((ball - inner, body), (inner, grain))
+    )
+    counts = np.random.default_rng(0).poisson(np.exp(-depth) @ shares * photons)
+    return enlarged(Projections(-np.log(counts.clip(1) / photons).astype(np.float32), FAN), scale)
+
+
+def is_corrected_unasked(subject, kvp):
+    scene, request = Scene.of(subject, Workspace()), Request(kvp=kvp)
+    found = survey(scene, request)
+    return not isinstance(found, Finding) and shows_dense_metal(scene, found, request)
+
+
+@pytest.mark.parametrize("kvp", [50, 120])
+@pytest.mark.parametrize("pair", ["wax enamel", "quartz zircon", "quartz barite", "water titanium"])
+def test_auto_tells_an_implant_from_a_tooth_and_from_a_heavy_grain(pair, kvp):
+    for radius in (0.5, 1.5):
+        scan = with_grain(*pair.split(), radius, kvp, aluminium_mm=0.5)
+        assert is_corrected_unasked(scan, kvp) == (pair == "water titanium")
+
+
+@pytest.mark.parametrize(("kvp", "top"), [(70, None), (90, None), (120, None), (120, 3071)])
+@pytest.mark.parametrize(("grain", "radius"), [("enamel", 0.3), ("titanium", 0.6)])
+def test_auto_tells_an_implant_from_enamel_in_hounsfield_units(grain, radius, kvp, top):
+    scan = with_grain("water", grain, radius, kvp, aluminium_mm=2.5, scale=6)
+    image = plain(scan)
+    hounsfield = (image / np.median(image[0][solid(FAN, [])]) * 1000 - 1000).clip(-1024, top)
+    stack = Volume(hounsfield, (scan.geometry.voxel_mm,) * 3, unit="HU")
+    assert is_corrected_unasked(stack, kvp) == (grain == "titanium")
+
+
+@pytest.mark.parametrize("binning", [1, 2, 3])
+def test_auto_corrects_a_steel_ball_however_its_slices_graze_it(binning):
+    columns = 96 // binning
+    geometry = spheres.scan(
+        "cone", range(0, 360, 4), columns=columns, rows=columns, column_mm=0.4 * binning
+    )
+    assert is_corrected_unasked(scan_of(geometry, {"iron": [(0, 0, 0, 6.0, 1)]}, 160), 160)
+
+
+@pytest.mark.parametrize("photons", [1e6, 1500, 200])
+@pytest.mark.parametrize("kvp", [60, 100])
+def test_no_metal_is_said_only_of_a_scan_without_any(kvp, photons):
+    def says_no_metal(*sample):
+        scan = with_grain(*sample, kvp, aluminium_mm=kvp / 20, photons=photons)
+        found = survey(Scene.of(scan, Workspace()), Request(kvp=kvp))
+        return isinstance(found, Finding) and found.level == "info"
+
+    assert says_no_metal("water", "water", 1)
+    assert not says_no_metal("water", "aluminium", 3) or photons == 200
+    for body in ("water", "acetal", "PTFE"):
+        assert not any(says_no_metal(body, "steel", radius) for radius in (0.4, 1.2, 3))
+
+
 def test_the_default_keeps_the_noise_and_denoise_removes_it():
     scan, region = scan_of(FAN, {"aluminium": [BALL]}, 200, photons=1e4), solid(FAN, [])
 
@@ -133,8 +217,7 @@ def test_a_named_method_is_never_declined(method, sample):
     scan = scan_in_beam((body, 1), insert, 140, 0.3, PINS)
     volume, outcome = corrected(scan, kvp=140, method=method)
     assert (outcome.applied, outcome.method) == (True, method)
-    is_unchanged = sample == "tissue" and method in ("nmar", "li")  # there is no trace to bridge
-    assert np.array_equal(volume, plain(scan)) == is_unchanged
+    assert not np.array_equal(volume, plain(scan))
 
 
 def test_what_cannot_be_told_is_not_reported_as_no_metal():
