@@ -30,6 +30,8 @@ from ctfix.metal.trace import (
 
 # Times the body. The image network has seen nothing denser than bone, and would pull it down.
 _BEYOND_BONE = 3.0, 3.8
+# Streaks over noise. Below, they are the noise of the trace's own rays; above, they hide the rest.
+_STREAKED = 0.4, 0.8
 _VOLUMES_HELD, _SCANS_HELD = 5, 4  # at once, each the size of a slab
 
 
@@ -145,19 +147,37 @@ def _true_to_the_rays(traced: Traced, refined: Blocks, repaired: Blocks) -> Bloc
         near = functional.max_pool1d(in_trace(extent).float(), 3, 1, 1)
         return rays * (1 - functional.avg_pool1d(near, 3, 1, 1))
 
-    def undone(image: Tensor, unfounded: Tensor, raw: Tensor, before: Tensor) -> Tensor:
+    def undone(
+        image: Tensor, unfounded: Tensor, raw: Tensor, before: Tensor, mask: Tensor
+    ) -> Tensor:
         # The broad part comes from streaks being cut off at the edge of the field.
         detail = (unfounded - _local_mean(unfounded, 7)) * (unfounded != 0)
+        streaks = _roughness(raw - before)
         if traced.scene.is_virtual:
             # Its views are not the scan's, so fine streaks spill out of the trace.
-            streaks = raw - before
-            allowance = _local_mean((streaks - _local_mean(streaks, 2)).abs(), 7)
-            detail = detail - detail.clamp(-allowance, allowance)
-        return image - detail
+            detail = detail - detail.clamp(-streaks, streaks)
+        image = image - detail
+        # The network takes noise for streaks, so the finest detail changes only where they prevail.
+        low, high = _STREAKED
+        noise = _quietest(_roughness(raw), before > traced.found.body / 2)
+        streaked = ((streaks / noise - low) / (high - low)).clamp(0, 1)
+        change = changed(image, before, mask)
+        return image - (1 - streaked) * (change - _local_mean(change, 2)) * (before != 0)
 
     rays = traced.project(traced.slices(changed, refined, repaired, traced.mask))
     unfounded = traced.fbp(traced.rows(outside_trace, rays, traced.extent_rays))
-    return traced.slices(undone, refined, unfounded, traced.raw, repaired)
+    return traced.slices(undone, refined, unfounded, traced.raw, repaired, traced.mask)
+
+
+def _roughness(image: Tensor) -> Tensor:
+    """The size of the fine detail around each voxel."""
+    return _local_mean((image - _local_mean(image, 2)).abs(), 7)
+
+
+def _quietest(roughness: Tensor, inside: Tensor) -> Tensor:
+    """Each slice's noise: the roughness of the smoothest tenth of what is ``inside``."""
+    values = torch.where(inside, roughness, torch.nan)[:, ::4, ::4].flatten(1)
+    return values.nanquantile(0.1, 1).nan_to_num().clamp_min(1e-12)[:, None, None]
 
 
 def _local_mean(image: Tensor, reach: int) -> Tensor:

@@ -165,6 +165,21 @@ def test_no_metal_is_said_only_of_a_scan_without_any(kvp, photons):
         assert not any(says_no_metal(body, "steel", radius) for radius in (0.4, 1.2, 3))
 
 
+@pytest.mark.parametrize("is_stack", [False, True])
+def test_correcting_a_pin_keeps_the_noise_far_from_it(is_stack):
+    scan, unpinned = (
+        with_grain("water", grain, 0.4, 120, 6, 600, 2) for grain in ("steel", "water")
+    )
+    volume, outcome = corrected(Volume(plain(scan), unit="1/mm") if is_stack else scan, kvp=120)
+    far = solid(FAN, [(-4, 2, 0, 6, 1)])
+    after, clean = (
+        np.std((image - ndimage.gaussian_filter(image, 2))[far])
+        for image in (volume[0], plain(unpinned)[0])
+    )
+    assert outcome.method == "metal-implants"
+    assert after == pytest.approx(clean, rel=0.06)
+
+
 def test_the_default_keeps_the_noise_and_denoise_removes_it():
     scan, region = scan_of(FAN, {"aluminium": [BALL]}, 200, photons=1e4), solid(FAN, [])
 
