@@ -57,8 +57,8 @@ def _correct_scan(
 def _continue_rays(
     scan: Projections, cut: Cut | None, work: Workspace, request: Request, method: str
 ) -> tuple[Subject, Outcome]:
-    if method == "pidnet":
-        return correct_stack(reconstruct(scan, work), work, request, method)
+    if method == "pidnet":  # the rays have decided, and the slices must not overrule them
+        return correct_stack(reconstruct(scan, work), work, replace(request, method=method), method)
     from ctfix.truncation import rays
 
     measures = {"views_cut_share": cut.views_share if cut else 0.0}

@@ -70,8 +70,6 @@ def _reason_to_leave(
     is_cupped = found.cupping > _CLEAR_CUPPING and (knows_air or found.is_climb_seen)
     if found.confidence > 0.5 and is_cupped:
         return None
-    if found.confidence < (0.5 if found.size > _WORRYING_ARTIFACT else _SURE):
-        return untouched(method, "the sample crosses the field's edge without an artifact")
     if not knows_air:
         return undecided(
             method,
@@ -79,6 +77,8 @@ def _reason_to_leave(
             "the sample reaches the edge without cupping, and the grey values have no known zero",
             "A cut-out of a complete scan needs no correction; else give the projections.",
         )
+    if found.confidence < (0.5 if found.size > _WORRYING_ARTIFACT else _SURE):
+        return untouched(method, "the sample crosses the field's edge without an artifact")
     # A medical scanner's own shading is as large as a faint artifact, and is not ours to change.
     is_shading = volume.unit == "HU" and found.largest < _CLEAR_CUPPING
     would_correct = found.confidence >= _SURE and not is_shading

@@ -10,6 +10,7 @@ from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Request
 from ctfix.data import Volume
 from ctfix.errors import InputError
+from ctfix.learning.weights import Weights
 from ctfix.truncation.circle import find_circle
 from tests.truncation.test_correction import BODY, SCANS, plain, scan_of
 
@@ -93,6 +94,7 @@ def test_grey_values_cut_out_of_a_porous_sample_are_left_alone(seed, is_masked):
     image = np.rint(np.where(np.any(pores, 0), 40, 100) + rng.normal(0, 4, x.shape))
     outcome = attempt(image * (radii(128) < 64 if is_masked else 1), is_automatic=True)[1]
     assert not outcome.applied and outcome.findings[0].level == "info"
+    assert "cannot tell" in outcome.findings[0].text
 
 
 def test_truncation_shows_in_grey_values_and_beside_metal():
@@ -125,6 +127,15 @@ def test_a_named_method_is_applied_to_any_stack_and_warns_without_evidence(is_au
         outcome = attempt(image, method="pidnet", is_automatic=is_automatic)[1]
         assert (outcome.applied, outcome.method) == (True, "pidnet")
         assert ("no clear truncation" in outcome.findings[0].text) != is_evident
+
+
+@pytest.mark.parametrize("model", ["pidnet", "truncation-stack"])
+@pytest.mark.parametrize("radius", [12.0, 17.0, 26.0])
+def test_a_profiles_weights_act_only_on_a_cut_and_never_deny_one(model, radius):
+    scan = scan_of(FAN, [(0.0, 0.0, 0.0, radius, BODY)])
+    request = Request(weights=Weights.for_model(model).path, is_automatic=True)
+    assert truncation.correct(scan, Workspace(), request)[1].applied == (radius > 16)
+    assert not attempt(hardened_rod(10), weights=request.weights, is_automatic=True)[1].applied
 
 
 def test_a_field_too_small_to_judge_is_not_called_complete():
