@@ -1,6 +1,6 @@
 """Metal correction against the simulator's truth, on seeds that training never drew.
 
-python benchmarks/metal_quality.py [SET ...] [--each]
+python benchmarks/metal_quality.py [SET ...] [--cases N] [--each]
 
 Each material's level is fitted before scoring, since the methods state different energies.
 """
@@ -8,6 +8,7 @@ Each material's level is fitted before scoring, since the methods state differen
 import argparse
 from collections import defaultdict
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import torch
@@ -111,11 +112,12 @@ def results(scan, kvp):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", default=SETS, metavar="SET", help=", ".join(SETS))
+    parser.add_argument("--cases", type=int, metavar="N", help="only the first N of each set")
     parser.add_argument("--each", action="store_true", help="print every case")
     options = parser.parse_args()
     for title in options.sets:
         rows = defaultdict(list)
-        for specimen, geometry, exposure in SETS[title]():
+        for specimen, geometry, exposure in islice(SETS[title](), options.cases):
             for name, volume, route in results(
                 scan_of(specimen, geometry, exposure)[0], exposure.kvp
             ):
