@@ -225,6 +225,17 @@ def test_frames_lost_midway_are_named_unless_the_angles_say_so(beam, arc):
     assert not said(aligned(rig, data, {"angles_deg": rig.angles_deg[kept]})[0])
 
 
+@pytest.mark.parametrize("change", ["beam", "shift"])
+def test_other_sudden_changes_are_not_taken_for_lost_frames(change):
+    rig = over(360, 360)
+    data = noisy(rig.project(PORES))
+    if change == "beam":
+        data[150:] += 0.05 * np.sin(np.arange(128) / 6)
+    else:
+        data[150:] = np.roll(data[150:], 4, axis=2)
+    assert continuity(data, np.radians(rig.angles_deg)) == Continuity()
+
+
 def bolt_circle(count, radius, size):
     places = radius * np.exp(2j * np.pi * np.arange(count) / count)
     return [(place.real, place.imag, None, size, 0.1) for place in places]

@@ -103,11 +103,12 @@ def check_geometry(
     if is_reversed:
         rotation = {"rotation": findings.other_rotation(keys)}
         revision = Revision((findings.direction_reversed(settings),), rotation)
+    is_certain = _is_certain(stated, best, stretch)
     if stretch < 1 and _is_out_of_reach(evidence, best, stretch):
         notes += (findings.ends_do_not_meet(keys, stated.misfit),)
-    elif stretch != 1 and _is_typed(scan, settings) and _is_certain(stated, best, stretch):
+    elif stretch != 1 and is_certain and _is_typed(scan, settings):
         revision = _with_arc(revision, settings, stretch)
-    elif stretch != 1 and not _is_certain(stated, best, stretch) and stated.is_wide:
+    elif not is_certain and (stated.is_wide or not best.has_many):
         notes += (findings.unexplained(stated.misfit),)
     elif stretch != 1:
         arc_deg = keys.arc_deg or 0

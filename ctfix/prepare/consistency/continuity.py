@@ -47,7 +47,7 @@ def continuity(sinograms: np.ndarray, angles_rad: np.ndarray) -> Continuity:
     nearby = ndimage.rank_filter(distances.diagonal(1), -2, 2 * RUN + 1, mode="mirror")[places]
     least = np.maximum(TIMES_A_STEP * nearby, FAINTEST_JUMP * _energy(shapes))
     jumps = places[is_step[places] & (across > least)]
-    return Continuity(jumps=tuple(int(view) for view in jumps if not _is_shift(shapes, view)))
+    return Continuity(jumps=tuple(int(view) for view in jumps if _is_turn(shapes, view)))
 
 
 def _is_disordered(
@@ -91,15 +91,16 @@ def _squared_distances(points: np.ndarray) -> np.ndarray:
     return np.maximum(products.diagonal() + products.diagonal()[:, None] - 2 * products, 0)
 
 
-def _is_shift(shapes: np.ndarray, view: int) -> bool:
-    """Whether moving sideways explains the jump better than turning; the report measures that."""
+def _is_turn(shapes: np.ndarray, view: int) -> bool:
+    """As opposed to a change in the beam, or a shift sideways, which the report measures."""
     before, after = shapes[view], shapes[view + 1]
-    turning = (before - shapes[view + 1 - RUN] + shapes[view + RUN] - after).ravel()
-    moving = np.gradient(before + after, axis=1).ravel()
     gap = (after - before).ravel()
 
-    def left_by(*ways: np.ndarray) -> float:
-        basis = np.stack(ways, axis=1)
-        return float(np.square(gap - basis @ np.linalg.lstsq(basis, gap)[0]).sum())
+    def explained_by(way: np.ndarray) -> float:
+        return float((gap @ way.ravel()) ** 2 / (gap @ gap * np.square(way).sum() + 1e-30))
 
-    return left_by(moving, turning) < 0.05 * (gap @ gap) and left_by(moving) < left_by(turning)
+    by_turn = explained_by(before - shapes[view + 1 - RUN] + shapes[view + RUN] - after)
+    by_shift = explained_by(np.gradient(before + after, axis=1))
+    # After a long turn the shadow no longer changes as it did on either side.
+    is_long = gap @ gap > FAINTEST_DISORDER * _energy(shapes)
+    return bool(by_shift < max(by_turn, 0.9) and (by_turn > 0.4 or is_long))

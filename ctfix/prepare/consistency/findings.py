@@ -157,10 +157,10 @@ def ends_do_not_meet(keys: Keys, misfit: float) -> Finding:
 def unexplained(misfit: float) -> Finding:
     return Finding(
         "warn",
-        f"Opposite rays differ by {_share(misfit)}, far more than their noise, and no other "
-        "direction, arc_deg or distance explains it. Check that the frames are in order and "
-        "complete, that the steps were even (or give angles_file), and that the sample neither "
-        "moved nor rose, as in a helical scan.",
+        f"Opposite rays differ by {_share(misfit)}, far more than their noise, and the data do not "
+        "show why. Check arc_deg, that the frames are in order and complete, that the steps were "
+        "even (or give angles_file), and that the sample neither moved nor rose, as in a helical "
+        "scan.",
     )
 
 
