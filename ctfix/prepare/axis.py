@@ -167,4 +167,6 @@ def _level_mismatch(pairs: Pairs, lag: float) -> float:
     """How far the values themselves differ, as a share of their spread."""
     front, back, is_seen = _overlap(pairs, lag)
     gap = ((front - back) * is_seen).sum(axis=0).mean(axis=0)
-    return float(np.std(gap / np.maximum(is_seen.sum(axis=(0, 1)), 1)) / pairs.front.std())
+    return float(
+        np.std(gap / np.maximum(is_seen.sum(axis=(0, 1)), 1)) / (pairs.front.std() + 1e-30)
+    )

@@ -132,6 +132,15 @@ def test_the_direction_shows_through_noise_and_away_from_mid_height(sigma, given
     assert "rotation=" not in said(aligned(WIDE_CONE, data, arc_deg=360, **given)[0])
 
 
+@pytest.mark.parametrize("shift", [-66, 66, 85])
+def test_a_noisy_scan_on_an_offset_detector_is_checked_in_its_narrow_overlap(shift):
+    rig = over(360, 360, columns=220, pixel_mm=0.23, shift=shift)
+    data = noisy(rig.project(grains(1, 9, 0.1, 8)), 0.04)
+    settings, _, measures = aligned(rig, data, arc_deg=360, axis_column=rig.axis)
+    assert measures["geometry_misfit"] < 0.1
+    assert not said(settings)
+
+
 def test_thin_bands_that_miss_every_feature_are_widened(monkeypatch):
     monkeypatch.setattr("ctfix.prepare.consistency.sample.MOST_PIXELS", 1)
     rig = replace(WIDE_CONE, rows=84, pixel_mm=0.5, columns=64, to_axis=100, to_detector=200)

@@ -109,7 +109,7 @@ def check_geometry(
     elif stretch != 1 and is_certain and _is_typed(scan, settings):
         revision = _with_arc(revision, settings, stretch)
     elif not is_certain and (stated.is_wide or not best.has_many):
-        notes += (findings.unexplained(stated.misfit),)
+        notes += (findings.unexplained(stated.misfit),) * stated.exceeds(GROSS_WHERE_EXACT)
     elif stretch != 1:
         arc_deg = keys.arc_deg or 0
         is_slight = abs(arc_deg * (stretch - 1)) < SLIGHT_DEG

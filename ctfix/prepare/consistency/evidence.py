@@ -48,7 +48,9 @@ class Evidence:
 
     @cached_property
     def sample(self) -> Sample:
-        sample = Sample.of(self.sinograms, self.chosen[1])
+        middle = (detector.axis_column(self.settings.keys) + 0.5) / self.lines.shape[2]
+        overlap = max(2 * min(middle, 1 - middle), 0.01)
+        sample = Sample.of(self.sinograms, self.chosen[1], overlap=overlap)
         return replace(sample, inexact=sampling.inexact_shares(self.settings.keys, self.bands))
 
     def read(self, views: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from ctfix.scan import Frames
 
 STEP = "Checking the geometry"
 BANDS, VIEWS_PER_TURN, MOST_VIEWS = 7, 240, 600
-COLUMNS, FEWEST_COLUMNS = 160, 24
+COLUMNS, FEWEST_COLUMNS, FEWEST_OVERLAPPING = 160, 24, 18
 MOST_PIXELS = 1 << 24  # that are read; a large detector gives thin bands
 LONGEST_STEP_RAD = math.radians(16)  # views further apart cannot be interpolated
 SLOPE_BLUR = 1.5  # columns
@@ -112,11 +112,21 @@ class Sample:
     most_pairs: int = 64  # of views, that a comparison reads
 
     @classmethod
-    def of(cls, sinograms: np.ndarray, angles_rad: np.ndarray, columns: int = COLUMNS) -> Self:
-        """From ``[view, band, column]``, binned until neither noise nor too few views dominate."""
+    def of(
+        cls,
+        sinograms: np.ndarray,
+        angles_rad: np.ndarray,
+        columns: int = COLUMNS,
+        overlap: float = 1.0,
+    ) -> Self:
+        """From ``[view, band, column]``, binned until neither noise nor too few views dominate.
+
+        Enough columns are kept in the ``overlap``, the share of them that is seen from both sides.
+        """
         views_apart, width = usual_step(angles_rad), sinograms.shape[2]
+        fewest = min(max(FEWEST_COLUMNS, FEWEST_OVERLAPPING / overlap), columns)
         # With this many columns the field's edge moves by 4 of them from view to view.
-        most = np.clip(8 / views_apart, 2 * FEWEST_COLUMNS, columns)
+        most = max(min(8 / views_apart, columns), 2 * fewest)
         binning = math.ceil(width / most)
         while True:
             kept = sinograms[..., : width // binning * binning]
@@ -125,7 +135,7 @@ class Sample:
             noise = _noise_variance(slopes, angles_rad)
             turning = slopes.var(axis=0) - noise.mean(axis=0)
             is_clear = (noise.mean(axis=0).sum(axis=1) < NOISY * turning.sum(axis=1)).any()
-            if is_clear or values.shape[2] < 2 * FEWEST_COLUMNS:
+            if is_clear or values.shape[2] < 2 * fewest:
                 break
             binning *= 2
         # Views between which the field's edge moves by about a column are averaged.
