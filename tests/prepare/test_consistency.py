@@ -141,6 +141,14 @@ def test_a_noisy_scan_on_an_offset_detector_is_checked_in_its_narrow_overlap(shi
     assert not said(settings)
 
 
+def test_a_short_scan_of_a_lone_rod_shows_its_direction():
+    rig = over(220, 361, pixel_mm=0.39)
+    data = noisy(rig.project([(5, 2, None, 1.2, 0.3)]))
+    assert not said(aligned(rig, data, arc_deg=220)[0])
+    with pytest.raises(InputError, match="contradict"):
+        aligned(rig, data, arc_deg=-220)
+
+
 def test_thin_bands_that_miss_every_feature_are_widened(monkeypatch):
     monkeypatch.setattr("ctfix.prepare.consistency.sample.MOST_PIXELS", 1)
     rig = replace(WIDE_CONE, rows=84, pixel_mm=0.5, columns=64, to_axis=100, to_detector=200)

@@ -17,6 +17,7 @@ WIDEST_FAN = 1.0
 FAR_OFF = 0.1  # of the signal left unexplained: the truth may not be near the stated geometry
 FITTING, SEAM_FITTING = 0.15, 0.02  # the most that a true rival leaves
 LEAST_SHOWN = 0.15  # of the misfit that a wrong angle causes; refitting the axis hides the rest
+STRIKING = 0.05  # of the stated misfit: no rival leaves so little by chance
 FAR_STRETCHES = np.exp(np.arange(-29, 30) * math.log(2) / 28)  # from half the arc to twice
 
 
@@ -56,6 +57,9 @@ def explains(sample: Sample, rival: Agreement, stated: Agreement, half_turns: in
     expected = separation(sample, rival.hypothesis, stated.hypothesis, half_turns)
     is_as_expected = rival.trust @ (stated.excess - rival.excess - LEAST_SHOWN * expected) > 0
     is_as_expected |= rival.has_many and not stated.is_wide
+    # In a short scan the axis can hide more of a wrong direction, which has no number to slip by.
+    is_only_reversed = _changes(rival, stated) < 1 and rival.is_wide
+    is_as_expected |= is_only_reversed and rival.misfit < STRIKING * stated.misfit
     by_cone = sample.inexact * stated.signal * (half_turns % 2)
     is_beyond_cone = _pair_alike(rival, stated) or rival.trust @ (stated.excess - by_cone) > 0
     return bool(is_as_expected and is_beyond_cone and _fits(sample, rival, stated))
@@ -76,7 +80,7 @@ def _fits(sample: Sample, rival: Agreement, stated: Agreement) -> bool:
     if _changes(rival, stated) < 1:
         return rival.misfit < 2 * FITTING and not rival.exceeds(2 * FITTING, sample.inexact < EXACT)
     if abs(rival.hypothesis.stretch - 1) > 0.1 and not rival.has_many:
-        return rival.misfit < stated.misfit / 20
+        return rival.misfit < STRIKING * stated.misfit
     return rival.misfit < FITTING and (rival.is_wide or not rival.exceeds(SEAM_FITTING))
 
 
