@@ -21,14 +21,15 @@ class Circumstances:
     binning: int = 1
     is_truncated: bool = False  # and not corrected for it
     has_dense_spots: bool = False  # many times denser than the main material
+    may_be_layers: bool = False  # the ripple around the axis, which the data cannot tell from rings
 
     def applied(self, correction: str) -> bool:
         return any(one.correction == correction and one.applied for one in self.outcomes)
 
-    def tried(self, correction: str) -> bool:
-        """Whether it ran, or was asked for by name. ``--correct auto`` may only have looked."""
-        own = (one for one in self.outcomes if one.correction == correction)
-        return any(one.applied or correction not in self.automatic or _warns(one) for one in own)
+    def declined(self, correction: str) -> bool:
+        """Whether asking for it would change nothing. ``--correct auto`` may only have looked."""
+        own = (one for one in self.outcomes if one.correction == correction and not one.applied)
+        return any(correction not in self.automatic or _warns(one) for one in own)
 
 
 def _warns(outcome: Outcome) -> bool:
@@ -52,18 +53,26 @@ def _cupping(case: Circumstances) -> str:
         if not case.keys.sample_diameter_mm:
             step = "Give sample_diameter_mm"
         return f"{opening}, from what is left of truncation or from beam hardening. {step}."
-    if case.tried("metal"):
-        return f"{opening}, from beam hardening or scatter that is left. {_harder_beam(case)}"
-    step = "Try 'ctfix metal'"
+    # In a round sample the two give the very same rays.
+    causes = "or because its outer layers are denser: ctfix cannot tell which. If it is uniform,"
+    if case.applied("metal"):
+        left = "from beam hardening or scatter that is left"
+        return f"{opening}, {left}, {causes} {_harder_beam(case).lower()}"
+    step = "try --method linearise" if case.declined("metal") else "try 'ctfix metal'"
     if case.geometry:
         step += f" or --set beam_hardening={case.keys.beam_hardening + 0.1:g}"
-    return f"{opening}, as from beam hardening. {step}."
+    return f"{opening}, from beam hardening {causes} {step}."
 
 
 def _streaks(case: Circumstances) -> str:
     opening, scan = "Dark streaks cross the slices", case.geometry
-    if case.tried("metal"):
+    if case.applied("metal"):
         return f"{opening}, and the metal correction did not remove them. {_harder_beam(case)}"
+    if case.has_dense_spots and case.declined("metal"):
+        return (
+            f"{opening}, cast by their densest parts. No metal correction was applied. "
+            f"Try --method nmar. {_harder_beam(case)}"
+        )
     if case.has_dense_spots:
         return f"{opening}, cast by their densest parts. Try 'ctfix metal'."
     if scan and scan.views < _FEWEST_VIEWS_PER_COLUMN * scan.columns:
@@ -79,10 +88,20 @@ def _harder_beam(case: Circumstances) -> str:
 
 
 def _rings(case: Circumstances) -> str:
+    opening, step = "Rings circle the axis", "take new flats"
     if case.geometry is None:
-        return "Rings circle the middle. Reconstruct again from the projections, or take new flats."
-    also = "" if case.keys.rings is True else ", or try --set rings=true"
-    return f"Rings circle the axis. Take new flats{also}."
+        opening, step = (
+            "Rings circle the middle",
+            f"reconstruct again from the projections, or {step}",
+        )
+    elif case.keys.rings is not True:
+        step += ", or try --set rings=true"
+    if not case.may_be_layers:
+        return f"{opening}. {step.capitalize()}."
+    return (
+        f"{opening}, from the detector or as the sample's own layers: ctfix cannot tell which. "
+        f"If it has no such layers, {step}."
+    )
 
 
 _ADVICE: dict[str, Callable[[Circumstances], str] | str] = {

@@ -11,7 +11,7 @@ from ctfix.blocks.workspace import Workspace
 from ctfix.correction import Subject
 from ctfix.data import Finding, Projections, Volume
 from ctfix.noise import robust_sigma
-from ctfix.qa import slices
+from ctfix.qa import grain, rings, slices
 from ctfix.qa.advice import Circumstances
 from ctfix.qa.movement import movement
 from ctfix.qa.noise import noise_image
@@ -53,7 +53,7 @@ def assess(
     """``from_counts`` are the measures that were taken while the raw frames were read."""
     measures = {check.name: from_counts.get(check.name) for check in CHECKS}
     scenes = _scenes(volume, surveyed.typical_slices) or _scenes(volume, [surveyed.brightest_slice])
-    for measure in (slices.blur, slices.streaks, slices.rings):
+    for measure in (slices.blur, slices.streaks):
         measures[measure.__name__] = _median(map(measure, scenes.values()))
     measures["cupping"] = _cupping(volume, scenes)
     contrast = measures["contrast"] = _median(scene.contrast for scene in scenes.values())
@@ -71,9 +71,10 @@ def assess(
             case = replace(case, is_truncated=bool(truncated))
         if measures["blur"]:  # voxels finer than the detector's pixels are no fault of the scan
             measures["blur"] *= min(geometry.voxel_mm / geometry.pitch_at_axis_mm, 1)
-        if measures["rings"]:
-            measures["rings"] *= slices.stripe_share(sinogram, geometry.axis_column)
 
+    measures["rings"], is_sure, notes = _rings(original, sinogram, scenes, limits["rings"])
+    findings += notes
+    case = replace(case, may_be_layers=not is_sure)
     has_dense_spots = any(scene.coarse.max() > DENSE_SPOT for scene in scenes.values())
     findings += judge(measures, limits, replace(case, has_dense_spots=has_dense_spots))
     if not scenes:
@@ -99,6 +100,27 @@ def _cupping(volume: Volume, scenes: Mapping[int, slices.Scene]) -> float | None
     return _median(of_slice(*item) for item in scenes.items())
 
 
+def _rings(
+    original: Subject, sinogram: np.ndarray | None, scenes: Mapping[int, slices.Scene], limit: float
+) -> tuple[float | None, bool, list[Finding]]:
+    """The ripple that can be the detector's, and whether the sample's layers are ruled out."""
+    ripple = _median(map(rings.ripple, scenes.values()))
+    if not ripple:
+        return ripple, True, []
+    if isinstance(original, Projections) and sinogram is not None:
+        share = rings.share_by_symmetry(original, sinogram)
+        if share is not None:
+            return ripple * share, True, []
+    share = _median(map(rings.share_by_air, scenes.values()))
+    if share is None:
+        return ripple, False, []
+    text = (
+        f"A ripple of {ripple:.0%} circles the middle, but not in the air around the object, so it "
+        "was taken for the object's own layers. Rings that show only in its shadow look the same."
+    )
+    return ripple * share, share == 1, [Finding("info", text)] * (ripple > limit >= ripple * share)
+
+
 def _noise(
     original: Subject,
     scenes: Mapping[int, slices.Scene],
@@ -106,27 +128,26 @@ def _noise(
     work: Workspace,
 ) -> tuple[float | None, float | None]:
     """The noise before any correction, if there was one, and in the result."""
-    if not comparisons:
-        if isinstance(original, Volume) or not scenes:
-            return None, _median(map(slices.noise, scenes.values()))
+    if comparisons:
+        pair = comparisons[-1]  # the middle of the object
+        before, after = (slices.find_scene(one, original.unit) for one in (pair.before, pair.after))
+        if before and after:
+            noise = _noise_image(original, pair.index, 1, work)
+            spectrum = (
+                grain.quiet_spectrum(before) if noise is None else grain.spectrum_of(noise, before)
+            )
+            plain = grain.sigma(spectrum)
+            return plain, plain * grain.share_left(spectrum, before, after)
+    elif scenes:
         index = sorted(scenes)[len(scenes) // 2]
-        return None, _plain_noise(original, index, scenes[index], work)
-    pair = comparisons[-1]  # the middle of the object
-    before, after = (slices.find_scene(one, original.unit) for one in (pair.before, pair.after))
-    if not (before and after):
-        return None, _median(map(slices.noise, scenes.values()))
-    # The rays know nothing of the correction, so the slices must tell what it did to the noise.
-    seen, plain = slices.noise(before), _plain_noise(original, pair.index, before, work)
-    return plain, slices.noise(after) * (plain / seen if seen else 1)
+        scene = scenes[index]
+        if (noise := _noise_image(original, index, scene.step, work)) is not None:
+            return None, robust_sigma(noise[scene.body]) / scene.contrast
+    return None, _median(grain.sigma(grain.quiet_spectrum(one)) for one in scenes.values())
 
 
-def _plain_noise(original: Subject, index: int, scene: slices.Scene, work: Workspace) -> float:
-    """Of an uncorrected slice: from the projections where there are enough of them."""
-    if isinstance(original, Projections) and scene.body.any():
-        noise = noise_image(original, index, scene.step, work)
-        if noise is not None:
-            return robust_sigma(noise[scene.body]) / scene.contrast
-    return slices.noise(scene)
+def _noise_image(original: Subject, index: int, step: int, work: Workspace) -> np.ndarray | None:
+    return noise_image(original, index, step, work) if isinstance(original, Projections) else None
 
 
 def _noise_findings(

@@ -1,4 +1,4 @@
-"""Noise, blur, cupping, streaks and rings in one slice.
+"""The object in one slice, and its blur, cupping and streaks.
 
 All but blur are shares of the object's contrast with air, so they do not depend on the unit.
 """
@@ -17,14 +17,14 @@ AIR = {"HU": -1000.0, "1/mm": 0.0, "1/pixel": 0.0}
 COARSE_SIZE = 256
 COARSE_SIGMA = 1.5
 DARKEST_PERCENT = 0.5
-NEAR_BODY, SMOOTHEST_PERCENT = 21, 15  # coarse pixels; and the share of those that shows noise
+# A lighter material is the main one if it fills this many times the area of what it holds, and
+# attenuates at least this share as much, as plastic does beside steel and a foam mount does not.
+HOST_AREA, LIGHTEST_HOST = 4, 1 / 60
+SAME_MATERIAL = 0.35  # the most by which its values differ from the typical one, as a share
 EDGE_CROP = 256
 EDGE_SIGMAS = (1.0, 3.0)
 SIGMA_TO_RISE = 2.563  # a Gaussian edge's distance from 10% to 90%
-RING_ANGLES = 360
-RING_SPOKES = 36
-RING_SECTORS = 4  # a spiral's layers are out of step a quarter of a turn on
-RING_WINDOW = 9
+SPOKE_ANGLES = 360
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Scene:
     coarse: np.ndarray  # smoothed
     coarse_noise: float
     field: np.ndarray  # well inside the field of view
-    detail: np.ndarray  # differences that have the noise's variance where the image is flat
+    heaviest: float  # the material with most of the mass: 1, or more for metal in a light body
 
     @property
     def body(self) -> np.ndarray:
@@ -65,12 +65,11 @@ def find_scene(image: np.ndarray, unit: Unit) -> Scene | None:
     down = padded[2::step] - padded[:-2:step]
     detail = (down[:, 2::step] - down[:, :-2:step]) / 2
     coarse_noise = robust_sigma(detail[field]) / (2 * math.sqrt(math.pi) * COARSE_SIGMA * step)
-    values = np.sort(coarse[field & (coarse > air + 5 * coarse_noise)]) - air
-    if len(values) < 16:
+    matter = field & (coarse > air + 5 * coarse_noise)
+    if np.count_nonzero(matter) < 16:
         return None
-    # The median by mass is the body's value whether the body is small or holds a little metal.
-    mass = np.cumsum(values, dtype=np.float64)
-    contrast = float(values[np.searchsorted(mass, mass[-1] / 2)])
+    heaviest = _median_by_mass(coarse[matter] - air)
+    contrast = _host(coarse - air, matter, field, heaviest) or heaviest
     return Scene(
         image=(image - air) / contrast,
         air=air,
@@ -80,8 +79,32 @@ def find_scene(image: np.ndarray, unit: Unit) -> Scene | None:
         coarse=(coarse - air) / contrast,
         coarse_noise=coarse_noise / contrast,
         field=field,
-        detail=detail / contrast,
+        heaviest=heaviest / contrast,
     )
+
+
+def _median_by_mass(values: np.ndarray) -> float:
+    """Unlike the median by area, it is a small body's value too, and not the haze around it."""
+    values = np.sort(values)
+    mass = np.cumsum(values, dtype=np.float64)
+    return float(values[np.searchsorted(mass, mass[-1] / 2)])
+
+
+def _host(
+    coarse: np.ndarray, matter: np.ndarray, field: np.ndarray, heaviest: float
+) -> float | None:
+    """The value of a light body around the heaviest material, as of plastic around a steel pin."""
+    dense = field & (coarse > heaviest / 2)
+    rest, least = matter & ~ndimage.maximum_filter(dense, 7), HOST_AREA * np.count_nonzero(dense)
+    if np.count_nonzero(rest) <= least:
+        return None
+    value = _median_by_mass(coarse[rest])
+    alike = rest & (np.abs(coarse - value) < SAME_MATERIAL * value)
+    outline = ndimage.binary_fill_holes(field & (coarse > value / 2))
+    # Haze and streaks have no one value, and air that reads too high has no outline.
+    is_body = np.count_nonzero(alike) > max(least, np.count_nonzero(rest & outline) / 2)
+    has_outline = np.count_nonzero(outline) < 0.95 * np.count_nonzero(field)
+    return value if is_body and has_outline and value > LIGHTEST_HOST * heaviest else None
 
 
 def _likely_air(coarse: np.ndarray, field: np.ndarray) -> float:
@@ -89,19 +112,6 @@ def _likely_air(coarse: np.ndarray, field: np.ndarray) -> float:
     darkest, dark, bright = np.percentile(coarse[field], [DARKEST_PERCENT, 5, 99])
     around = min(dark, coarse[0, 0])
     return float(darkest if around - darkest > bright - around else around)
-
-
-def noise(scene: Scene) -> float:
-    """The standard deviation in the smoothest parts of the object and its surroundings.
-
-    Texture and layers are left out because they show in the coarse image, as noise hardly does.
-    """
-    near = ndimage.maximum_filter(scene.body, NEAR_BODY) & scene.field & (scene.detail != 0)
-    if not near.any():
-        return 0.0
-    relief = ndimage.morphological_gradient(scene.coarse, 5)
-    smoothest = near & (relief <= np.percentile(relief[near], SMOOTHEST_PERCENT))
-    return min(robust_sigma(scene.detail[where]) for where in (smoothest, scene.body))
 
 
 def blur(scene: Scene) -> float | None:
@@ -137,23 +147,46 @@ def blur(scene: Scene) -> float | None:
 
 
 def cupping(scene: Scene, neighbours: Iterable[np.ndarray] = ()) -> float | None:
-    """How much brighter the main material is near the object's surface than deep inside it.
+    """How much brighter the main or the heaviest material is near its surface than deep inside.
 
     Only what is solid in the ``neighbours`` too counts. They are slices a little above and below,
     in the unit of ``scene.image``: a slice that grazes a hollow part's floor fades inwards as well.
     """
-    body = scene.body
-    thick = np.all([body, *(_coarsen(one, scene.step) > 0.5 for one in neighbours)], axis=0)
+    near = [_coarsen(one, scene.step) for one in neighbours]
+    found = [_cupping_of(level, scene, near) for level in {1, scene.heaviest}]
+    return max((one for one in found if one is not None), default=None)
+
+
+def _cupping_of(level: float, scene: Scene, neighbours: list[np.ndarray]) -> float | None:
+    coarse = scene.coarse / level
+    body = scene.field & (coarse > 0.5)
+    thick = np.all([body, *(one > level / 2 for one in neighbours)], axis=0)
     solid = ndimage.minimum_filter(thick | ~scene.field, 7)
-    flat = np.hypot(*np.gradient(scene.coarse)) < 0.03 + 2 * scene.coarse_noise
-    plain = body & solid & flat & (np.abs(scene.coarse - 1) < 0.35)
+    flat = np.hypot(*np.gradient(coarse)) < 0.03 + 2 * scene.coarse_noise / level
+    plain = body & solid & flat & (np.abs(coarse - 1) < SAME_MATERIAL)
     if np.count_nonzero(plain) < max(200, 0.3 * np.count_nonzero(body)):
         return None
     depth = ndimage.distance_transform_edt(np.pad(ndimage.binary_fill_holes(body), 1))
-    bands = np.array_split(scene.coarse[plain][np.argsort(depth[1:-1, 1:-1][plain])], 6)
+    depth = depth[1:-1, 1:-1][plain]
+    bands = np.array_split(coarse[plain][np.argsort(depth)], 6)
     falls = -np.diff([np.median(band) for band in bands])
     # A shell of a denser material is one large step; cupping falls all the way in.
-    return max(float(np.minimum(falls, 3 * max(np.median(falls), 0)).sum()), 0)
+    total = max(float(np.minimum(falls, 3 * max(np.median(falls), 0)).sum()), 0)
+    sharp = scene.image[:: scene.step, :: scene.step][plain]
+    return total * _gradual_share(sharp, np.rint(depth).astype(int))
+
+
+def _gradual_share(values: np.ndarray, depths: np.ndarray) -> float:
+    """1 if the values fall at most depths, and 0 if they fall in steps, from shell to shell."""
+    levels, level_of, counts = np.unique(depths, return_inverse=True, return_counts=True)
+    if len(levels) < 8:
+        return 1.0
+    means = np.bincount(level_of, values) / counts
+    falls = -np.diff(means)
+    usual = np.quantile(falls, 0.5, weights=counts[1:], method="inverted_cdf")
+    usual += 4 * robust_sigma(values - means[level_of]) / math.sqrt(len(values))  # noise hides this
+    mean = np.average(falls, weights=counts[1:])
+    return float(np.clip(2 * usual / mean, 0, 1)) if mean > 0 else 1.0
 
 
 def streaks(scene: Scene) -> float:
@@ -162,49 +195,11 @@ def streaks(scene: Scene) -> float:
     return max(-darkest - 3 * scene.coarse_noise, 0)
 
 
-def rings(scene: Scene) -> float | None:
-    """The root mean square of the ripple that runs around the axis, fine or broad."""
-    polar = unroll(scene.image, scene.field_radius - 2)
-    spokes = np.median(polar.reshape(RING_SPOKES, RING_ANGLES // RING_SPOKES, -1), axis=1)
-    broad = spokes[:, : spokes.shape[1] // 4 * 4].reshape(RING_SPOKES, -1, 4).mean(2)
-    ripples = [_ripple(one) for one in (spokes, broad) if one.shape[1] >= 3 * RING_WINDOW]
-    return max(ripples, default=None)
-
-
-def _ripple(spokes: np.ndarray) -> float:
-    """Neighbouring sectors share their rings, even the half rings of half a turn, but no noise."""
-    # Along each spoke first, where the median follows the edges of pores and struts.
-    trend = ndimage.median_filter(spokes, (1, RING_WINDOW), mode="nearest")
-    ripple = np.median((spokes - trend).reshape(RING_SECTORS, -1, spokes.shape[1]), axis=1)
-    power = np.mean(ripple * np.roll(ripple, 1, axis=0), axis=0)
-    edge_height = ndimage.morphological_gradient(np.median(trend, axis=0), RING_WINDOW)
-    power = np.sort(power[edge_height < 0.3])  # an edge's overshoot is no ring
-    trimmed = power[len(power) // 10 : -(len(power) // 10 + 1)]  # nor is one tube's wall
-    if len(trimmed) < RING_WINDOW:
-        return 0
-    return math.sqrt(max(trimmed.mean() - 3 * trimmed.std() / math.sqrt(len(trimmed)), 0))
-
-
-def stripe_share(sinogram: np.ndarray, axis_column: float) -> float:
-    """The share of the sinogram's steady ripple, by amplitude, that can be the detector's.
-
-    A sample's layers around the axis mirror each other about it. A detector's stripes do not, so
-    they put as much power into the difference of the two sides as into their sum.
-    """
-    profile = sinogram.mean(0)
-    ripple = profile - ndimage.gaussian_filter1d(profile, RING_WINDOW / 3, mode="nearest")
-    reach = np.arange(1, min(axis_column, len(profile) - 1 - axis_column) - RING_WINDOW)
-    if len(reach) < 3 * RING_WINDOW or len(reach) < len(profile) / 3:
-        return 1.0
-    left, right = (ndimage.map_coordinates(ripple, [axis_column + s * reach]) for s in (-1, 1))
-    return min(2 * robust_sigma(left - right) / (robust_sigma(left + right) or math.inf), 1.0)
-
-
 def unroll(image: np.ndarray, radius: float) -> np.ndarray:
     """``[angle, radius]`` about the image's middle, at the nearest voxels."""
     row, column = _middle(image)
     radii = np.arange(int(min(radius, row, column)))
-    angles = np.linspace(0, math.tau, RING_ANGLES, endpoint=False)[:, None]
+    angles = np.linspace(0, math.tau, SPOKE_ANGLES, endpoint=False)[:, None]
     rows, columns = row + radii * np.sin(angles), column + radii * np.cos(angles)
     return image[np.rint(rows).astype(int), np.rint(columns).astype(int)]
 

@@ -108,6 +108,8 @@ def judge(
         value, limit = measures.get(check.name), limits[check.name]
         if value is not None and (level := check.level(value, limit)) != "pass":
             figures = f"{check.title}: {check.show(value)}, limit {check.show(limit)}."
+            if check.name == "rings" and case.may_be_layers:
+                level = "warn"  # however strong, they may be no fault
             findings.append(Finding(level, f"{advice(check.name, case)} {figures}"))
     return findings
 

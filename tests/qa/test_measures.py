@@ -6,7 +6,7 @@ from scipy import ndimage
 from scipy.special import erf
 
 from ctfix.blocks.workspace import Workspace
-from ctfix.qa import slices
+from ctfix.qa import grain, rings, slices
 from ctfix.qa.survey import survey
 
 
@@ -23,10 +23,10 @@ def disc(size=300, sigma=1.0, noise=0.02):
 def test_noise_is_the_same_in_every_unit_and_size(unit, gain, air, size):
     scene = slices.find_scene(disc(size, noise=0.05)[0] * gain + air, unit)
     assert scene.contrast == pytest.approx(gain, rel=0.03)
-    assert slices.noise(scene) == pytest.approx(0.05, rel=0.1)
+    assert grain.sigma(grain.quiet_spectrum(scene)) == pytest.approx(0.05, rel=0.1)
     assert slices.cupping(scene) < 0.02
     assert slices.streaks(scene) < 0.01
-    assert slices.rings(scene) < 0.01
+    assert rings.ripple(scene) < 0.01
 
 
 @pytest.mark.parametrize("sigma", [1, 2, 4])
@@ -45,14 +45,14 @@ def test_cupping_is_the_rim_over_the_core():
 def test_struts_and_pores_are_no_rings(width, seed):
     pattern = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(300, 300)), width)
     bone = disc()[0] * ndimage.gaussian_filter((pattern > 0).astype("f4"), 0.6)
-    assert slices.rings(slices.find_scene(bone, "1/mm")) < 0.03
+    assert rings.ripple(slices.find_scene(bone, "1/mm")) < 0.03
 
 
 def test_the_pores_of_a_slice_cut_from_within_an_object_are_its_air():
     image = np.random.default_rng(0).normal(30_000, 1000, (120, 120)).astype("f4")
     image[50:66, 40:56] -= 20_000
     scene = slices.find_scene(image, "unknown")
-    assert slices.noise(scene) == pytest.approx(0.05, rel=0.1)
+    assert grain.sigma(grain.quiet_spectrum(scene)) == pytest.approx(0.05, rel=0.1)
     assert slices.streaks(scene) < 0.01
 
 

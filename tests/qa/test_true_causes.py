@@ -7,13 +7,17 @@ import pytest
 from scipy import ndimage
 
 from ctfix.blocks.workspace import Workspace
-from ctfix.data import Finding, Outcome, Projections
+from ctfix.data import Finding, Outcome, Projections, Volume
+from ctfix.denoise import denoise
 from ctfix.geometry import Geometry
 from ctfix.profile import Keys
-from ctfix.qa import slices
+from ctfix.qa import grain, rings, slices
 from ctfix.qa.advice import Circumstances, advice
+from ctfix.qa.assess import Comparison, assess
 from ctfix.qa.noise import noise_image
 from ctfix.qa.scale import scale_findings
+from ctfix.qa.survey import survey
+from ctfix.qa.verdict import limits_in
 from ctfix.recon.fbp import reconstruct
 from ctfix.recon.projection import project
 from tests.qa.test_planted_faults import FAN, examine, exceeded
@@ -24,8 +28,8 @@ Y, X = np.indices((300, 300)) - 149.5
 RADIUS = np.hypot(Y, X)
 
 
-def trabeculae(size, grain):
-    pattern = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(size, size)), grain)
+def trabeculae(size, width):
+    pattern = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(size, size)), width)
     inside = np.hypot(*np.indices((size, size)) - (size - 1) / 2) < 0.4 * size
     return ndimage.gaussian_filter(1.0 * ((pattern > 0) & inside), 0.5).astype(np.float32), inside
 
@@ -56,8 +60,8 @@ def test_a_stacks_texture_is_neither_noise_nor_rings(sample):
     image = trabeculae(300, 1.5)[0] if sample == "bone" else winding
     noisy = image + np.random.default_rng(0).normal(0, 0.02, image.shape)
     scene = slices.find_scene(noisy.astype(np.float32), "1/mm")
-    assert slices.noise(scene) * scene.contrast == pytest.approx(0.02, rel=0.4)
-    assert slices.rings(scene) < 0.02
+    assert grain.sigma(grain.quiet_spectrum(scene)) * scene.contrast == pytest.approx(0.02, rel=0.4)
+    assert rings.ripple(scene) < 0.02
 
 
 def test_layers_centred_on_the_axis_are_no_rings_but_stripes_among_them_are(tmp_path):
@@ -66,6 +70,73 @@ def test_layers_centred_on_the_axis_are_no_rings_but_stripes_among_them_are(tmp_
     stripes = np.random.default_rng(1).normal(0, 0.02, FAN.columns)
     assert "rings" not in exceeded(examine(tmp_path / "clean", rays))
     assert "rings" in exceeded(examine(tmp_path / "striped", rays + stripes))
+
+
+@pytest.mark.parametrize("is_stack", [False, True])
+@pytest.mark.parametrize("name", ["ramp", "hann"])
+@pytest.mark.parametrize("sample", ["disc", "bone"])
+def test_noise_before_and_after_denoising_is_the_error_against_a_clean_scan(sample, name, is_stack):
+    geometry = Geometry.create("parallel", angles_rad=np.radians(np.arange(180)), columns=160)
+    bone, inside = trabeculae(160, 2)
+    rays = project((bone if sample == "bone" else inside.astype("f4"))[None], geometry, WORK)[:]
+    scan = Projections(
+        rays + np.random.default_rng(1).normal(0, 3, rays.shape).astype("f4"), geometry, name
+    )
+    clean, plain = (reconstruct(one, WORK) for one in (replace(scan, data=rays), scan))
+    smooth, _ = denoise(plain, WORK)
+    pair = Comparison(0, plain.data[:][0], smooth.data[:][0])
+    measures = assessed(smooth, plain if is_stack else scan, [pair]).measures
+    inner = ndimage.binary_erosion(inside, iterations=5)
+    before, after = (
+        float((one - clean.data[:][0])[inner].std()) / measures["contrast"]
+        for one in (pair.before, pair.after)
+    )
+    assert measures["noise_before"] == pytest.approx(before, rel=0.2)
+    assert measures["noise"] == pytest.approx(after, rel=0.3, abs=0.1 * before)
+
+
+def assessed(volume, original, comparisons=()):
+    case = Circumstances(keys=Keys(), outcomes=[], geometry=None)
+    surveyed = survey(volume.data, WORK)
+    return assess(volume, surveyed, original, {}, limits_in(Keys()), case, comparisons, WORK)
+
+
+def stack_findings(image):
+    noisy = ndimage.gaussian_filter(image, 0.6) + np.random.default_rng(0).normal(0, 0.02, Y.shape)
+    volume = Volume(data=0.02 * noisy[None].astype("f4"), spacing_mm=None, unit="1/mm")
+    return {one.level: one.text for one in assessed(volume, volume).findings}
+
+
+def test_a_stacks_centred_layers_are_told_from_rings_by_the_air_around_them():
+    layers = 1 + 0.4 * np.sin(2 * np.pi * RADIUS / 6)
+    circles = np.interp(RADIUS, np.arange(220), np.random.default_rng(1).normal(0, 0.2, 220))
+    assert set(stack_findings(layers * (RADIUS < 120))) == {"info"}
+    assert "cannot tell" not in (found := stack_findings((RADIUS < 120) + circles))["warn"]
+    assert found["warn"].startswith("Rings")
+    assert "cannot tell" in stack_findings(layers * (RADIUS < 147))["warn"]
+
+
+def test_noise_does_not_turn_centred_layers_into_rings(tmp_path):
+    layers = [(0, 0, 0, r, 0.012 * (-1) ** n) for n, r in enumerate(np.arange(14, 2, -0.8))]
+    rays = spheres.exact_projections(FAN, [(0, 0, 0, 15, 0.03), *layers])
+    assert "rings" not in exceeded(examine(tmp_path, rays, photons=300))
+
+
+def test_shells_of_graded_density_are_not_said_to_be_beam_hardening():
+    assert not stack_findings((0.8 + 0.12 * (RADIUS // 30)) * (RADIUS < 120))
+    assert "cannot tell" in stack_findings((0.8 + RADIUS / 300) * (RADIUS < 120))["warn"]
+
+
+@pytest.mark.parametrize(("around", "contrast"), [(1, 1), (0.1, 30), (0, 30)])
+def test_a_steel_pin_does_not_set_the_contrast_of_the_plastic_around_it(around, contrast):
+    image = np.where(np.hypot(Y - 30, X) < 35, 30, around * (RADIUS < 120))
+    image = image + np.random.default_rng(0).normal(0, 0.02, Y.shape)
+    assert slices.find_scene(image.astype("f4"), "1/mm").contrast == pytest.approx(contrast, 0.05)
+
+
+def test_cupping_of_steel_in_plastic_is_still_measured():
+    image = np.where(RADIUS < 40, 20 + 8 * (RADIUS / 40) ** 2, RADIUS < 120).astype("f4")
+    assert slices.cupping(slices.find_scene(image, "1/mm")) > 0.15
 
 
 def test_a_hollow_parts_floor_is_no_cupping():
@@ -105,7 +176,9 @@ def test_the_metal_correction_is_advised_only_if_untried(measure, outcomes, auto
     case = Circumstances(
         keys=Keys(), outcomes=outcomes, geometry=FAN, automatic=automatic, has_dense_spots=True
     )
-    assert ("ctfix metal" in advice(measure, case)) == is_advised
+    text = advice(measure, case)
+    assert ("ctfix metal" in text) == is_advised
+    assert ("did not remove" in text or "is left" in text) == any(one.applied for one in outcomes)
 
 
 def test_no_option_is_advised_that_is_in_use_or_that_a_stack_lacks():

@@ -1,0 +1,88 @@
+"""Noise in a slice, coarse and fine, from the cosine transforms of small patches.
+
+A denoiser flattens fine noise and leaves coarse noise, so no one scale can stand for all of it.
+A spectrum here is the noise's variance in each coefficient. Its mean is the variance of a voxel.
+"""
+
+import math
+
+import numpy as np
+from scipy import fft, ndimage
+
+from ctfix.blocks.spans import spread
+from ctfix.noise import robust_sigma_of_rows
+from ctfix.qa.slices import Scene
+
+SIDE, MOST_ACROSS = 8, 64  # voxels across a patch, and patches across a slice
+NEAR_BODY = 21  # coarse pixels
+QUIET_PERCENT = 5
+# Texture and shading gather in the coefficients coarser than this. Noise, even from a blurred
+# detector, has there at most so many times the variance that it has at this frequency.
+MIDDLE_FREQUENCY, MOST_OVER_MIDDLE = 3, 2
+LARGEST_GAIN = 9  # in variance: a greater change to a coefficient is not one of its noise
+_FREQUENCY = np.rint(np.hypot(*np.indices((SIDE, SIDE)))).ravel()
+
+
+def quiet_spectrum(scene: Scene) -> np.ndarray:
+    """From the quietest patches in and beside the object. Clipped ones are left out."""
+    near = ndimage.maximum_filter(scene.body, NEAR_BODY) & scene.field
+    patches = _patches(scene.image, near, scene.step)
+    is_clipped = (patches == patches.min(1, keepdims=True)).mean(1) > 0.5
+    is_clipped |= (patches == patches.max(1, keepdims=True)).mean(1) > 0.5
+    if is_clipped.all():
+        return np.zeros(SIDE**2)
+    coefficients = _cosines(patches[~is_clipped])
+    totals = np.square(coefficients[:, 1:]).sum(1)
+    # A multiple of a low quantile takes in most patches of pure noise, not only the luckiest.
+    spectrum = _variances(coefficients[totals <= 3 * np.percentile(totals, QUIET_PERCENT)])
+    most = MOST_OVER_MIDDLE * spectrum[_FREQUENCY == MIDDLE_FREQUENCY].mean()
+    spectrum = np.where(_FREQUENCY < MIDDLE_FREQUENCY, np.minimum(spectrum, most), spectrum)
+    spectrum[0] = spectrum[_FREQUENCY == 1].mean()  # a patch's mean is the sample's, not noise
+    return spectrum
+
+
+def spectrum_of(noise: np.ndarray, scene: Scene) -> np.ndarray:
+    """From an image of the noise alone, in the slice's own unit, within the object."""
+    return _variances(_cosines(_patches(noise / scene.contrast, scene.body, scene.step)))
+
+
+def sigma(spectrum: np.ndarray) -> float:
+    return math.sqrt(spectrum.mean())
+
+
+def share_left(spectrum: np.ndarray, before: Scene, after: Scene) -> float:
+    """By how much a correction scaled noise with this spectrum, in the object's typical patch.
+
+    Each coefficient's noise is scaled as the coefficient was. So noise remains in full wherever
+    a denoiser kept an edge or a texture.
+    """
+    old, new = (
+        np.square(_cosines(_patches(one.image, after.body, after.step))) for one in (before, after)
+    )
+    if not (len(old) and spectrum.any()):
+        return 1.0
+    size = np.maximum(old, spectrum) + 1e-30
+    kept, had = np.minimum(new / size, LARGEST_GAIN) * spectrum, old / size * spectrum
+    gains = kept[:, 1:].sum(1) / (had[:, 1:].sum(1) + 1e-30)
+    return math.sqrt(np.median(kept[:, 0] + gains * spectrum[1:].sum()) / spectrum.sum())
+
+
+def _patches(image: np.ndarray, where: np.ndarray, step: int) -> np.ndarray:
+    """``[patch, voxel]`` for those whose middle is in ``where``, a mask of every ``step``-th."""
+    if min(image.shape) < SIDE:
+        return np.empty((0, SIDE**2))
+    tops, lefts = (spread(count - SIDE + 1, MOST_ACROSS) for count in image.shape)
+    rows, columns = np.nonzero(where[np.ix_(*((at + SIDE // 2) // step for at in (tops, lefts)))])
+    windows = np.lib.stride_tricks.sliding_window_view(image, (SIDE, SIDE))
+    return windows[tops[rows], lefts[columns]].reshape(-1, SIDE**2).astype(np.float64)
+
+
+def _cosines(patches: np.ndarray) -> np.ndarray:
+    squares = patches.reshape(-1, SIDE, SIDE)
+    return fft.dctn(squares, axes=(1, 2), norm="ortho").reshape(patches.shape)
+
+
+def _variances(coefficients: np.ndarray) -> np.ndarray:
+    if not len(coefficients):
+        return np.zeros(SIDE**2)
+    return np.square(robust_sigma_of_rows(coefficients.T)[:, 0])
