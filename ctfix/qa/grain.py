@@ -16,9 +16,10 @@ from ctfix.qa.slices import Scene
 SIDE, MOST_ACROSS = 8, 64  # voxels across a patch, and patches across a slice
 NEAR_BODY = 21  # coarse pixels
 QUIET_PERCENT = 5
-# Texture and shading gather in the coefficients coarser than this. Noise, even from a blurred
-# detector, has there at most so many times the variance that it has at this frequency.
-MIDDLE_FREQUENCY, MOST_OVER_MIDDLE = 3, 2
+AIR_LEVEL, AIR_SHARE = 0.15, 0.1  # of the contrast; and of the quiet patches, to trust them
+# A frequency, and how many times its variance the coarser ones may have from noise, which a blurred
+# detector makes coarse. More is shading or, where no air is as quiet, the sample's texture.
+IN_AIR, IN_TEXTURE = (3, 2), (5, 3)
 LARGEST_GAIN = 9  # in variance: a greater change to a coefficient is not one of its noise
 _FREQUENCY = np.rint(np.hypot(*np.indices((SIDE, SIDE)))).ravel()
 
@@ -34,9 +35,11 @@ def quiet_spectrum(scene: Scene) -> np.ndarray:
     coefficients = _cosines(patches[~is_clipped])
     totals = np.square(coefficients[:, 1:]).sum(1)
     # A multiple of a low quantile takes in most patches of pure noise, not only the luckiest.
-    spectrum = _variances(coefficients[totals <= 3 * np.percentile(totals, QUIET_PERCENT)])
-    most = MOST_OVER_MIDDLE * spectrum[_FREQUENCY == MIDDLE_FREQUENCY].mean()
-    spectrum = np.where(_FREQUENCY < MIDDLE_FREQUENCY, np.minimum(spectrum, most), spectrum)
+    quiet = coefficients[totals <= 3 * np.percentile(totals, QUIET_PERCENT)]
+    spectrum, is_in_air = _variances(quiet), np.mean(quiet[:, 0] / SIDE < AIR_LEVEL) > AIR_SHARE
+    frequency, most = IN_AIR if is_in_air else IN_TEXTURE
+    ceiling = most * np.median(spectrum[frequency == _FREQUENCY])
+    spectrum = np.where(frequency > _FREQUENCY, np.minimum(spectrum, ceiling), spectrum)
     spectrum[0] = spectrum[_FREQUENCY == 1].mean()  # a patch's mean is the sample's, not noise
     return spectrum
 
