@@ -15,6 +15,7 @@ Row = list[str]
 
 _ANGLE_NAME = re.compile(r"theta|angle|rot|omega|phi\b|deg|winkel", re.IGNORECASE)
 _COUNTER_NAME = re.compile(r"(frame|index|image|view|number|no|nr)\W*", re.IGNORECASE)
+_UNIT = re.compile(r"\(?(deg(rees?)?|rad(ians?)?|[mµu]?[sma]|kv|counts?|-|)\)?", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _DECORATION = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys("°\"'[]=\ufeff\x1a", " "))
 # Commas beside a decimal point, or two in a row of digits, can only separate values.
@@ -110,6 +111,8 @@ def _table(text: str, count: int) -> tuple[str, dict[int, Row]]:
         is_title = not numbers or (numbers < len(cells) and left >= count)
         if cells and (rows or not is_title):
             rows[number] = cells
+        elif len(_cells(headings)) == len(cells) > 0 and all(map(_UNIT.fullmatch, cells)):
+            headings = ";".join(map("{} ({})".format, _cells(headings), cells))
         elif not rows:
             headings = (content.strip(" \t,;") and content) or comment.strip() or headings
     return headings, rows

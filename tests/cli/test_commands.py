@@ -99,10 +99,10 @@ def test_the_before_of_a_correction_is_the_plain_reconstruction(ctfix, tmp_path)
         ("reconstruct in/sino.h5 --memory 16", "4GB"),
         ("reconstruct in/sino.h5 --weights in/sino.h5", "--weights"),
         ("truncation in/sino.h5 --method magic", "extrapolate"),
-        ("reconstruct in/sino.h5 -o in/sino.h5 --overwrite", "input"),
+        ("reconstruct in/sino.h5 -o in/sino.h5 --overwrite", "is a file"),
         ("reconstruct in -o in/result", "input"),
         ("reconstruct in/sino.h5 -o in/cut.h5", "is a file"),
-        ("reconstruct in/sino.h5 -o in/cut.h5/below", "cannot write"),
+        ("reconstruct in/sino.h5 -o in/cut.h5/below", "is a file"),
     ],
 )
 def test_bad_input_gets_a_short_message_and_changes_nothing(ctfix, scan, tmp_path, line, named):

@@ -129,3 +129,11 @@ def test_files_that_carry_their_angle_are_in_the_order_of_their_number(tmp_path,
     np.savetxt(tmp_path / "angles.txt", angles)
     scan, _ = opened(tmp_path, "beam=parallel", f"angles_file={tmp_path}/angles.txt")
     np.testing.assert_array_equal(scan.frames[:], data)
+
+
+@pytest.mark.parametrize(("unit", "per_degree"), [("deg", 1), ("rad", np.pi / 180), ("°", 1)])
+def test_a_row_of_units_belongs_to_the_headings(unit, per_degree, tmp_path):
+    angles = np.arange(12) * 14.5
+    rows = [f"{0.3 * view:.1f},{one * per_degree:.9f},{view**2}" for view, one in enumerate(angles)]
+    (tmp_path / "angles.csv").write_text("\n".join(["time,angle,z", f"s,[{unit}],mm", *rows]))
+    assert read_angles(tmp_path / "angles.csv", 12) == pytest.approx(angles)
