@@ -4,7 +4,7 @@ from dataclasses import astuple
 
 import numpy as np
 
-from ctfix.margins import Margins, fit_margins, places
+from ctfix.margins import STEEPEST_SHADING, Margins, fit_margins, places
 
 SHARPEST_BEND = 0.3  # of the shading down the rows: a change in its slope
 INWARDS = np.array([1, -1])  # turns a slope to the right into each side's slope inwards
@@ -38,6 +38,7 @@ def _leftover_shading(margins: Margins, contrast: float) -> tuple[float, float]:
     is_alike = margins.is_straight & (apart < each.glare + 3 * each.error)
     is_steady, in_both = is_alike.mean(axis=(0, 1)) > 0.5, is_alike.all(axis=-1)
     slopes, errors, glare = astuple(margins.pooled(is_alike, (0, 1)))
+    is_steady &= 2 * errors < STEEPEST_SHADING  # else it could as well be a tube that the edge cuts
     place = np.median(margins.place, axis=(0, 1))
     if is_steady.all() and in_both.any():
         steps = np.diff(margins.level) / np.diff(margins.place)
