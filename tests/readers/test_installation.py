@@ -81,6 +81,14 @@ def test_skyscans_logged_direction_goes_with_a_users_flip(tmp_path):
     assert (keys.rotation, keys.flip_columns) == ("counterclockwise", True)
 
 
+def test_the_data_overrule_skyscans_log(tmp_path):
+    log = dumps.bruker(tmp_path)
+    log.write_text(log.read_text().replace("=CW", "=CC"))
+    result = loaded(log)
+    assert ball_in(result)[0] == pytest.approx(dumps.BALL[:3], abs=0.08)
+    assert "hand is unconfirmed" in result.findings[0].text
+
+
 @pytest.mark.parametrize(
     ("attributes", "fields", "rotation", "axis"),
     [
