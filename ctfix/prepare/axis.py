@@ -98,7 +98,8 @@ def _look(pairs: Pairs, is_full_turn: bool, binning: int) -> Mirror:
         lag, error = peak, math.inf
     quality = float(np.clip(widened(match, 1)[round(lag)], 0, 1))
     # A centred tube's wall nearly mirrors itself, and an offset detector sees only one wall.
-    if abs(lag / width - 1) > 0.3 and _level_mismatch(pairs, lag) > 0.3:
+    may_be_wall = abs(lag / width - 1) > 0.3 or (is_full_turn and _is_steady(pairs))
+    if may_be_wall and _level_mismatch(pairs, lag) > 0.3:
         quality = 0
     # A regular pattern has rivals, but beside a near-perfect match a small lead is decisive.
     lead = min(0.1, 0.02 + 1 - quality)
@@ -161,6 +162,12 @@ def _overlap(pairs: Pairs, lag: float) -> tuple[np.ndarray, np.ndarray, np.ndarr
     both = np.s_[..., max(whole - width + 1, 0) : min(whole + 1, width)]
     is_seen = pairs.front_seen[both] & pairs.back_seen[both][..., ::-1]
     return pairs.front[both], shifted(pairs.back, lag - whole)[both][..., ::-1], is_seen
+
+
+def _is_steady(pairs: Pairs) -> bool:
+    """Whether the shadow's edges stay where they are as the sample turns."""
+    slopes = blurred(pairs.front, BLUR, order=1)
+    return bool(np.square(slopes.mean(axis=0)).mean() > 0.8 * np.square(slopes).mean())
 
 
 def _level_mismatch(pairs: Pairs, lag: float) -> float:

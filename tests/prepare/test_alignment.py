@@ -157,6 +157,13 @@ def test_a_given_axis_is_kept_and_questioned():
     assert "52.5" in warnings(result)[0]
 
 
+def test_a_tubes_wall_in_the_middle_of_an_offset_detector_is_not_passed_as_the_axis():
+    rig = Rig("fan", TURN, 1, 64, pixel_mm=0.78, to_axis=40, to_detector=80, shift=19.2)
+    result = prepared(rig, noisy(rig.project(tube(9, 1, 0.05)), 0.003))
+    is_found = abs(result.settings.keys.axis_column - rig.axis) < 0.5
+    assert is_found or "do not show the rotation axis" in " ".join(warnings(result))
+
+
 @pytest.mark.parametrize("given", [{}, {"axis_column": 47.5}])
 @pytest.mark.parametrize("angles", [TURN, np.arange(0, 230, 1.0)])
 def test_a_wrong_direction_is_named_and_either_key_cures_it(angles, given):
