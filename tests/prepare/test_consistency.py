@@ -141,8 +141,9 @@ def test_a_noisy_scan_on_an_offset_detector_is_checked_in_its_narrow_overlap(shi
     assert not said(settings)
 
 
-def test_a_short_scan_of_a_lone_rod_shows_its_direction():
-    rig = over(220, 361, pixel_mm=0.39)
+@pytest.mark.parametrize(("beam", "rows"), [("fan", 1), ("cone", 20)])
+def test_a_short_scan_of_a_lone_rod_shows_its_direction(beam, rows):
+    rig = over(220, 361, beam, rows=rows, pixel_mm=0.39)
     data = noisy(rig.project([(5, 2, None, 1.2, 0.3)]))
     assert not said(aligned(rig, data, arc_deg=220)[0])
     with pytest.raises(InputError, match="contradict"):

@@ -33,7 +33,9 @@ def best_explanation(sample: Sample, stated: Agreement, may_stretch: bool) -> Ag
     # One seam has too few rays to fit a fan to.
     rivals = directions + ([_fit_fan(sample, likelier)] if stated.is_wide else [])
     if may_stretch:
-        rivals += [fit_arc(sample, one) for one in (directions if is_lost else [likelier])]
+        # A wrong arc can favour the wrong direction, so the stated one always gets its own fit.
+        starts = directions if is_lost or likelier is not stated else [stated]
+        rivals += [fit_arc(sample, one) for one in starts]
         if min(rivals, key=_cost).exceeds(far_off, sample.inexact < EXACT) and is_lost:
             rivals += filter(None, (_far_arc(sample, one) for one in directions))
         if stated.is_wide and (is_lost or min(rivals, key=_cost).beats(stated)):
@@ -54,15 +56,26 @@ def explains(sample: Sample, rival: Agreement, stated: Agreement, half_turns: in
     """
     if not (rival.beats(stated) and rival.is_clear):
         return False
+    if _is_plainly_reversed(sample, rival, stated):
+        return _fits(sample, rival, stated)
     expected = separation(sample, rival.hypothesis, stated.hypothesis, half_turns)
     is_as_expected = rival.trust @ (stated.excess - rival.excess - LEAST_SHOWN * expected) > 0
     is_as_expected |= rival.has_many and not stated.is_wide
-    # In a short scan the axis can hide more of a wrong direction, which has no number to slip by.
-    is_only_reversed = _changes(rival, stated) < 1 and rival.is_wide
-    is_as_expected |= is_only_reversed and rival.misfit < STRIKING * stated.misfit
     by_cone = sample.inexact * stated.signal * (half_turns % 2)
     is_beyond_cone = _pair_alike(rival, stated) or rival.trust @ (stated.excess - by_cone) > 0
     return bool(is_as_expected and is_beyond_cone and _fits(sample, rival, stated))
+
+
+def _is_plainly_reversed(sample: Sample, rival: Agreement, stated: Agreement) -> bool:
+    """Whether the other direction, with no number fitted, removes nearly all of the misfit.
+
+    In a short scan the refitted axis hides so much that the usual checks miss this. Only the bands
+    in which a cone's opposite rays are the same count.
+    """
+    trust = rival.trust * (sample.inexact < EXACT)
+    is_striking = trust @ rival.excess < STRIKING * (trust @ stated.excess)
+    is_striking &= rival.misfit < STRIKING * stated.misfit
+    return bool(_changes(rival, stated) < 1 and rival.is_wide and is_striking)
 
 
 def _pair_alike(rival: Agreement, stated: Agreement) -> bool:
