@@ -20,6 +20,7 @@ class Circumstances:
     automatic: Collection[str] = ()  # the corrections that only ``--correct auto`` asked for
     binning: int = 1
     is_truncated: bool = False  # and not corrected for it
+    is_air_unknown: bool = False  # what it reads in the projections
     has_dense_spots: bool = False  # many times denser than the main material
     may_be_layers: bool = False  # the ripple around the axis, which the data cannot tell from rings
 
@@ -66,6 +67,8 @@ def _cupping(case: Circumstances) -> str:
 
 def _streaks(case: Circumstances) -> str:
     opening, scan = "Dark streaks cross the slices", case.geometry
+    if case.is_air_unknown:
+        return "Some voxels read below air, whose level is unknown. Give flats or white_level."
     if case.applied("metal"):
         return f"{opening}, and the metal correction did not remove them. {_harder_beam(case)}"
     if case.has_dense_spots and case.declined("metal"):

@@ -69,6 +69,7 @@ def assess(
         if scenes and not any(one.correction == "truncation" for one in case.outcomes):
             findings += (truncated := _uncorrected_truncation(original, sinogram))
             case = replace(case, is_truncated=bool(truncated))
+        case = replace(case, is_air_unknown=np.isinf(original.air_error))
         if measures["blur"]:  # voxels finer than the detector's pixels are no fault of the scan
             measures["blur"] *= min(geometry.voxel_mm / geometry.pitch_at_axis_mm, 1)
 

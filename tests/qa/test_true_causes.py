@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -20,6 +21,7 @@ from ctfix.qa.survey import survey
 from ctfix.qa.verdict import limits_in
 from ctfix.recon.fbp import reconstruct
 from ctfix.recon.projection import project
+from tests.pipeline import scans
 from tests.qa.test_planted_faults import FAN, examine, exceeded
 from tests.recon import spheres
 
@@ -191,3 +193,14 @@ def test_no_option_is_advised_that_is_in_use_or_that_a_stack_lacks():
         assert "--" not in advice(
             measure, Circumstances(keys=used, outcomes=[], geometry=FAN, binning=2)
         )
+
+
+def test_values_below_an_unknown_air_level_are_not_called_streaks(tmp_path):
+    geometry = spheres.scan("parallel", range(180), columns=96, column_mm=0.15)
+    hollow = [(0, 0, 0, 12, 0.1), (2, 1, 0, 3, -0.1)]
+    scans.save(path := tmp_path / "cut.h5", geometry, spheres.exact_projections(geometry, hollow))
+    with h5py.File(path, "r+") as file:
+        file["exchange/data"][...] = np.rint(3e4 * np.exp(-file["exchange/data"][()]))
+        file["ctfix/geometry"].attrs["values"] = "counts"
+    said = " ".join(one["text"] for one in scans.reconstruct(path, tmp_path / "out")["findings"])
+    assert "whose level is unknown" in said and "Dark streaks" not in said
