@@ -148,7 +148,10 @@ def test_auto_corrects_a_steel_ball_however_its_slices_graze_it(binning):
     geometry = spheres.scan(
         "cone", range(0, 360, 4), columns=columns, rows=columns, column_mm=0.4 * binning
     )
-    assert is_corrected_unasked(scan_of(geometry, {"iron": [(0, 0, 0, 6.0, 1)]}, 160), 160)
+    kev, shares = tube_spectrum(160, copper_mm=1, bins=8)
+    path = spheres.exact_projections(geometry, [(0, 0, 0, 5.3, 1)])
+    rays = -np.log(np.exp(-path[..., None] * attenuation_per_mm("iron", kev)) @ shares)
+    assert is_corrected_unasked(Projections(rays.astype(np.float32), geometry), 160)
 
 
 @pytest.mark.parametrize("photons", [1e6, 1500, 200])
