@@ -12,15 +12,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ctfix.learning.loop import Plan, train
-from ctfix.learning.scores import psnr, ssim
-from ctfix.metal.recipes import DualDomainRecipe
+from ctfix.corrections.truncation.networks import STACK_EDGES
+from ctfix.corrections.truncation.polar import RingSampler
+from ctfix.networks.scores import psnr, ssim
 from ctfix.simulate.objects import radius_grid
+from ctfix.training.loop import Plan, train
 from ctfix.training.material import whole_slices
-from ctfix.truncation.examples import Pairs
-from ctfix.truncation.networks import STACK_EDGES
-from ctfix.truncation.polar import RingSampler
-from ctfix.truncation.recipes import PidnetRecipe
+from ctfix.training.metal.recipes import DualDomainRecipe
+from ctfix.training.truncation.examples import Pairs
+from ctfix.training.truncation.recipes import PidnetRecipe
 
 SIZE = 128  # as many pixels as the rings have
 

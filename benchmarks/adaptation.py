@@ -13,15 +13,14 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
+from ctfix.recon.projection import project
 from simulated import circle
-from truncation_quality import WORK, cut, uncut
+from truncation_quality import BACKEND, cut, uncut
 
-from ctfix import truncation
-from ctfix.correction import Request
+from ctfix.corrections import Request, truncation
 from ctfix.data import Projections, Volume
 from ctfix.pipeline.evaluation import compare
 from ctfix.pipeline.steps import as_volume
-from ctfix.recon.projection import project
 
 SIZE = 320
 
@@ -38,14 +37,17 @@ def logs(count, seed):
         images.append(
             0.01 * (age < 1) * (0.35 + 0.5 * rings**3 + 0.7 * (age > rng.uniform(0.7, 0.8)))
         )
-    return Projections(project(np.float32(images), geometry, WORK)[:], geometry)
+    return Projections(project(np.float32(images), geometry, BACKEND)[:], geometry)
 
 
 def score(whole, method, weights):
     narrow = cut(whole, 0.5)
-    truth, subject = uncut(whole, narrow), as_volume(narrow, WORK) if method == "pidnet" else narrow
+    truth, subject = (
+        uncut(whole, narrow),
+        as_volume(narrow, BACKEND) if method == "pidnet" else narrow,
+    )
     result = as_volume(
-        truncation.correct(subject, WORK, Request(method=method, weights=weights))[0], WORK
+        truncation.correct(subject, BACKEND, Request(method=method, weights=weights))[0], BACKEND
     )
     return compare(Volume(result.data), truth)["psnr_db"]
 
@@ -56,9 +58,9 @@ def main():
     steps = parser.parse_args().steps
     some, others, held_out = logs(24, 1), logs(24, 2), logs(8, 3)
     volumes = {
-        "truncated": as_volume(cut(some, 0.5), WORK),
+        "truncated": as_volume(cut(some, 0.5), BACKEND),
         "clean": uncut(others, cut(others, 0.5)),
-        "whole": as_volume(others, WORK),
+        "whole": as_volume(others, BACKEND),
     }
     with tempfile.TemporaryDirectory() as folder:
         for name, volume in volumes.items():

@@ -14,9 +14,8 @@ import numpy as np
 import torch
 from simulated import circle, scan_of
 
-from ctfix import metal
-from ctfix.blocks.workspace import Workspace
-from ctfix.correction import Request
+from ctfix.compute.backend import Backend
+from ctfix.corrections import Request, metal
 from ctfix.data import Volume
 from ctfix.pipeline.evaluation import compare
 from ctfix.pipeline.steps import as_volume
@@ -24,7 +23,7 @@ from ctfix.simulate.parts import PARTS
 from ctfix.simulate.scan import Exposure, specimen_grid
 from ctfix.simulate.specimen import Specimen
 
-WORK = Workspace()
+BACKEND = Backend()
 FAMILIES = [family.__name__.replace("_", "-") for family in PARTS]
 PAPER = Exposure(kvp=260, copper_mm=0.5)
 PAIRS = [
@@ -96,7 +95,7 @@ def score(volume, specimen, geometry):
 
 
 def results(scan, kvp):
-    raw = as_volume(scan, WORK)
+    raw = as_volume(scan, BACKEND)
     yield "uncorrected", raw, ""
     for name, subject, request in (
         ("default", scan, Request(kvp=kvp)),
@@ -105,7 +104,7 @@ def results(scan, kvp):
         ("denoised, kvp unknown", scan, Request(denoise=True)),
         ("denoised, stack", raw, Request(kvp=kvp, denoise=True)),
     ):
-        volume, outcome = metal.correct(subject, WORK, request)
+        volume, outcome = metal.correct(subject, BACKEND, request)
         yield name, volume, outcome.method if outcome.applied else outcome.findings[0].text
 
 

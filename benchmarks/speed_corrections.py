@@ -8,14 +8,13 @@ import time
 
 import numpy as np
 
-from ctfix import metal, truncation
-from ctfix.blocks.workspace import Workspace
-from ctfix.correction import Request
+from ctfix.algorithms.fdk import reconstruct
+from ctfix.compute.backend import Backend
+from ctfix.corrections import Request, metal, truncation
 from ctfix.data import Projections
-from ctfix.geometry import Geometry
+from ctfix.geometry import CircularGeometry
+from ctfix.pipeline.engines import choose_engine, choose_model_device
 from ctfix.pipeline.steps import as_volume
-from ctfix.recon.choice import choose_engine, choose_model_device
-from ctfix.recon.fbp import reconstruct
 
 # x, y and radius as shares of the field's radius, and attenuation per mm.
 WIDE_BODY = [(0.1, 0.0, 1.4, 0.02), (0.3, 0.2, 0.2, 0.01), (-0.4, -0.1, 0.1, -0.02)]
@@ -24,7 +23,7 @@ BODY_WITH_PINS = [(0.0, 0.0, 0.8, 0.02), (0.3, 0.2, 0.04, 0.8), (-0.3, -0.1, 0.0
 
 def scan_of(rods, slices):
     """Fan-beam line integrals, bent a little as by beam hardening."""
-    geometry = Geometry.create(
+    geometry = CircularGeometry.create(
         "fan",
         angles_rad=np.linspace(0, 2 * np.pi, 720, endpoint=False),
         columns=512,
@@ -51,15 +50,15 @@ def main():
     parser.add_argument("--slices", type=int, default=512)
     options = parser.parse_args()
     engine, device = choose_engine(options.engine), choose_model_device(options.engine)
-    work = Workspace(engine=engine, model_device=device, memory_bytes=16 << 30)
+    backend = Backend(engine=engine, model_device=device, memory_bytes=16 << 30)
     print(f"{options.slices} slices, engine {engine}, models on {device}")
     for correction, rods in ((truncation, WIDE_BODY), (metal, BODY_WITH_PINS)):
         scan = scan_of(rods, options.slices)
-        for kind, subject in (("scan", scan), ("stack", reconstruct(scan, work))):
+        for kind, subject in (("scan", scan), ("stack", reconstruct(scan, backend))):
             for _ in range(2):
                 began = time.perf_counter()
-                result, outcome = correction.correct(subject, work, Request())
-                as_volume(result, work).data[:]
+                result, outcome = correction.correct(subject, backend, Request())
+                as_volume(result, backend).data[:]
                 rate = options.slices / (time.perf_counter() - began)
             done = outcome.method if outcome.applied else "NOT APPLIED"
             print(f"{outcome.correction:<11}{kind:<6}{rate:8.1f} slices/s   {done}", flush=True)

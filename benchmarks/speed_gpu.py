@@ -7,16 +7,16 @@ from importlib.util import find_spec
 
 import numpy as np
 import torch
+from ctfix.recon.cuda import engine
 from triton.testing import do_bench
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.algorithms.fdk import reconstruct
+from ctfix.compute.backend import Backend
+from ctfix.compute.probe import gpu_description
 from ctfix.data import Projections
-from ctfix.geometry import Geometry
-from ctfix.recon.choice import gpu_description
-from ctfix.recon.cuda import engine
-from ctfix.recon.fbp import reconstruct
-from ctfix.recon.tigre.child import tigre_objects
-from ctfix.recon.tigre.mapping import tigre_fields
+from ctfix.geometry import CircularGeometry
+from ctfix.operators.tigre.child import tigre_objects
+from ctfix.operators.tigre.mapping import tigre_fields
 
 TO_AXIS_MM, TO_DETECTOR_MM, PIXEL_MM = 600.0, 1200.0, 0.2
 PATIENCE_S = 20  # a method that has taken this long is not repeated
@@ -24,7 +24,7 @@ PATIENCE_S = 20  # a method that has taken this long is not repeated
 
 def ball_scan(size, views):
     """A centred ball of 1/mm, with a little noise."""
-    geometry = Geometry.create(
+    geometry = CircularGeometry.create(
         "cone",
         angles_rad=np.linspace(0, 2 * np.pi, views, endpoint=False),
         columns=size,
@@ -43,11 +43,11 @@ def ball_scan(size, views):
 
 
 def with_cuda(scan):
-    return reconstruct(scan, Workspace(engine="cuda", memory_bytes=64 << 30)).data
+    return reconstruct(scan, Backend(engine="cuda", memory_bytes=64 << 30)).data
 
 
 def with_tigre_engine(scan):
-    return reconstruct(scan, Workspace(engine="tigre", memory_bytes=64 << 30)).data
+    return reconstruct(scan, Backend(engine="tigre", memory_bytes=64 << 30)).data
 
 
 def with_astra(scan):

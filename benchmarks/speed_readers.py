@@ -22,11 +22,11 @@ from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate, get_frame
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
+from ctfix.io.readers import open_input
 from ctfix.prepare.passes import gathered
-from ctfix.profile import read_choices
-from ctfix.readers import open_input
-from tests.readers.compound import write_txrm
+from ctfix.settings.profile import read_choices
+from tests.io.readers.compound import write_txrm
 
 SHAPES = [(2000, 64, 128), (8, 2000, 2000)]
 
@@ -200,7 +200,7 @@ def measure(write, data):
         source = next(folder.glob("scan.*"), folder)
         (found,), opening = timed(open_input, source, choices, "projections", True)
         frames = found.frames if hasattr(found, "frames") else found.volume.data
-        read = partial(gathered, "", frames, work=Workspace())
+        read = partial(gathered, "", frames, backend=Backend())
         few = timed(read, slice(rows // 2, rows // 2 + 4))[1]
         # The better of two, since memory that the system hands out for the first time is slow.
         whole = min(timed(read, slice(0, rows))[1] for _ in range(2))

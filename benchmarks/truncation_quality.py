@@ -13,22 +13,21 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from ctfix.recon.projection import project
 from simulated import circle, scan_of
 
 import ctfix
-from ctfix import truncation
-from ctfix.blocks.workspace import Workspace
-from ctfix.correction import Request
+from ctfix.compute.backend import Backend
+from ctfix.corrections import Request, truncation
 from ctfix.data import Projections, Volume
-from ctfix.geometry import Geometry
+from ctfix.geometry import CircularGeometry
 from ctfix.pipeline.evaluation import compare
 from ctfix.pipeline.steps import as_volume
-from ctfix.recon.projection import project
 from ctfix.simulate.scan import Exposure
 from ctfix.simulate.specimen import Specimen
 from ctfix.training.material import whole_slices
 
-WORK = Workspace()
+BACKEND = Backend()
 MICRO_CT = Exposure(kvp=90, copper_mm=0.25, photons=1e6)
 
 
@@ -36,7 +35,7 @@ def clinical(folder):
     geometry = circle("fan", 560, 720, pixel_mm=1.4, to_axis_mm=600).with_grid(512)
     for stack in whole_slices([folder], None):
         image = 0.02 * stack[:1].astype(np.float32) * (geometry.voxel_radius_mm() < 256 * 0.7)
-        yield Projections(project(image, geometry, WORK)[:], geometry)
+        yield Projections(project(image, geometry, BACKEND)[:], geometry)
 
 
 def measured(folder):
@@ -63,7 +62,7 @@ def cut(whole: Projections, share: float) -> Projections:
     shadow = np.flatnonzero(whole.data[:].max((0, 1)) > 0.1 * whole.data[:].max())
     reach_mm = np.abs(geometry.ray_offset_mm(shadow)).max() * (1 - share)
     first, last = (round(float(geometry.column_at(side * reach_mm))) for side in (-1, 1))
-    narrow: Geometry = replace(
+    narrow: CircularGeometry = replace(
         geometry, columns=last + 1 - first, axis_column=geometry.axis_column - first
     ).with_grid()
     narrow = narrow.with_grid(2 * math.floor(narrow.size / 2 - 1))
@@ -76,13 +75,13 @@ def uncut(whole, narrow):
     grid = {
         name: getattr(narrow.geometry, name) for name in ("size", "voxel_mm", "field_radius_mm")
     }
-    return as_volume(replace(whole, geometry=replace(whole.geometry, **grid)), WORK)
+    return as_volume(replace(whole, geometry=replace(whole.geometry, **grid)), BACKEND)
 
 
 def scores(whole, share, weights):
     narrow = cut(whole, share)
     truth = uncut(whole, narrow)
-    results, expected = {"uncorrected": as_volume(narrow, WORK)}, {}
+    results, expected = {"uncorrected": as_volume(narrow, BACKEND)}, {}
     for name, source, method in (
         ("extrapolation", None, "extrapolate"),
         ("PIDNet", "uncorrected", "pidnet"),
@@ -92,9 +91,9 @@ def scores(whole, share, weights):
     ):
         subject = results[source] if source else narrow
         corrected, outcome = truncation.correct(
-            subject, WORK, Request(method=method, weights=weights)
+            subject, BACKEND, Request(method=method, weights=weights)
         )
-        results[name] = as_volume(corrected, WORK)
+        results[name] = as_volume(corrected, BACKEND)
         expected[name] = outcome.measures.get("expected_error_share", math.nan)
     level = np.abs(truth.data[:][truth.data[:] != 0]).mean()
     for name, volume in results.items():

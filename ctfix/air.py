@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctfix.blocks.spans import spread
+from ctfix.compute.spans import spread
 from ctfix.data import Unit, Volume
 from ctfix.padding import Filler, from_border, holds
 

@@ -14,19 +14,19 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ctfix.blocks.workspace import Workspace
-from ctfix.correction import Subject
+from ctfix.compute.backend import Backend
+from ctfix.corrections import Subject
 from ctfix.data import Finding, Outcome, Projections, Volume
 from ctfix.errors import InputError
+from ctfix.io.readers import read_input
+from ctfix.io.readers.completion import completed
 from ctfix.padding import as_in_source
 from ctfix.pipeline import steps
 from ctfix.pipeline.job import CORRECTIONS, InputKind, Options, corrections_for
 from ctfix.prepare import Prepared, prepare
 from ctfix.prepare.resolution import resolve_fully
-from ctfix.profile import check, read_choices
-from ctfix.readers import read_input
-from ctfix.readers.completion import completed
 from ctfix.scan import Frames, Scan, Stack, check_size
+from ctfix.settings.profile import check, read_choices
 
 _ARRAY = Path("the array")  # stands where messages name a file
 
@@ -111,9 +111,9 @@ def reconstruct(scan: OpenedScan, *, engine: str = "auto") -> np.ndarray:
     """
     if not isinstance(scan, OpenedScan):
         raise InputError(f"Give what ctfix.open_scan returns, not a {type(scan).__name__}.")
-    work = _workspace(engine)
-    subject, _ = steps.correct(scan.subject, work, scan.settings.keys, ())  # the key `denoise`
-    return _new_array(subject, scan, work)
+    backend = _workspace(engine)
+    subject, _ = steps.correct(scan.subject, backend, scan.settings.keys, ())  # the key `denoise`
+    return _new_array(subject, scan, backend)
 
 
 def correct(
@@ -147,14 +147,16 @@ def correct(
     names, model = corrections_for([correction]), Path(weights) if weights else None
     steps.check_request(names, method, model)
     opened = scan if isinstance(scan, OpenedScan) else open_scan(scan, kind="stack")
-    work, keys = _workspace(engine), opened.settings.keys
+    backend, keys = _workspace(engine), opened.settings.keys
     keys = keys.model_copy(update={"denoise": True}) if denoise else keys
     automatic = names if correction == "auto" else ()
-    subject, outcomes = steps.correct(opened.subject, work, keys, names, method, model, automatic)
+    subject, outcomes = steps.correct(
+        opened.subject, backend, keys, names, method, model, automatic
+    )
     for outcome in outcomes:
         _warn(outcome.findings)
         on_outcome(outcome)
-    volume = _new_array(subject, opened, work)
+    volume = _new_array(subject, opened, backend)
     return volume if isinstance(scan, OpenedScan) else volume.reshape(np.shape(scan))
 
 
@@ -186,7 +188,7 @@ def _from_array(values: ArrayLike, kind: InputKind | None) -> Scan | Stack:
     if array.ndim == 2:
         array = array[None] if kind == "stack" else array[:, None]
     if kind == "stack":
-        return Stack(path=_ARRAY, format="NumPy", volume=Volume(_frames(array)))
+        return Stack(path=_ARRAY, format="NumPy", volume=Volume.of(_frames(array)))
     return Scan(path=_ARRAY, format="NumPy", frames=_frames(array))
 
 
@@ -221,13 +223,13 @@ def _completed(
     return found
 
 
-def _workspace(engine: str) -> Workspace:
+def _workspace(engine: str) -> Backend:
     return steps.workspace(Options(engine=engine), None, lambda name, done, total: None)
 
 
-def _new_array(subject: Subject, scan: OpenedScan, work: Workspace) -> np.ndarray:
+def _new_array(subject: Subject, scan: OpenedScan, backend: Backend) -> np.ndarray:
     """A stack that nothing changed is copied, or editing the result would edit the scan."""
-    volume = as_in_source(steps.as_volume(subject, work)).data[:]
+    volume = as_in_source(steps.as_volume(subject, backend)).data[:]
     held = scan.subject.data
     is_shared = isinstance(held, np.ndarray) and np.may_share_memory(volume, held)
     return volume.copy() if is_shared else volume

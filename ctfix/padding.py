@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ctfix.blocks.computed import Computed
+from ctfix.compute.computed import Computed
 from ctfix.data import Unit, Volume
 
 

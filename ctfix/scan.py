@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
-from ctfix.data import Finding, Index, Volume, on_both_axes
+from ctfix.compute.blocks import ArrayT, Index, both_axes
+from ctfix.data import Finding, Volume
 from ctfix.errors import InputError
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-    from ctfix.profile import Profile
+    from ctfix.settings.profile import Profile
 
 MAX_SIDE = 32_768
 MAX_VIEWS = 200_000
@@ -33,26 +34,27 @@ def check_size(path: Path, count: int, rows: int, columns: int) -> None:
 
 
 @dataclass(frozen=True)
-class Frames:
+class Frames(Generic[ArrayT]):
     """Images ``[frame, row, column]`` that stay on disk until asked for.
 
     ``read(indices, rows)`` returns a new array of the stored type. Threads may call it at once.
+    Once frames are being prepared on a GPU, it returns tensors.
     """
 
     shape: tuple[int, int, int]
-    read: Callable[[np.ndarray, slice], np.ndarray]
+    read: Callable[[np.ndarray, slice], ArrayT]
     grain: int = 1  # this many frames are compressed together, and best read together
     is_slow: bool = False  # a few rows cost as much as many, as when they are compressed
     fewest_rows: int = 1  # that it holds to make any, as when the detector is tilted
     files: tuple[Path, ...] = ()  # that it reads from
 
-    @classmethod
-    def of(cls, array: np.ndarray) -> "Frames":
+    @staticmethod
+    def of(array: np.ndarray) -> "Frames":
         count, rows, columns = array.shape
-        return cls((count, rows, columns), lambda indices, rows: array[indices, rows])
+        return Frames((count, rows, columns), lambda indices, rows: array[indices, rows])
 
-    @classmethod
-    def joined(cls, parts: "Sequence[Frames]") -> "Frames":
+    @staticmethod
+    def joined(parts: "Sequence[Frames]") -> "Frames":
         """One after another. They must be of one size."""
         if len(parts) == 1:
             return parts[0]
@@ -63,23 +65,23 @@ class Frames:
             return np.concatenate([part.read(np.array([at]), rows) for part, at in chosen])
 
         files = tuple(file for part in parts for file in part.files)
-        return cls((len(places), *parts[0].shape[1:]), read, files=files)
+        return Frames((len(places), *parts[0].shape[1:]), read, files=files)
 
     def __len__(self) -> int:
         return self.shape[0]
 
-    def take(self, chosen: np.ndarray) -> "Frames":
+    def take(self, chosen: np.ndarray) -> "Frames[ArrayT]":
         shape = (len(chosen), *self.shape[1:])
         return replace(self, shape=shape, read=lambda some, rows: self.read(chosen[some], rows))
 
-    def images(self) -> Iterator[np.ndarray]:
+    def images(self: "Frames") -> Iterator[np.ndarray]:
         """Each whole frame in turn, read together with those that share its chunks."""
         step = max(1, min(self.grain, BATCH_PIXELS // (self.shape[1] * self.shape[2])))
         for indices in np.split(np.arange(len(self)), range(step, len(self), step)):
             yield from self.read(indices, slice(None))
 
-    def __getitem__(self, index: Index, /) -> np.ndarray:
-        frames, rows = on_both_axes(index)
+    def __getitem__(self: "Frames", index: Index, /) -> np.ndarray:
+        frames, rows = both_axes(index)
         return self.read(np.arange(len(self))[frames], rows).astype(np.float32, copy=False)
 
 

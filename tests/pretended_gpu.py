@@ -9,6 +9,7 @@ import threading
 import weakref
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 from unittest.mock import Mock
 
 import numpy as np
@@ -18,7 +19,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from ctfix.recon.cpu import operators
+from ctfix.compute import gpu
+from ctfix.operators.cpu import circular as cpu
 from tests.interpreter import interpreting
 
 CUDA = torch.device("cuda")
@@ -121,15 +123,21 @@ def as_numpy(tensor):
         return tensor.numpy()
 
 
-def backproject(chunks, geometry, out):
-    arrays = ((views, as_numpy(chunk)) for views, chunk in chunks)
-    operators.backproject(arrays, geometry, as_numpy(out), slice(None))
+def sum_views(chunks, geometry, grid):
+    sums = torch.empty(grid.shape, device="cuda")
+    arrays = ((views, as_numpy(gpu.upload(chunk))) for views, chunk in chunks)
+    cpu.backproject_fdk(arrays, geometry, grid)(as_numpy(sums), slice(0, grid.slices))
+    return sums
 
 
-def project(volume, geometry):
-    out = volume.new_empty(geometry.projection_shape)
-    operators.project(as_numpy(volume), geometry, as_numpy(out))
-    return out
+def on_the_cpu(kernel):
+    def run(values, *geometry):
+        result = kernel(as_numpy(gpu.upload(values)), *geometry)
+        out = torch.empty(result.shape, device="cuda")
+        as_numpy(out)[:] = result
+        return out
+
+    return run
 
 
 @contextmanager
@@ -154,8 +162,10 @@ def pretended_gpu(total_bytes=80 << 30):
             patch.setattr(torch.cuda, name, stand_in)
         patch.setattr(Tensor, "record_stream", lambda *_: None)
         patch.setattr(threading.Thread, "run", thread)
-        patch.setattr("ctfix.prepare.cuda.device.PIXELS", 1 << 14)  # far quicker to interpret
-        patch.setattr("ctfix.recon.cuda.engine.backproject", backproject)
-        patch.setattr("ctfix.recon.cuda.engine.project", project)
+        patch.setattr("ctfix.prepare.cuda.pixels.PIXELS", 1 << 14)  # far quicker to interpret
+        patch.setattr("ctfix.operators.cuda.circular.sum_views", sum_views)
+        for name in ("forward", "adjoint", "backproject_fdk_adjoint"):
+            patch.setattr(f"ctfix.operators.cuda.circular.{name}", on_the_cpu(getattr(cpu, name)))
+        patch.setattr(gpu, "copying_threads", cache(gpu.copying_threads.__wrapped__))  # new threads
         with Devices(card):
             yield card

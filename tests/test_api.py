@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import ctfix
+from tests.operators import spheres
 from tests.pipeline.scans import read_tiffs, reconstruct, save
-from tests.recon import spheres
 
 
 def test_importing_loads_no_numpy():

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from ctfix.batch.child import Bounds, run_in_child
 from ctfix.batch.plan import Entry
-from ctfix.blocks.threads import thread_count
+from ctfix.compute.threads import thread_count
 from ctfix.errors import CtfixError, InputError
 
 SECONDS_TO_CONNECT = 20

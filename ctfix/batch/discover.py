@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ctfix.io.readers import linked_files, scan_entries, vendors
+from ctfix.io.readers.files import RAW, TIFF
 from ctfix.pipeline.publish import WORK_SUFFIX, output_of
 from ctfix.pipeline.results import REPORT, entries_in, entries_written, read_report
 from ctfix.pipeline.snapshot import is_clutter
-from ctfix.readers import linked_files, scan_entries, vendors
-from ctfix.readers.files import RAW, TIFF
 
 # More TIFFs than this in one folder are a series; fewer, beside other scans, are one scan each.
 MOST_LOOSE_TIFFS = 8
@@ -78,8 +78,8 @@ def find_results(output: Path) -> Results:
             trees.append(real)
         if REPORT in files and (report := read_report(folder)):
             found.reports[folder], own = report, entries_in(report)
-        work = [name for name in folders if name.endswith(WORK_SUFFIX)]
-        found.interrupted += (output_of(folder / name) for name in work)
+        backend = [name for name in folders if name.endswith(WORK_SUFFIX)]
+        found.interrupted += (output_of(folder / name) for name in backend)
         folders[:] = [name for name in folders if name not in own and not name.startswith(".")]
     return found
 

@@ -4,7 +4,7 @@ from dataclasses import fields
 
 from ctfix.pipeline.job import CorrectionName, Options
 from ctfix.pipeline.snapshot import digest_of, snapshot
-from ctfix.profile import read_choices
+from ctfix.settings.profile import read_choices
 
 # These change how a result is made, not what it is; profile and settings count by their values.
 _NOT_COMPARED = ("engine", "memory", "profile", "settings")

@@ -12,7 +12,7 @@ import psutil
 
 from ctfix.batch.child import Bounds, run_in_child
 from ctfix.batch.plan import Entry
-from ctfix.blocks.threads import thread_count
+from ctfix.compute.threads import thread_count
 from ctfix.pipeline.memory import memory_bytes
 
 

@@ -19,7 +19,7 @@ from ctfix.batch.plan import INDEX_PAGE, INDEX_TABLE, LOG, Entry, plan
 from ctfix.batch.refresh import refreshing
 from ctfix.batch.reports import sound_reports
 from ctfix.batch.rules import Rule
-from ctfix.blocks.workspace import Progress
+from ctfix.compute.backend import Progress
 from ctfix.errors import CtfixError, InputError
 from ctfix.pipeline.destination import real_folder
 from ctfix.pipeline.job import Job
@@ -27,7 +27,7 @@ from ctfix.pipeline.memory import memory_bytes
 from ctfix.pipeline.publish import clear_leftovers
 from ctfix.pipeline.results import read_report
 from ctfix.pipeline.steps import check_request
-from ctfix.profile import read_choices
+from ctfix.settings.profile import read_choices
 from ctfix.stopping import if_stopped
 
 OWN_FOLDER = ".ctfix"

@@ -14,11 +14,11 @@ from ctfix.batch.discover import find_scans, read_links
 from ctfix.batch.fingerprint import settings_digest
 from ctfix.batch.references import references_among
 from ctfix.batch.rules import Rule
+from ctfix.io.readers.files import HDF5
+from ctfix.io.readers.siblings import Shelf
 from ctfix.pipeline.companions import changed_companion
 from ctfix.pipeline.job import Job, Stamp, path_digest
 from ctfix.pipeline.snapshot import snapshot
-from ctfix.readers.files import HDF5
-from ctfix.readers.siblings import Shelf
 
 # The batch's own files in the output folder.
 INDEX_PAGE, INDEX_TABLE, LOG = "index.html", "index.csv", "batch.log"

@@ -9,13 +9,13 @@ from typing import Any
 
 from ctfix.batch.discover import read_apart
 from ctfix.errors import InputError
+from ctfix.io.readers import is_reference_file, vendors
+from ctfix.io.readers.files import HDF5, files_in, folded
+from ctfix.io.readers.references import MOST_REFERENCE_FRAMES, is_reference, name_words
+from ctfix.io.readers.siblings import images_in
+from ctfix.io.readers.sidecar import own_profile
 from ctfix.pipeline.job import Options
-from ctfix.profile import read_choices, split_reference
-from ctfix.readers import is_reference_file, vendors
-from ctfix.readers.files import HDF5, files_in, folded
-from ctfix.readers.references import MOST_REFERENCE_FRAMES, is_reference, name_words
-from ctfix.readers.siblings import images_in
-from ctfix.readers.sidecar import own_profile
+from ctfix.settings.profile import read_choices, split_reference
 
 # `reference`, `blank` and `air` may as well name samples, which a batch must never pass over.
 _PLAIN_WORD = re.compile("flat|dark|open.?beam|(white|bright).?field")

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from ctfix.errors import InputError
 from ctfix.pipeline.job import Format, InputKind, Job, corrections_for
 from ctfix.pipeline.steps import check_request, correction_with
-from ctfix.profile import read_choices
+from ctfix.settings.profile import read_choices
 from ctfix.text import read_yaml_text
 
 MAX_RULES_BYTES = 256 << 10

@@ -5,13 +5,13 @@ from importlib import import_module
 
 
 def profile_names() -> list[str]:
-    from ctfix.profile import named_profiles
+    from ctfix.settings.profile import named_profiles
 
     return list(named_profiles())
 
 
 def profile_keys(incomplete: str) -> list[str]:
-    from ctfix.profile import Keys
+    from ctfix.settings.profile import Keys
 
     keys = [f"{key}=" for key in Keys.model_fields if key.startswith(incomplete)]
     # After a lone match the shell would add a space, where the value belongs.
@@ -20,13 +20,13 @@ def profile_keys(incomplete: str) -> list[str]:
 
 def methods_of(*corrections: str) -> Callable[[], list[str]]:
     def methods() -> list[str]:
-        modules = [import_module(f"ctfix.{name}") for name in corrections]
+        modules = [import_module(f"ctfix.corrections.{name}") for name in corrections]
         return list(dict.fromkeys(method for module in modules for method in module.METHODS))
 
     return methods
 
 
 def materials() -> list[str]:
-    from ctfix.simulate.physics import MATERIALS
+    from ctfix.physics.spectrum import MATERIALS
 
     return list(MATERIALS)

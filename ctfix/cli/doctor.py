@@ -13,10 +13,10 @@ def doctor() -> None:
 
     Example: ctfix doctor
     """
-    from ctfix.blocks.threads import thread_count
+    from ctfix.compute.threads import thread_count
     from ctfix.inspection.engines import examine_engines, examine_preparation
-    from ctfix.recon import choice
-    from ctfix.recon.cpu.simd import LANES
+    from ctfix.operators.cpu.simd import LANES
+    from ctfix.pipeline import engines as choice
 
     packages = (f"{name} {choice.package_version(name)}" for name in ("numba", "torch"))
     print(f"ctfix {__version__}, Python {platform.python_version()}, {', '.join(packages)}")

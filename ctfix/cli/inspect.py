@@ -37,9 +37,9 @@ def inspect(
     Example: ctfix inspect scans/bracket --json
     """
     from ctfix.inspection.summary import summarise
-    from ctfix.profile import read_choices
-    from ctfix.readers import open_input
-    from ctfix.settings import resolve
+    from ctfix.io.readers import open_input
+    from ctfix.settings.profile import read_choices
+    from ctfix.settings.resolve import resolve
 
     choices = read_choices(profile, settings or ())
     is_stack = input_kind == options.InputChoice.stack
@@ -51,9 +51,9 @@ def inspect(
         from ctfix.pipeline.steps import workspace
 
         with showing_progress() as progress:
-            first, work = parts[0], workspace(chosen, axis_sheet.parent, progress)
+            first, backend = parts[0], workspace(chosen, axis_sheet.parent, progress)
             write_axis_sheet(
-                axis_sheet, first, resolve(first, choices), axis_step, sheet_slice, work
+                axis_sheet, first, resolve(first, choices), axis_step, sheet_slice, backend
             )
         summary["axis_sheet"] = str(axis_sheet)
     print(json.dumps(summary, indent=2) if as_json else "\n".join(_lines(summary)))

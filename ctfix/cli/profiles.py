@@ -15,7 +15,7 @@ from ctfix.stopping import written_whole
 
 if TYPE_CHECKING:
     from ctfix.scan import Scan, Stack
-    from ctfix.settings import Settings
+    from ctfix.settings.resolve import Settings
 
 app = typer.Typer(rich_markup_mode=None)
 Name = Annotated[
@@ -39,7 +39,7 @@ def list_profiles() -> None:
 
     Example: ctfix profiles list
     """
-    from ctfix.profile import load_profile, named_profiles, user_folder
+    from ctfix.settings.profile import load_profile, named_profiles, user_folder
 
     for name, path in named_profiles().items():
         try:
@@ -56,7 +56,7 @@ def show(name: Name) -> None:
 
     Example: ctfix profiles show microct > lab.yaml
     """
-    from ctfix.profile import as_yaml, load_profile
+    from ctfix.settings.profile import as_yaml, load_profile
 
     print(as_yaml(load_profile(name).values), end="")
 
@@ -72,9 +72,9 @@ def check(
 
     Example: ctfix profiles check lab.yaml scans/bracket
     """
-    from ctfix.lacking import lacking_keys
-    from ctfix.profile import read_choices
-    from ctfix.settings import impossibility
+    from ctfix.settings.lacking import lacking_keys
+    from ctfix.settings.profile import read_choices
+    from ctfix.settings.resolve import impossibility
 
     keys = read_choices(name).keys
     if problem := impossibility(keys):
@@ -106,7 +106,7 @@ def create(
 
     Example: ctfix profiles create lab-80kv scans/water --water
     """
-    from ctfix.profile import as_yaml, path_to_save
+    from ctfix.settings.profile import as_yaml, path_to_save
 
     path = path_to_save(name)
     if path.exists() and not overwrite:
@@ -133,9 +133,9 @@ def create(
 def _open(
     source: Path, profile: str | None, settings: list[str] | None
 ) -> "tuple[Scan | Stack, Settings]":
+    from ctfix.io.readers import open_input
     from ctfix.prepare.resolution import resolve_fully
-    from ctfix.profile import read_choices
-    from ctfix.readers import open_input
+    from ctfix.settings.profile import read_choices
 
     choices = read_choices(profile, settings or ())
     part = open_input(source, choices)[0]

@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ctfix.blocks.workspace import Progress
+    from ctfix.compute.backend import Progress
 
 SECONDS_BETWEEN_LINES = 10
 

@@ -48,7 +48,7 @@ def simulate(
     Example: ctfix simulate sino.h5 --object casting --material aluminium --insert iron
     """
     from ctfix.pipeline import simulation, steps
-    from ctfix.profile import read_choices
+    from ctfix.settings.profile import read_choices
     from ctfix.simulate.scan import Exposure
     from ctfix.simulate.specimen import Specimen
 
@@ -56,7 +56,7 @@ def simulate(
         raise BadParameter("slices are read as water and bone.", param_hint="--material, --insert")
     simulation.check_output(output, overwrite, source)
     keys = read_choices(profile or "industrial", settings or ()).keys
-    geometry = simulation.described_geometry(keys)
+    geometry = simulation.described_scanner(keys).geometry
     if source:
         from ctfix.training.material import whole_slices
 
@@ -67,7 +67,7 @@ def simulate(
         kvp=keys.kvp or 260, copper_mm=copper_mm, photons=photons, bins=bins, seed=seed
     )
     with showing_progress() as progress:
-        work = steps.workspace(Options(engine=engine.value, memory=memory), None, progress)
-        simulation.simulate(output, specimen, keys, exposure, truncate, work)
+        backend = steps.workspace(Options(engine=engine.value, memory=memory), None, progress)
+        simulation.simulate(output, specimen, keys, exposure, truncate, backend)
     views, rows, columns = geometry.projection_shape
     print(f"Wrote {output}: {geometry.beam} beam, {views} views of {rows} x {columns}.")

@@ -12,7 +12,7 @@ from ctfix.cli.options import Profile, with_options_of
 from ctfix.cli.progress import showing_progress
 
 if TYPE_CHECKING:
-    from ctfix.learning.recipe import Recipe
+    from ctfix.training.recipe import Recipe
     from ctfix.training.wishes import Wishes
 
 app = typer.Typer(
@@ -119,8 +119,8 @@ def metal(
 
 
 def _train(recipe: "Recipe", wishes: "Wishes") -> None:
-    from ctfix.learning.loop import train
     from ctfix.stopping import if_stopped
+    from ctfix.training.loop import train
     from ctfix.training.wishes import plan
 
     planned = plan(recipe, wishes)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from ctfix.algorithms.self_test import round_trip_error
+from ctfix.pipeline import engines as choice
 from ctfix.prepare.checks import difference_from_cpu
-from ctfix.recon import choice
-from ctfix.recon.checks import round_trip_error
 
 LARGEST_ROUND_TRIP_ERROR = 0.05
 

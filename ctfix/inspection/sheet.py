@@ -7,16 +7,16 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.algorithms.fdk import reconstruct
+from ctfix.compute.backend import Backend
 from ctfix.data import Projections
 from ctfix.errors import InputError
 from ctfix.inspection.trial import trial_slice
 from ctfix.pipeline.sources import watching
 from ctfix.prepare.detector import axis_column
-from ctfix.profile import Keys
-from ctfix.recon.fbp import reconstruct
 from ctfix.scan import Scan, Stack
-from ctfix.settings import Settings
+from ctfix.settings.profile import Keys
+from ctfix.settings.resolve import Settings
 from ctfix.stopping import written_whole
 
 ACROSS, DOWN = 3, 3
@@ -29,24 +29,24 @@ def write_axis_sheet(
     settings: Settings,
     step: float,
     index: int | None,
-    work: Workspace,
+    backend: Backend,
 ) -> None:
     """Of slice ``index``, with the axis ``step`` columns further in each tile."""
     if path.suffix.lower() != ".png" or path.exists() or not path.parent.is_dir():
         raise InputError(f"{path}: give a new name that ends in .png, in a folder that exists.")
     with written_whole(path, is_result=True) as partial, watching(part):
-        projections, settings = trial_slice(part, settings, work, index)
-        _sheet(projections, settings.keys, step, work).save(partial, "PNG")
+        projections, settings = trial_slice(part, settings, backend, index)
+        _sheet(projections, settings.keys, step, backend).save(partial, "PNG")
 
 
-def _sheet(projections: Projections, keys: Keys, step: float, work: Workspace) -> Image.Image:
+def _sheet(projections: Projections, keys: Keys, step: float, backend: Backend) -> Image.Image:
     """The keys' axis is in the middle, and each tile is labelled with its ``axis_column``."""
     geometry, sense = projections.geometry, -1 if keys.flip_columns else 1
     shifts = (np.arange(ACROSS * DOWN) - ACROSS * DOWN // 2) * step
     images = []
     for shift in shifts:
         moved = replace(geometry, axis_column=geometry.axis_column + sense * shift)
-        images.append(reconstruct(replace(projections, geometry=moved), work).data[:1][0])
+        images.append(reconstruct(replace(projections, geometry=moved), backend).data[:1][0])
     middle = images[len(images) // 2]
     detail = _busiest_square(middle)
     low, high = np.percentile(middle[detail], [0.5, 99.8])

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ctfix.blocks.threads import thread_count
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
+from ctfix.compute.threads import thread_count
 from ctfix.pipeline.job import Options
 from ctfix.pipeline.memory import memory_bytes
 from ctfix.pipeline.space import needed_bytes
-from ctfix.prepare.projections import planned_geometry, with_grid
+from ctfix.prepare.projections import planned_projector, with_grid
 from ctfix.prepare.resolution import resolve_fully
-from ctfix.profile import Choices
 from ctfix.scan import Scan, Stack
+from ctfix.settings.profile import Choices
 
 FORMAT_VERSION = 1
 # Round figures for one processor core and an ordinary disk: the estimate gives only the scale.
@@ -26,12 +26,13 @@ def summarise(parts: Sequence[Scan | Stack], choices: Choices, options: Options)
     first, memory = parts[0], memory_bytes(options.memory)
     plans = [(part, resolve_fully(part, choices)) for part in parts]
     settings = plans[0][1]
-    disk = [needed_bytes(*plan, options, Workspace(memory_bytes=memory)) for plan in plans]
+    disk = [needed_bytes(*plan, options, Backend(memory_bytes=memory)) for plan in plans]
     result_bytes = sum(result for result, _ in disk)
     if isinstance(first, Scan):
-        geometry = planned_geometry(first, settings, options.binning)
+        A = planned_projector(first, settings, options.binning)
+        geometry = A.geometry
         settings, views = with_grid(settings, geometry.angles_rad), geometry.views
-        shape: tuple[int, ...] = geometry.volume_shape
+        shape: tuple[int, ...] = A.grid.shape
         held_bytes = 4 * (math.prod(geometry.projection_shape) + math.prod(shape))
         found: dict[str, Any] = {
             "flats": sum(map(len, first.flats.values())),

@@ -1,21 +1,21 @@
 """One slice, for the checks that need a picture."""
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
 from ctfix.data import Projections
 from ctfix.errors import InputError
-from ctfix.prepare import planned_geometry, prepare
+from ctfix.prepare import planned_projector, prepare
 from ctfix.scan import Scan, Stack
-from ctfix.settings import Settings
+from ctfix.settings.resolve import Settings
 
 
 def trial_slice(
-    part: Scan | Stack, settings: Settings, work: Workspace, index: int | None = None
+    part: Scan | Stack, settings: Settings, backend: Backend, index: int | None = None
 ) -> tuple[Projections, Settings]:
     """The projections of one slice; by default the one level with the source."""
     if not isinstance(part, Scan):
         raise InputError(f"{part.path}: is already reconstructed. Give the scan's projections.")
     if index is None:
-        index = int(abs(planned_geometry(part, settings).slice_z_mm()).argmin())
-    prepared = prepare(part, settings, work, slice(index, index + 1 or None))
+        index = int(abs(planned_projector(part, settings).grid.slice_z_mm()).argmin())
+    prepared = prepare(part, settings, backend, slice(index, index + 1 or None))
     assert isinstance(prepared.subject, Projections)
     return prepared.subject, prepared.settings

@@ -3,24 +3,24 @@
 import numpy as np
 from scipy import ndimage
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.algorithms.fdk import reconstruct
+from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
 from ctfix.inspection.trial import trial_slice
-from ctfix.recon.fbp import reconstruct
 from ctfix.scan import Scan, Stack
-from ctfix.settings import Settings
+from ctfix.settings.resolve import Settings
 
 # Water between about 8 keV and 6 MeV.
 PLAUSIBLE_PER_MM = (0.0025, 1.1)
 MAX_UNEVENNESS = 0.1
 
 
-def water_per_mm(part: Scan | Stack, settings: Settings, work: Workspace) -> float:
+def water_per_mm(part: Scan | Stack, settings: Settings, backend: Backend) -> float:
     """The median of the phantom's inner half, which leaves out its wall and any bubbles."""
-    path, projections = part.path, trial_slice(part, settings, work)[0]
+    path, projections = part.path, trial_slice(part, settings, backend)[0]
     if projections.unit != "1/mm":
         raise InputError(f"{path}: has no pixel size, so no values in 1/mm. Add --set pixel_mm=MM.")
-    image = reconstruct(projections, work).data[:1][0]
+    image = reconstruct(projections, backend).data[:1][0]
     smooth = ndimage.gaussian_filter(image, len(image) / 128)
     is_solid = ndimage.binary_fill_holes(smooth > 0.25 * np.percentile(smooth, 99.5))
     depth = ndimage.distance_transform_edt(np.pad(is_solid, 1))[1:-1, 1:-1]

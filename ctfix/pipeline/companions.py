@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from ctfix.errors import InputError
+from ctfix.io.readers.files import HDF5, PICTURES, RAW, folded
+from ctfix.io.readers.references import kind_of
+from ctfix.io.readers.siblings import Shelf, scan_words, siblings_of
+from ctfix.io.readers.sidecar import own_profile, sidecar_path
 from ctfix.pipeline.snapshot import digest_of, snapshot
-from ctfix.profile import Profile
-from ctfix.readers.files import HDF5, PICTURES, RAW, folded
-from ctfix.readers.references import kind_of
-from ctfix.readers.siblings import Shelf, scan_words, siblings_of
-from ctfix.readers.sidecar import own_profile, sidecar_path
 from ctfix.scan import Scan, Stack
+from ctfix.settings.profile import Profile
 
 
 def companions_of(source: Path, part: Scan | Stack) -> dict[str, Any]:

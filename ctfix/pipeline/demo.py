@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from ctfix.blocks.workspace import Progress
+from ctfix.compute.backend import Progress
+from ctfix.io.readers import open_input
 from ctfix.pipeline import record, steps
 from ctfix.pipeline.job import CORRECTIONS, Job, Options
 from ctfix.pipeline.part import process_part
 from ctfix.pipeline.publish import staged
 from ctfix.pipeline.results import REPORT
-from ctfix.profile import Choices
-from ctfix.readers import open_input
-from ctfix.settings import resolve
+from ctfix.settings.profile import Choices
+from ctfix.settings.resolve import resolve
 from ctfix.simulate.demo import write_demo_scans
 
 
@@ -21,7 +21,7 @@ def run_demo(
     """Each correction's report, by the name of its folder."""
     names = [REPORT, "report.html", "scans", *CORRECTIONS]
     with staged(output, names, overwrite=overwrite, durable=False) as stage:
-        work = steps.workspace(options, stage.scratch, progress)
+        backend = steps.workspace(options, stage.scratch, progress)
         (stage.result / "scans").mkdir()
         scans = write_demo_scans(stage.result / "scans")
         kept = {name: f"scans/{path.name}" for name, path in scans.items()}
@@ -36,7 +36,7 @@ def run_demo(
             )
             [scan] = open_input(scans[name], Choices())
             reports[name] = process_part(
-                job, scan, resolve(scan, Choices()), stage.result / name, work
+                job, scan, resolve(scan, Choices()), stage.result / name, backend
             )
         record.write_summary(stage.result, "demo", reports, list(kept.values()))
     return reports

@@ -11,7 +11,7 @@ import numpy as np
 from skimage.metrics import structural_similarity
 
 from ctfix.air import air_value
-from ctfix.blocks.threads import in_threads
+from ctfix.compute.threads import in_threads
 from ctfix.data import Volume
 from ctfix.errors import InputError
 from ctfix.pipeline.snapshot import unchanged
@@ -30,7 +30,7 @@ def evaluate(result: Path, reference: Path, match_level: bool) -> dict[str, Any]
 @contextmanager
 def _opened_truth(path: Path) -> Iterator[Volume]:
     with unchanged(lambda: [path]), h5py.File(path, "r", locking=False) as file:
-        yield Volume(file[TRUTH], unit="1/mm")
+        yield Volume.of(file[TRUTH], unit="1/mm")
 
 
 def _check_comparable(result: Path, image: Volume, reference: Path, truth: Volume) -> None:

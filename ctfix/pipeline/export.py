@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ctfix.blocks.cropped import crop
-from ctfix.blocks.threads import in_threads
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
+from ctfix.compute.cropped import crop
+from ctfix.compute.threads import in_threads
 from ctfix.data import Finding, Volume
+from ctfix.io.writers.description import Description
+from ctfix.io.writers.scale import Scale
+from ctfix.io.writers.tiff import Tiffs
 from ctfix.padding import as_in_source
 from ctfix.pipeline.crop import region
 from ctfix.pipeline.job import Format, Options
 from ctfix.pipeline.results import slice_name
-from ctfix.writers.description import Description
-from ctfix.writers.scale import Scale
-from ctfix.writers.tiff import Tiffs
 
 # At least: enough to hide a network share's delay for each file.
 WRITING_THREADS = 4
@@ -34,14 +34,16 @@ def export(
     volume: Volume,
     description: Description,
     options: Options,
-    work: Workspace,
+    backend: Backend,
     written: Collection[Format],
 ) -> tuple[dict[str, Any], list[Finding]]:
     """Write the formats that are not yet ``written``, and describe them all."""
     volume, description = _as_in_source(volume, description)
     rows, columns = region(options, volume.data.shape[1:])
     slice_voxels = len(rows) * volume.data.shape[2]  # rows are read whole
-    volume = replace(volume, data=crop(volume.data, slice(None), rows, columns))
+    volume = Volume.of(
+        crop(volume.data, slice(None), rows, columns), volume.spacing_mm, volume.unit
+    )
     description = replace(description, skipped=(rows.start, columns.start))
     window = Scale.spanning(*options.window) if options.window else None
     every = [_series(name, volume, description, window) for name in options.formats]
@@ -57,7 +59,7 @@ def export(
         return window.count_clipped(image) if window else 0
 
     count, clipped = volume.data.shape[0], 0
-    for span in work.spans("Writing", count, 16 * slice_voxels) if wanted else ():
+    for span in backend.spans("Writing", count, 16 * slice_voxels) if wanted else ():
         clipped += sum(in_threads(write, enumerate(volume.data[span], span.start), WRITING_THREADS))
     record = {
         "unit": volume.unit,
@@ -90,7 +92,7 @@ def _series(
 ) -> _Series:
     record: dict[str, Any] = {"folder": name, "suffix": ".tif", "slices": volume.data.shape[0]}
     if name == "dicom":
-        from ctfix.writers.dicom import Series  # pydicom is slow to import
+        from ctfix.io.writers.dicom import Series  # pydicom is slow to import
 
         series = Series.create(volume, description)
         record |= {"suffix": ".dcm", "unit": series.scale.unit, **asdict(series.scale.true)}

@@ -110,7 +110,7 @@ class Job:
 
     def command_line(self, paths: tuple[str, str] | None = None) -> str:
         """The command that makes this result again; ``paths`` stand in for input and output."""
-        from ctfix.readers.sidecar import sidecar_path  # too slow to import for --help
+        from ctfix.io.readers.sidecar import sidecar_path  # too slow to import for --help
 
         command = "reconstruct" if self.command == "batch" else self.command
         own = self.correction_options

@@ -7,30 +7,32 @@ from pathlib import Path
 
 import numpy as np
 
-from ctfix.blocks.scratch import block_shape, index_ranges
-from ctfix.blocks.threads import in_threads
-from ctfix.blocks.workspace import Workspace
-from ctfix.data import Index, Projections
+from ctfix.compute.backend import Backend
+from ctfix.compute.blocks import Index, block_shape, index_ranges
+from ctfix.compute.threads import in_threads
+from ctfix.data import Projections
+from ctfix.io.writers.tiff import Tiffs
 from ctfix.pipeline.crop import region
 from ctfix.pipeline.export import WRITING_THREADS
 from ctfix.pipeline.job import Format, Options
 from ctfix.pipeline.results import slice_name
 from ctfix.qa.survey import Glance, Survey, glance, summed_up
-from ctfix.writers.tiff import Tiffs
 
 
 class Outlet:
     """A store that takes whole slices. Where it can, it reads them back from their files."""
 
-    def __init__(self, scan: Projections, folder: Path, options: Options, work: Workspace) -> None:
-        self.shape = scan.geometry.volume_shape
+    def __init__(self, scan: Projections, folder: Path, options: Options, backend: Backend) -> None:
+        self.shape = scan.grid.shape
         self.written: tuple[Format, ...] = ("tiff",) if "tiff" in options.formats else ()
         rows, columns = region(options, self.shape[1:])
         self._region = np.s_[rows.start : rows.stop, columns.start : columns.stop]
         self._tiffs = Tiffs.create((len(rows), len(columns)), scan.unit, scan.spacing_mm)
         self._folder = folder / "tiff"
         self._glances: dict[int, Glance] = {}
-        self._kept = work.allocate(self.shape) if _needs_copy(self.shape, options, work) else None
+        self._kept = (
+            backend.allocate(self.shape) if _needs_copy(self.shape, options, backend) else None
+        )
         if self.written:
             self._folder.mkdir(parents=True)
 
@@ -66,8 +68,8 @@ class Outlet:
         return self._folder / slice_name(index, ".tif")
 
 
-def _needs_copy(shape: tuple[int, ...], options: Options, work: Workspace) -> bool:
+def _needs_copy(shape: tuple[int, ...], options: Options, backend: Backend) -> bool:
     """Whole TIFFs stand in for a scratch file, but not for memory if all are read again."""
     if "tiff" not in options.formats or options.region:
         return True
-    return len(options.formats) > 1 and not any(work.scratch_bytes(shape))
+    return len(options.formats) > 1 and not any(backend.scratch_bytes(shape))

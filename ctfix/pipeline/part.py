@@ -5,12 +5,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ctfix.blocks.workspace import Workspace
-from ctfix.correction import Subject
+from ctfix.compute.backend import Backend
+from ctfix.corrections import Subject
 from ctfix.data import Outcome, Projections, Volume
+from ctfix.io.writers.description import Description
 from ctfix.pipeline import record, steps
 from ctfix.pipeline.companions import companions_of
-from ctfix.pipeline.crop import take_slices
 from ctfix.pipeline.export import export
 from ctfix.pipeline.job import Job, path_digest
 from ctfix.pipeline.outlet import Outlet
@@ -21,35 +21,34 @@ from ctfix.qa.report import report_page, thumbnail
 from ctfix.qa.survey import Survey, read_slice, survey
 from ctfix.qa.verdict import limits_in
 from ctfix.scan import Scan, Stack
-from ctfix.settings import Settings
-from ctfix.writers.description import Description
+from ctfix.settings.resolve import Settings
 
 THUMBNAIL = "thumbnail.jpg"
 
 
 def process_part(
-    job: Job, part: Scan | Stack, settings: Settings, folder: Path, work: Workspace
+    job: Job, part: Scan | Stack, settings: Settings, folder: Path, backend: Backend
 ) -> dict[str, Any]:
     """Fill ``folder``, and return its report."""
     options, watch = job.options, record.Stopwatch()
     slices = slice(*options.slices) if options.slices else None
-    prepared = prepare(part, settings, work, slices, options.binning)
+    prepared = prepare(part, settings, backend, slices, options.binning)
     keys = prepared.settings.keys
     watch.lap("read")
 
     corrected, outcomes = steps.correct(
-        prepared.subject, work, keys, job.corrections, job.method, options.weights, job.automatic
+        prepared.subject, backend, keys, job.corrections, job.method, options.weights, job.automatic
     )
     watch.lap("correct")
     outlet = (
-        Outlet(corrected, folder, options, work) if isinstance(corrected, Projections) else None
+        Outlet(corrected, folder, options, backend) if isinstance(corrected, Projections) else None
     )
-    volume = steps.as_volume(corrected, work, outlet)
+    volume = steps.as_volume(corrected, backend, outlet)
     del corrected  # frees its memory or scratch file
     watch.lap("reconstruct")
 
-    surveyed, limits = outlet.survey() if outlet else survey(volume.data, work), limits_in(keys)
-    comparisons = _compare(prepared.subject, volume, surveyed, outcomes, work)
+    surveyed, limits = outlet.survey() if outlet else survey(volume.data, backend), limits_in(keys)
+    comparisons = _compare(prepared.subject, volume, surveyed, outcomes, backend)
     original = prepared.subject
     case = Circumstances(
         keys=keys,
@@ -59,7 +58,7 @@ def process_part(
         binning=options.binning,
     )
     assessment = assess(
-        volume, surveyed, original, prepared.measures, limits, case, comparisons, work
+        volume, surveyed, original, prepared.measures, limits, case, comparisons, backend
     )
     del original
     watch.lap("measure")
@@ -67,7 +66,7 @@ def process_part(
     description = _describe(job, prepared, volume, surveyed, outcomes)
     prepared = replace(prepared, subject=volume)  # the files can have the input's memory or disk
     early = outlet.written if outlet else ()
-    written, on_writing = export(folder, volume, description, options, work, early)
+    written, on_writing = export(folder, volume, description, options, backend, early)
     files = ["report.html"]
     if job.command == "batch":
         files.append(THUMBNAIL)
@@ -88,7 +87,7 @@ def process_part(
             "measures": assessment.measures,
             "limits": limits,
             "output": {**written, "first_slice": prepared.first_slice, "files": files},
-            "engine": work.engine,
+            "engine": backend.engine,
             "seconds": watch.seconds,
         }
     )
@@ -100,14 +99,14 @@ def process_part(
 
 
 def _compare(
-    original: Subject, volume: Volume, surveyed: Survey, outcomes: list[Outcome], work: Workspace
+    original: Subject, volume: Volume, surveyed: Survey, outcomes: list[Outcome], backend: Backend
 ) -> list[Comparison]:
     """A slice or two as they would have been without correction."""
     applied = {outcome.correction for outcome in outcomes if outcome.applied}
     indices = [surveyed.brightest_slice] if "metal" in applied else []
     comparisons = []
     for index in dict.fromkeys([*indices, surveyed.middle_slice] if applied else []):
-        before = steps.as_volume(take_slices(original, slice(index, index + 1)), work)
+        before = steps.as_volume(original.take_slices(index, index + 1), backend)
         after = read_slice(volume.data, index)
         comparisons.append(Comparison(index, read_slice(before.data, 0), after))
     return comparisons
@@ -121,16 +120,12 @@ def _describe(
         for one in outcomes
         if one.applied
     ]
-    if isinstance(prepared.subject, Projections):
-        top_mm = prepared.subject.geometry.top_mm
-    else:
-        top_mm = -prepared.first_slice * (volume.spacing_mm or (1,))[0]
     return Description(
         name=job.name,
         derivation=f"corrected for {' and '.join(done)}" if done else "not corrected",
         value_range=(surveyed.low, surveyed.high),
         display_range=surveyed.display_range,
-        top_mm=top_mm,
+        top_mm=prepared.subject.grid.top_mm,
         whole_shape=(volume.data.shape[1], volume.data.shape[2]),
         kvp=prepared.settings.keys.kvp,
         water_per_mm=prepared.settings.keys.water_per_mm,

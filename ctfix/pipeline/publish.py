@@ -41,10 +41,10 @@ def staged(output: Path, names: list[str], *, overwrite: bool, durable: bool) ->
     output = real_folder(output)
     clear_leftovers(output)
     inside, beside = _work_folders(output)
-    work = inside if output.exists() else beside
-    with _holding(work, output):
+    backend = inside if output.exists() else beside
+    with _holding(backend, output):
         _check(output, names, overwrite)
-        stage = Stage(work / "new", work / "scratch")
+        stage = Stage(backend / "new", backend / "scratch")
         stage.result.mkdir()
         stage.scratch.mkdir()
         yield stage
@@ -53,8 +53,8 @@ def staged(output: Path, names: list[str], *, overwrite: bool, durable: bool) ->
         if output.exists():
             _check(output, entries_written(stage.result) + files_written(stage.result), overwrite)
             finish_regardless()
-            (work / "retiring").mkdir()  # if this run is killed now, the next one completes it
-            _exchange(work, output)
+            (backend / "retiring").mkdir()  # if this run is killed now, the next one completes it
+            _exchange(backend, output)
         else:
             finish_regardless()
             stage.result.rename(output)
@@ -68,15 +68,15 @@ def _check(output: Path, names: list[str], overwrite: bool) -> None:
 
 def clear_leftovers(output: Path, patience_s: float = 0) -> None:
     """Finish or clear what a killed run left; a run that is still at work is an error."""
-    for work in _work_folders(output):
-        if os.path.isdir(work):  # noqa: PTH112 (Path raises in a folder that is closed to us)
-            with _holding(work, output, patience_s):
+    for backend in _work_folders(output):
+        if os.path.isdir(backend):  # noqa: PTH112 (Path raises in a folder that is closed to us)
+            with _holding(backend, output, patience_s):
                 pass
 
 
-def output_of(work: Path) -> Path:
+def output_of(backend: Path) -> Path:
     """The result that a work folder belongs to."""
-    return work.parent / work.name.removesuffix(WORK_SUFFIX).removeprefix(".")
+    return backend.parent / backend.name.removesuffix(WORK_SUFFIX).removeprefix(".")
 
 
 def _work_folders(output: Path) -> tuple[Path, Path]:
@@ -85,29 +85,29 @@ def _work_folders(output: Path) -> tuple[Path, Path]:
 
 
 @contextmanager
-def _holding(work: Path, output: Path, patience_s: float = 0) -> Iterator[None]:
+def _holding(backend: Path, output: Path, patience_s: float = 0) -> Iterator[None]:
     """Have the work folder to ourselves, empty, and leave no trace of it."""
-    made = [work, *(folder for folder in work.parents if not os.path.lexists(folder))]
+    made = [backend, *(folder for folder in backend.parents if not os.path.lexists(folder))]
     lock = None
     try:
-        with (lock := _acquire(work, output, patience_s)):
+        with (lock := _acquire(backend, output, patience_s)):
             try:
-                _settle(work, output)
+                _settle(backend, output)
                 yield
             finally:
-                _settle(work, output)
+                _settle(backend, output)
     finally:
         with suppress(OSError):
             if lock:  # else the file is another run's, and keeps the folder from being removed
-                (work / "lock").unlink(missing_ok=True)
+                (backend / "lock").unlink(missing_ok=True)
             for folder in made:
                 folder.rmdir()
 
 
-def _acquire(work: Path, output: Path, patience_s: float) -> AcquireReturnProxy:
+def _acquire(backend: Path, output: Path, patience_s: float) -> AcquireReturnProxy:
     try:
-        work.mkdir(parents=True, exist_ok=True)
-        return FileLock(work / "lock", timeout=patience_s).acquire()
+        backend.mkdir(parents=True, exist_ok=True)
+        return FileLock(backend / "lock", timeout=patience_s).acquire()
     except Timeout:
         raise CtfixError(f"another ctfix is writing {output}. Wait, or give another -o.") from None
     except OSError as error:
@@ -116,26 +116,26 @@ def _acquire(work: Path, output: Path, patience_s: float) -> AcquireReturnProxy:
         ) from None
 
 
-def _settle(work: Path, output: Path) -> None:
+def _settle(backend: Path, output: Path) -> None:
     """Complete a replacement that has begun, and delete the rest. Safe to repeat at any point."""
     with suppress(CtfixError):  # the earlier result is back in place
-        _exchange(work, output)
-    retired = work / "retired"
+        _exchange(backend, output)
+    retired = backend / "retired"
     if retired.exists():
         kept = _name_to_keep(read_report(retired), read_report(output))
         if not kept and not _return_foreign(retired, output):
             kept = "earlier_files"
-        retired.rename(_free_name(output / kept) if kept else work / "trash")
+        retired.rename(_free_name(output / kept) if kept else backend / "trash")
     for name in ("new", "scratch", "trash"):
-        shutil.rmtree(work / name, ignore_errors=True)
+        shutil.rmtree(backend / name, ignore_errors=True)
 
 
-def _exchange(work: Path, output: Path) -> None:
+def _exchange(backend: Path, output: Path) -> None:
     """Move the earlier result out and the new one in, or undo that if anything will not move.
 
     The report leaves first and arrives last, so no mixture of two results ever has one.
     """
-    new, retiring, retired = work / "new", work / "retiring", work / "retired"
+    new, retiring, retired = backend / "new", backend / "retiring", backend / "retired"
     try:
         if retiring.exists():
             _move(entries_written(retiring) or entries_written(output), output, retiring)

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ctfix.blocks.workspace import Progress
+from ctfix.compute.backend import Progress
 from ctfix.errors import InputError
+from ctfix.io.readers import open_input
 from ctfix.pipeline import record, steps
 from ctfix.pipeline.destination import real_folder
 from ctfix.pipeline.job import Job
@@ -17,8 +18,7 @@ from ctfix.pipeline.results import REPORT, entries_written
 from ctfix.pipeline.sources import watching
 from ctfix.pipeline.space import check_space, needed_bytes
 from ctfix.prepare.resolution import resolve_fully
-from ctfix.profile import read_choices
-from ctfix.readers import open_input
+from ctfix.settings.profile import read_choices
 
 
 def run(
@@ -37,19 +37,19 @@ def run(
     durable = job.command == "batch"
     watch = watching(*parts)
     with staged(job.output, names, overwrite=job.overwrite, durable=durable) as stage, watch:
-        work = steps.workspace(options, stage.scratch, progress, bool(job.corrections))
-        needs = [needed_bytes(*plan, options, work) for plan in plans]
+        backend = steps.workspace(options, stage.scratch, progress, bool(job.corrections))
+        needs = [needed_bytes(*plan, options, backend) for plan in plans]
         check_space(job.source, stage.result, needs)
         if stacked:
             reports = {
-                name: process_part(job, *plan, stage.result / name, work)
+                name: process_part(job, *plan, stage.result / name, backend)
                 for name, plan in zip(stacked, plans, strict=True)
             }
             report = record.write_summary(stage.result, job.name, reports)
         else:
-            report = process_part(job, *plans[0], stage.result, work)
+            report = process_part(job, *plans[0], stage.result, backend)
         before_publishing()
-    if options.memory and (taken := work.ledger.most_bytes) > 1.1 * work.memory_bytes:
+    if options.memory and (taken := backend.memory_use.peak_bytes) > 1.1 * backend.memory_bytes:
         logging.getLogger("ctfix").warning(
             "--memory %s is less than the libraries and one slice need: this run took over %d MB.",
             *(options.memory, taken // 10**6),

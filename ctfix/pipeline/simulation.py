@@ -11,15 +11,15 @@ import h5py
 import numpy as np
 import torch
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
-from ctfix.geometry import Geometry
-from ctfix.lacking import lacking_keys
+from ctfix.operators import CircularProjector
+from ctfix.physics.spectrum import check_beam
 from ctfix.pipeline.space import check_space
-from ctfix.prepare.detector import ideal_geometry
-from ctfix.profile import Keys
-from ctfix.settings import impossibility
-from ctfix.simulate.physics import check_beam
+from ctfix.prepare.detector import ideal_projector
+from ctfix.settings.lacking import lacking_keys
+from ctfix.settings.profile import Keys
+from ctfix.settings.resolve import impossibility
 from ctfix.simulate.scan import Exposure, specimen_grid, write_scan
 from ctfix.simulate.specimen import Specimen
 from ctfix.simulate.truth import is_simulated
@@ -29,7 +29,7 @@ _HEADROOM_BYTES = 1 << 20  # flats, darks and metadata
 _LARGEST_GRID = 16384
 
 
-def described_geometry(keys: Keys) -> Geometry:
+def described_scanner(keys: Keys) -> CircularProjector:
     """The scanner that the keys describe, as it would be after preparation."""
     lacking = lacking_keys(keys) + [
         k for k in ("columns", "views", "pixel_mm") if not getattr(keys, k)
@@ -42,7 +42,7 @@ def described_geometry(keys: Keys) -> Geometry:
     assert keys.views and keys.arc_deg
     angles_deg = keys.start_deg + np.arange(keys.views) * keys.arc_deg / keys.views
     angles_rad = np.radians(angles_deg if keys.rotation == "clockwise" else -angles_deg)
-    return ideal_geometry(keys.model_copy(update={"rows": keys.rows or 1}), angles_rad)
+    return ideal_projector(keys.model_copy(update={"rows": keys.rows or 1}), angles_rad)
 
 
 def check_output(output: Path, overwrite: bool, source: Path | None) -> None:
@@ -60,22 +60,20 @@ def simulate(
     keys: Keys,
     exposure: Exposure,
     cut_share: float,
-    work: Workspace,
+    backend: Backend,
 ) -> None:
     """Write the scan whole or not at all."""
     check_beam(exposure.kvp, specimen.materials)
-    geometry = described_geometry(keys)
-    grid = specimen_grid(geometry, cut_share)
+    A = replace(described_scanner(keys), backend=replace(backend, scratch=output.parent))
+    geometry, grid = A.geometry, specimen_grid(A.grid, cut_share)
     if grid.field_radius_mm >= geometry.source_to_axis_mm or not 0 < grid.size <= _LARGEST_GRID:
         raise InputError("The object would reach the source, or is too large. Lower --truncate.")
-    rays, voxels = math.prod(geometry.projection_shape), math.prod(geometry.volume_shape)
-    scratch = sum(work.scratch_bytes(*[geometry.projection_shape] * len(specimen.materials)))
+    rays, voxels = math.prod(geometry.projection_shape), math.prod(A.grid.shape)
+    scratch = sum(backend.scratch_bytes(*[geometry.projection_shape] * len(specimen.materials)))
     check_space(output, output.parent, [(4 * (rays + voxels), scratch)])
     with written_whole(output, is_result=True) as partial:
         _try_to_allocate(partial, 4 * (rays + voxels))
-        write_scan(
-            partial, specimen, geometry, exposure, replace(work, scratch=output.parent), cut_share
-        )
+        write_scan(partial, specimen, A, exposure, cut_share)
         _as_installed(partial, keys)
 
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from ctfix.io.readers.files import files_in
 from ctfix.pipeline.snapshot import unchanged
-from ctfix.readers.files import files_in
 from ctfix.scan import Scan, Stack
 
 

@@ -5,14 +5,14 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
+from ctfix.operators.plan import DEEPEST_SLAB, rows_held
 from ctfix.pipeline.crop import region
 from ctfix.pipeline.job import Options
-from ctfix.prepare import planned_geometry
-from ctfix.recon.plan import DEEPEST_SLAB, rows_held
+from ctfix.prepare import planned_projector
 from ctfix.scan import Scan, Stack
-from ctfix.settings import Settings
+from ctfix.settings.resolve import Settings
 
 VOXEL_BYTES = {"tiff": 4, "tiff16": 2, "dicom": 2}
 FILE_BYTES = 4096
@@ -20,15 +20,15 @@ REPORT_BYTES = 2 << 20
 
 
 def needed_bytes(
-    part: Scan | Stack, settings: Settings, options: Options, work: Workspace
+    part: Scan | Stack, settings: Settings, options: Options, backend: Backend
 ) -> tuple[int, int]:
     """The disk space of the result, and what scratch files need beyond that while it is made.
 
     A correction checks for its own arrays, once it has found something to correct.
     """
     if isinstance(part, Scan):
-        geometry = planned_geometry(part, settings, options.binning)
-        count, rows, columns = geometry.volume_shape
+        A = planned_projector(part, settings, options.binning)
+        count, rows, columns = A.grid.shape
     else:
         count, rows, columns = (max(n // options.binning, 1) for n in part.volume.data.shape)
     asked = range(count * options.binning)[slice(*options.slices or (None,))]
@@ -38,11 +38,11 @@ def needed_bytes(
     result = sum(series.values())
     volume = slices, rows, columns
     if isinstance(part, Stack):
-        return result + REPORT_BYTES, sum(work.scratch_bytes(volume))
-    start, stop = geometry.rows_needed(first, first + slices)
-    geometry = geometry.take_slices(first, first + slices).take_rows(start, stop)
-    filtered = geometry.views, rows_held(geometry, DEEPEST_SLAB), geometry.columns
-    sizes = work.scratch_bytes(geometry.projection_shape, volume, filtered)
+        return result + REPORT_BYTES, sum(backend.scratch_bytes(volume))
+    grid = A.grid.take_slices(first, first + slices)
+    geometry = A.geometry.take_rows(*A.geometry.rows_needed(A.grid, first, first + slices))
+    filtered = geometry.views, rows_held(geometry, grid, DEEPEST_SLAB), geometry.columns
+    sizes = backend.scratch_bytes(geometry.projection_shape, volume, filtered)
     projections, copy, ring = sizes
     # The projections are gone before any but float TIFFs are written. Those may be the only copy.
     beside = copy if options.region or "tiff" not in series else 0

@@ -5,16 +5,18 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from ctfix.blocks.workspace import Progress, Store, Workspace
-from ctfix.correction import Request, Subject, noting_unused_weights
+from ctfix.algorithms.fdk import reconstruct
+from ctfix.compute.backend import Backend, Progress
+from ctfix.compute.blocks import Store
+from ctfix.corrections import Request, Subject, noting_unused_weights
+from ctfix.corrections.denoise import denoise
 from ctfix.data import Outcome, Volume
-from ctfix.denoise import denoise
 from ctfix.errors import InputError
+from ctfix.pipeline.engines import choose_engine, choose_model_device, choose_preparation_device
 from ctfix.pipeline.job import CORRECTIONS, CorrectionName, Options
 from ctfix.pipeline.memory import memory_bytes
 from ctfix.prepare.checks import difference_from_cpu
-from ctfix.profile import Keys
-from ctfix.recon.choice import choose_engine, choose_model_device, choose_preparation_device
+from ctfix.settings.profile import Keys
 
 # PyTorch's default build and a network's features. Both come after the scan has found its place.
 MODEL_BYTES = 1500 << 20
@@ -22,9 +24,9 @@ MODEL_BYTES = 1500 << 20
 
 def workspace(
     options: Options, scratch: Path | None, progress: Progress, correcting: bool = False
-) -> Workspace:
+) -> Backend:
     engine = choose_engine(options.engine)
-    return Workspace(
+    return Backend(
         memory_bytes=memory_bytes(options.memory),
         reserved_bytes=MODEL_BYTES * correcting,
         scratch=scratch,
@@ -61,12 +63,12 @@ def correction_with(method: str) -> CorrectionName | None:
 
 
 def _module(name: CorrectionName) -> ModuleType:
-    return import_module(f"ctfix.{name}")
+    return import_module(f"ctfix.corrections.{name}")
 
 
 def correct(
     subject: Subject,
-    work: Workspace,
+    backend: Backend,
     keys: Keys,
     corrections: Sequence[CorrectionName],
     method: str = "auto",
@@ -89,19 +91,15 @@ def correct(
             water_per_mm=keys.water_per_mm,
             sample_diameter_mm=keys.sample_diameter_mm,
         )
-        subject, outcome = _module(name).correct(subject, work, request)
+        subject, outcome = _module(name).correct(subject, backend, request)
         outcomes += [outcome.preceded_by] if outcome.preceded_by else []
         outcomes.append(noting_unused_weights(outcome, request))
     if keys.denoise and not any(outcome.denoised for outcome in outcomes):
-        subject, outcome = denoise(as_volume(subject, work), work)
+        subject, outcome = denoise(as_volume(subject, backend), backend)
         outcomes.append(outcome)
     return subject, outcomes
 
 
-def as_volume(subject: Subject, work: Workspace, store: Store | None = None) -> Volume:
+def as_volume(subject: Subject, backend: Backend, store: Store | None = None) -> Volume:
     """The subject, reconstructed into the ``store`` unless it already is."""
-    if isinstance(subject, Volume):
-        return subject
-    from ctfix.recon.fbp import reconstruct  # a stack need not wait for the compiler to load
-
-    return reconstruct(subject, work, store)
+    return subject if isinstance(subject, Volume) else reconstruct(subject, backend, store)

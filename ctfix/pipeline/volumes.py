@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ctfix.blocks.spans import spread
+from ctfix.compute.spans import spread
 from ctfix.data import Volume
+from ctfix.io.readers import open_input
 from ctfix.pipeline import steps
 from ctfix.pipeline.job import Options
 from ctfix.pipeline.results import read_report
 from ctfix.pipeline.sources import watching
-from ctfix.prepare import planned_geometry, prepare
-from ctfix.profile import read_choices
-from ctfix.readers import open_input
+from ctfix.prepare import planned_projector, prepare
 from ctfix.scan import Frames, Scan, Stack
-from ctfix.settings import Settings, resolve
+from ctfix.settings.profile import read_choices
+from ctfix.settings.resolve import Settings, resolve
 
 
 @contextmanager
@@ -40,11 +40,16 @@ def _sample(source: Scan | Stack, settings: Settings, slices: int, width: int) -
     if isinstance(source, Stack):
         frames = source.volume.data
         assert isinstance(frames, Frames)
-        few = replace(source.volume, data=frames.take(spread(len(frames), slices)))
+        few = Volume.of(
+            frames.take(spread(len(frames), slices)), source.volume.spacing_mm, source.volume.unit
+        )
         return _as_volume(replace(source, volume=few, headers=()), settings)
-    volume = _as_volume(source, settings, max(planned_geometry(source, settings).size // width, 1))
+    volume = _as_volume(
+        source, settings, max(planned_projector(source, settings).grid.size // width, 1)
+    )
     kept = spread(volume.data.shape[0], slices)
-    return replace(volume, data=np.concatenate([volume.data[at : at + 1] for at in kept]))
+    images = np.concatenate([volume.data[at : at + 1] for at in kept])
+    return Volume.of(images, volume.spacing_mm, volume.unit)
 
 
 def _open(path: Path, profile: str | None) -> tuple[Scan | Stack, Settings]:
@@ -57,5 +62,5 @@ def _open(path: Path, profile: str | None) -> tuple[Scan | Stack, Settings]:
 
 
 def _as_volume(source: Scan | Stack, settings: Settings, binning: int = 1) -> Volume:
-    work = steps.workspace(Options(), None, lambda name, done, total: None)
-    return steps.as_volume(prepare(source, settings, work, binning=binning).subject, work)
+    backend = steps.workspace(Options(), None, lambda name, done, total: None)
+    return steps.as_volume(prepare(source, settings, backend, binning=binning).subject, backend)

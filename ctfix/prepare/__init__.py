@@ -1,14 +1,14 @@
 """From what a reader found to what can be corrected and reconstructed."""
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
 from ctfix.prepare.prepared import Prepared
-from ctfix.prepare.projections import planned_geometry, prepare_scan
+from ctfix.prepare.projections import planned_projector, prepare_scan
 from ctfix.prepare.stacks import prepare_stack
 from ctfix.scan import Scan, Stack
-from ctfix.settings import Settings
+from ctfix.settings.resolve import Settings
 
-__all__ = ["Prepared", "planned_geometry", "prepare"]
+__all__ = ["Prepared", "planned_projector", "prepare"]
 
 MIN_BINNED_COLUMNS = 4
 
@@ -16,7 +16,7 @@ MIN_BINNED_COLUMNS = 4
 def prepare(
     part: Scan | Stack,
     settings: Settings,
-    work: Workspace,
+    backend: Backend,
     slices: slice | None = None,
     binning: int = 1,
 ) -> Prepared:
@@ -33,5 +33,5 @@ def prepare(
     if binning > 1 and width // binning < MIN_BINNED_COLUMNS:
         raise InputError(f"{part.path}: is {width} pixels wide, too few for --bin {binning}.")
     if isinstance(part, Stack):
-        return prepare_stack(part, settings, work, slices, binning)
-    return prepare_scan(part, settings, work, slices, binning)
+        return prepare_stack(part, settings, backend, slices, binning)
+    return prepare_scan(part, settings, backend, slices, binning)

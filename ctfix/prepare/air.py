@@ -11,10 +11,10 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from ctfix.blocks.spans import spread
-from ctfix.data import Array
+from ctfix.compute.arrays import beside
+from ctfix.compute.blocks import ArrayT
+from ctfix.compute.spans import spread
 from ctfix.margins import Margins, Slope, fit_margins, in_cells, places
-from ctfix.prepare.device import Device
 from ctfix.prepare.shading import (
     across_columns,
     measure_across,
@@ -51,21 +51,20 @@ class Air:
         down = np.ptp(self.profile + self.down.mean() * places(len(self.profile)))
         return float(down + np.ptp(across_columns(self.across, self.vignette, 64)))
 
-    def subtracted(self, lines: Frames, device: Device) -> Frames:
+    def subtracted(self, lines: Frames[ArrayT]) -> Frames[ArrayT]:
         has_rows = self.level.any() or self.down.any() or self.profile.any()
         heights, across = (
             places(lines.shape[1]),
             across_columns(self.across, self.vignette, lines.shape[2]),
         )
-        by_column = device.load(across[None, None]) if across.any() else None
 
-        def read(views: np.ndarray, rows: slice) -> Array:
+        def read(views: np.ndarray, rows: slice) -> ArrayT:
             block = lines.read(views, rows)
             if has_rows:
                 by_view = self.level[views, None] + self.down[views, None] * heights[rows]
-                block -= device.load((by_view + self.profile[rows])[..., None])
-            if by_column is not None:
-                block -= by_column
+                block -= beside(block, (by_view + self.profile[rows])[..., None])
+            if across.any():
+                block -= beside(block, across)
             return block
 
         return replace(lines, read=read)

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ctfix.blocks.spans import split, spread
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
+from ctfix.compute.spans import split, spread
 from ctfix.prepare import detector
 from ctfix.prepare.axis import GOOD_MATCH, Mirror, find_mirror
 from ctfix.prepare.conjugates import Orbit, Pairs, opposite_pairs
 from ctfix.prepare.consistency import check_geometry
 from ctfix.prepare.passes import binned, gathered, in_pieces
 from ctfix.prepare.tilt import Lean, fit_lean
-from ctfix.profile import Keys
 from ctfix.scan import Frames, Scan
-from ctfix.settings import Settings
+from ctfix.settings.profile import Keys
+from ctfix.settings.resolve import Settings
 
 SINOGRAM_PIXELS = 1 << 23
 FEW_VIEWS = 180
@@ -32,7 +32,7 @@ class _Views:
     scan: Scan
     lines: Frames
     orbit: Orbit
-    work: Workspace
+    backend: Backend
     is_axis_given: bool
 
     def upright(self, keys: Keys, orbit: Orbit) -> Frames:
@@ -40,7 +40,7 @@ class _Views:
 
 
 def align(
-    scan: Scan, lines: Frames, angles_rad: np.ndarray, settings: Settings, work: Workspace
+    scan: Scan, lines: Frames, angles_rad: np.ndarray, settings: Settings, backend: Backend
 ) -> tuple[Settings, np.ndarray, dict[str, Any]]:
     """The settings with what was measured and any doubt as a finding, the angles, and measures.
 
@@ -48,8 +48,8 @@ def align(
     direction, both are done again.
     """
     for may_revise in (True, False):
-        located, measures = _with_axis_and_tilt(scan, lines, angles_rad, settings, work)
-        checked = check_geometry(scan, lines, angles_rad, located, work, may_revise)
+        located, measures = _with_axis_and_tilt(scan, lines, angles_rad, settings, backend)
+        checked = check_geometry(scan, lines, angles_rad, located, backend, may_revise)
         if checked.revision is None:
             break
         settings, angles_rad = checked.revision.applied(settings, angles_rad)
@@ -58,11 +58,11 @@ def align(
 
 
 def _with_axis_and_tilt(
-    scan: Scan, lines: Frames, angles_rad: np.ndarray, settings: Settings, work: Workspace
+    scan: Scan, lines: Frames, angles_rad: np.ndarray, settings: Settings, backend: Backend
 ) -> tuple[Settings, dict[str, Any]]:
     keys = settings.keys
     orbit = Orbit.of(-angles_rad if keys.flip_columns else angles_rad)
-    views = _Views(scan, lines, orbit, work, keys.axis_column != "auto")
+    views = _Views(scan, lines, orbit, backend, keys.axis_column != "auto")
     measures: dict[str, Any] = {"stored_axis_column": scan.stored_axis_column}
     if keys.axis_tilt_deg == "auto":
         settings = settings.updated("default", axis_tilt_deg=0.0)
@@ -153,13 +153,13 @@ def _find_in_bands(views: _Views, keys: Keys, bands: list[slice], most: int) -> 
     most = max(FEW_VIEWS, min(most, SINOGRAM_PIXELS // (views.lines.shape[2] * len(bands))))
     orbit = views.orbit.paired(2 * np.abs(detector.fan_angles_rad(keys)).max(), most)
     frames = views.upright(keys, orbit)
-    sinograms = np.stack([_band(frames, band, views.work) for band in bands], axis=1)
+    sinograms = np.stack([_band(frames, band, views.backend) for band in bands], axis=1)
     return _settle(sinograms, orbit, keys)
 
 
-def _band(frames: Frames, rows: slice, work: Workspace) -> np.ndarray:
+def _band(frames: Frames, rows: slice, backend: Backend) -> np.ndarray:
     """The mean of some rows, without stripes one column wide: each would mirror itself."""
-    sinogram = np.concatenate(in_pieces(_STEP, frames, rows, work, lambda _, b: b.mean(axis=1)))
+    sinogram = np.concatenate(in_pieces(_STEP, frames, rows, backend, lambda _, b: b.mean(axis=1)))
     left, middle, right = sinogram[:, :-2], sinogram[:, 1:-1], sinogram[:, 2:]
     sinogram[:, 1:-1] = np.clip(middle, np.minimum(left, right), np.maximum(left, right))
     return sinogram
@@ -185,7 +185,7 @@ def _find_lean(views: _Views, keys: Keys) -> Lean:
     orbit = views.orbit.paired(2 * np.abs(fan).max(), most)
     frames = binned(views.upright(keys, orbit), down, across)
     rows = slice(0, frames.shape[1])
-    images = gathered(_STEP, frames, rows, views.work, down * across)
+    images = gathered(_STEP, frames, rows, views.backend, down * across)
     is_averaged = orbit.is_closed and keys.beam == "cone"
     if is_averaged:
         # Over a whole turn the mean view is symmetric about the axis, at any height in the cone.

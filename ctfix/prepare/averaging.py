@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctfix.blocks.compiled import compiled
-from ctfix.blocks.spans import spread
+from ctfix.compute.jit import compiled
+from ctfix.compute.spans import spread
 from ctfix.noise import robust_sigma
 from ctfix.prepare.exposure import CEILINGS
 from ctfix.scan import Frames

@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.arrays import Device
+from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
+from ctfix.io.readers.files import as_ranges
 from ctfix.prepare import exposure, flux
 from ctfix.prepare.air import HARMLESS, Air, contrast_of, survey_air
 from ctfix.prepare.alignment import align
-from ctfix.prepare.device import HOST, Device
 from ctfix.prepare.exposure import Sample
 from ctfix.prepare.normalise import (
     Response,
@@ -23,9 +24,8 @@ from ctfix.prepare.normalise import (
 from ctfix.prepare.passes import held
 from ctfix.prepare.zero import judge_zero
 from ctfix.prepare.zingers import without_zingers
-from ctfix.readers.files import as_ranges
 from ctfix.scan import Frames, Scan
-from ctfix.settings import Settings, angles_rad
+from ctfix.settings.resolve import Settings, angles_rad
 
 MAX_ABSENT_SHARE = 0.05
 
@@ -43,13 +43,13 @@ class Calibrated:
     air_error: float = 0.0  # see `Projections`
     measures: dict[str, Any] = field(default_factory=dict)
 
-    def lines(self, tally: Tally | None = None, device: Device = HOST) -> Frames:
-        """The views as line integrals in which air reads zero."""
+    def lines(self, tally: Tally | None = None, device: Device = "cpu") -> Frames[Any]:
+        """The views as line integrals in which air reads zero; tensors if ``device`` is the GPU."""
         frames = self.scan.frames
         if self.response:
             frames = without_zingers(frames, self.response.exposure, self.angles_rad)
         lines = line_integrals(frames, self.response, tally, device)
-        return self.air.subtracted(lines, device) if self.air else lines
+        return self.air.subtracted(lines) if self.air else lines
 
     def without(self, dropped: np.ndarray) -> Self:
         if not dropped.size:
@@ -74,7 +74,7 @@ class Calibrated:
         return replace(self, scan=scan, views=views, angles_rad=angles, response=response, air=air)
 
 
-def calibrate(scan: Scan, settings: Settings, work: Workspace) -> Calibrated:
+def calibrate(scan: Scan, settings: Settings, backend: Backend) -> Calibrated:
     """Measure what no key gives. The result does not depend on which slices are wanted."""
     if len(scan.absent_views) > max(1, MAX_ABSENT_SHARE * len(scan.frames)):
         raise InputError(
@@ -85,11 +85,11 @@ def calibrate(scan: Scan, settings: Settings, work: Workspace) -> Calibrated:
         settings = settings.noted("warn", f"Missing: {missing}. The other views keep their angles.")
     known = Calibrated(scan, np.arange(len(scan.frames)), angles_rad(scan, settings), settings)
     known = known.without(np.array(scan.absent_views, int))
-    known = replace(known, scan=replace(known.scan, frames=held(known.scan.frames, work)))
+    known = replace(known, scan=replace(known.scan, frames=held(known.scan.frames, backend)))
     sample = exposure.take_sample(known.scan.frames)
-    known = _with_air(_with_response(known, sample), sample, work)
+    known = _with_air(_with_response(known, sample), sample, backend)
     lines = known.lines()
-    settings, angles, measures = align(known.scan, lines, known.angles_rad, known.settings, work)
+    settings, angles, measures = align(known.scan, lines, known.angles_rad, known.settings, backend)
     measures = {**known.measures, **measures}
     return replace(known, settings=settings, angles_rad=angles, measures=measures)
 
@@ -106,7 +106,7 @@ def _with_response(known: Calibrated, sample: Sample) -> Calibrated:
     return replace(known, settings=settings, response=response, measures=measures)
 
 
-def _with_air(known: Calibrated, sample: Sample, work: Workspace) -> Calibrated:
+def _with_air(known: Calibrated, sample: Sample, backend: Backend) -> Calibrated:
     """Make air read zero, and leave out the views in which the beam was off."""
     shape, settings = known.scan.frames.shape, known.settings
     lines, views = sampled_line_integrals(sample, known.response), sample.views
@@ -119,7 +119,7 @@ def _with_air(known: Calibrated, sample: Sample, work: Workspace) -> Calibrated:
     known = replace(known, air=survey.air if survey and zero.is_air else None)
     is_off = survey and zero.is_air and np.abs(survey.levels).max() > HARMLESS * contrast
     if known.response or is_off:  # line integrals that are right as they stand are not read twice
-        known, profiles = _with_lit_views(known, survey.clearest_row if survey else None, work)
+        known, profiles = _with_lit_views(known, survey.clearest_row if survey else None, backend)
         if known.air and (found := flux.measure_flux(profiles, contrast)):
             known = _with_flux(known, found)
         elif known.air:
@@ -132,12 +132,12 @@ def _with_air(known: Calibrated, sample: Sample, work: Workspace) -> Calibrated:
 
 
 def _with_lit_views(
-    known: Calibrated, row: int | None, work: Workspace
+    known: Calibrated, row: int | None, backend: Backend
 ) -> tuple[Calibrated, np.ndarray]:
     """Only the views that hold an image, and their profiles around this row or the middle one."""
     frames, settings = known.scan.frames, known.settings
     band = flux.band_around(frames.shape[1] // 2 if row is None else row, frames.shape[1])
-    profiles = flux.band_profiles(known.lines(), band, work)
+    profiles = flux.band_profiles(known.lines(), band, backend)
     is_lost = flux.are_lost(frames, band, profiles)
     is_blank = np.zeros_like(is_lost)
     is_blank[~is_lost] = flux.are_blank(profiles[~is_lost]) & bool(known.response)

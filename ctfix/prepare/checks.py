@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.arrays import Device
+from ctfix.compute.backend import Backend
 from ctfix.prepare.projections import prepare_scan
-from ctfix.profile import Choices
 from ctfix.scan import Frames, Scan
-from ctfix.settings import resolve
+from ctfix.settings.profile import Choices
+from ctfix.settings.resolve import resolve
 
 VIEWS, ROWS, COLUMNS = 48, 14, 90
 COUNTED = ("repaired_pixels", "starvation", "saturation")
@@ -24,11 +25,12 @@ _CASES = (
 def difference_from_cpu() -> float:
     """The largest difference in any line integral, or the relative one in a count of pixels."""
     scan, differences = _faulty_scan(), []
+    devices: list[Device] = ["cuda", "cpu"]
     for keys, binning in _CASES:
         settings = resolve(scan, Choices(None, {**_GEOMETRY, **_AXIS, **keys}))
         found, expected = (
-            prepare_scan(scan, settings, Workspace(preparation_device=name), None, binning)
-            for name in ("cuda", "cpu")
+            prepare_scan(scan, settings, Backend(preparation_device=name), None, binning)
+            for name in devices
         )
         differences.append(np.abs(found.subject.data[:] - expected.subject.data[:]).max())
         differences += [abs(found.measures[name] / expected.measures[name] - 1) for name in COUNTED]

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ctfix.geometry import WIDEST_GAP_RAD, closes_circle
+from ctfix.geometry.angles import WIDEST_GAP_RAD, closes_circle
 
 _FEWEST_VIEWS = 7  # with fewer, a gap of a few steps may be half the circle
 # Half a turn less this much still has ends that can be extrapolated to meet.

@@ -4,20 +4,21 @@ import math
 
 import numpy as np
 
-from ctfix.geometry import Geometry, angular_gaps
+from ctfix.geometry import CircularGeometry
+from ctfix.geometry.angles import angular_gaps
 from ctfix.prepare.conjugates import Orbit
-from ctfix.settings import Settings
+from ctfix.settings.resolve import Settings
 
 TOLERATED_DEG = 1.0
 PLAINLY_OFFSET = 0.5  # the detector's short side over its long one
 
 
-def noting_coverage(settings: Settings, geometry: Geometry) -> Settings:
+def noting_coverage(settings: Settings, geometry: CircularGeometry) -> Settings:
     """With a finding for an arc that is too short, and one for gaps within it."""
     return _noting_gaps(_noting_arc(settings, geometry), geometry)
 
 
-def _noting_arc(settings: Settings, geometry: Geometry) -> Settings:
+def _noting_arc(settings: Settings, geometry: CircularGeometry) -> Settings:
     """Every line is measured only if the scan covers half a turn plus the fan."""
     orbit, (short, long) = Orbit.of(geometry.angles_rad), sorted(geometry.reach_columns)
     covered = math.degrees(math.pi + orbit.overlap)
@@ -39,7 +40,7 @@ def _noting_arc(settings: Settings, geometry: Geometry) -> Settings:
     )
 
 
-def _noting_gaps(settings: Settings, geometry: Geometry) -> Settings:
+def _noting_gaps(settings: Settings, geometry: CircularGeometry) -> Settings:
     """The widest gap of a short scan is the part of the circle that it never meant to cover."""
     gaps = angular_gaps(geometry.angles_rad)
     if geometry.is_offset_detector:

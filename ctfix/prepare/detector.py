@@ -8,12 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ctfix.blocks.spans import spread
-from ctfix.data import Array
-from ctfix.geometry import Geometry
-from ctfix.prepare.device import HOST, Device
-from ctfix.profile import Keys
+from ctfix.compute.arrays import flip
+from ctfix.compute.blocks import ArrayT
+from ctfix.compute.spans import spread
+from ctfix.geometry import CircularGeometry
+from ctfix.operators import CircularProjector, Projector
+from ctfix.prepare import pixels
 from ctfix.scan import Frames
+from ctfix.settings.profile import Keys
 
 
 def axis_column(keys: Keys) -> float:
@@ -53,8 +55,8 @@ def tilt_matrix(keys: Keys) -> np.ndarray:
 
 
 def upright(
-    frames: Frames, keys: Keys, warps: np.ndarray | None, flatten: bool, device: Device = HOST
-) -> Frames:
+    frames: Frames[ArrayT], keys: Keys, warps: np.ndarray | None, flatten: bool
+) -> Frames[ArrayT]:
     """One resampling for tilt, each view's warp and, if asked, the detector's curve."""
     count, height, width = frames.shape
     is_curved = flatten and keys.detector == "curved"
@@ -79,11 +81,11 @@ def upright(
         start = int(np.clip(reached.min() - 1, 0, height - 1))
         return start, int(np.clip(reached.max() + 3, start + 1, height))
 
-    def read(views: np.ndarray, rows: slice) -> Array:
+    def read(views: np.ndarray, rows: slice) -> ArrayT:
         y = np.arange(height, dtype=float)[rows] - level
         start, stop = crossed(views, y)
         block = frames.read(views, slice(start, stop))
-        return device.resample(block, _lowering(-start) @ matrices[views], x, y, squeeze)
+        return pixels.resampled(block, _lowering(-start) @ matrices[views], x, y, squeeze)
 
     probes = (crossed(np.arange(count), np.array([row - level])) for row in spread(height, 5))
     fewest_rows = max(stop - start for start, stop in probes)
@@ -94,14 +96,14 @@ def _lowering(rows: float) -> np.ndarray:
     return np.array([[1, 0, 0], [0, 1, rows], [0, 0, 1]], float)
 
 
-def unmirrored(frames: Frames, keys: Keys, device: Device) -> Frames:
+def unmirrored(frames: Frames[ArrayT], keys: Keys) -> Frames[ArrayT]:
     axes = (1,) * keys.flip_rows + (2,) * keys.flip_columns
     height = frames.shape[1]
 
-    def read(views: np.ndarray, rows: slice) -> Array:
+    def read(views: np.ndarray, rows: slice) -> ArrayT:
         start, stop, _ = rows.indices(height)
         rows = slice(height - stop, height - start) if keys.flip_rows else rows
-        return device.flip(frames.read(views, rows), axes)
+        return flip(frames.read(views, rows), axes)
 
     return replace(frames, read=read) if axes else frames
 
@@ -127,13 +129,13 @@ def binned_warps(warps: np.ndarray | None, down: int, across: int) -> np.ndarray
     return None if warps is None else np.linalg.inv(unbinning) @ warps @ unbinning
 
 
-def ideal_geometry(keys: Keys, angles_rad: np.ndarray) -> Geometry:
-    """Of the frames once upright and unmirrored."""
+def ideal_projector(keys: Keys, angles_rad: np.ndarray) -> CircularProjector:
+    """The geometry of the frames once they are upright and unmirrored, and the keys' grid."""
     assert keys.beam and keys.rows and keys.columns
     columns, axis = keys.columns, axis_column(keys)
     if keys.detector == "curved":
         columns, axis = _flat_columns(keys)
-    return Geometry.create(
+    geometry = CircularGeometry.create(
         keys.beam,
         angles_rad=angles_rad,
         rows=keys.rows,
@@ -144,9 +146,8 @@ def ideal_geometry(keys: Keys, angles_rad: np.ndarray) -> Geometry:
         centre_row=keys.rows - 1 - centre_row(keys) if keys.flip_rows else centre_row(keys),
         source_to_axis_mm=keys.source_to_axis_mm or math.inf,
         source_to_detector_mm=keys.source_to_detector_mm or math.inf,
-        size=keys.size,
-        voxel_mm=keys.voxel_mm,
     )
+    return Projector(geometry, geometry.default_grid(keys.size, keys.voxel_mm))
 
 
 def _flat_columns(keys: Keys) -> tuple[int, float]:

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from ctfix.blocks.spans import spread
+from ctfix.compute.spans import spread
 from ctfix.errors import InputError
 from ctfix.prepare.consistency.sideways import FEWEST_ROWS, vertical_motion
 from ctfix.scan import Frames, Scan
-from ctfix.settings import Settings
+from ctfix.settings.resolve import Settings
 
 SAMPLE_VIEWS = 16
 SAMPLE_ROWS = 64

@@ -5,7 +5,7 @@ from functools import cache, partial
 import numpy as np
 from scipy import ndimage
 
-from ctfix.blocks.compiled import compiled
+from ctfix.compute.jit import compiled
 
 
 def widened(values: np.ndarray, reach: int) -> np.ndarray:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
 from ctfix.margins import fit_margins, in_cells
 from ctfix.prepare.air import air_levels
 from ctfix.prepare.passes import in_pieces
@@ -26,9 +26,11 @@ def band_around(row: int, height: int) -> slice:
     return slice(max(row - reach, 0), min(row + reach, height))
 
 
-def band_profiles(lines: Frames, band: slice, work: Workspace) -> np.ndarray:
+def band_profiles(lines: Frames, band: slice, backend: Backend) -> np.ndarray:
     """``[view, cell]``: the mean of these rows, in every view."""
-    pieces = in_pieces("Measuring flux", lines, band, work, lambda _, b: in_cells(b.mean(axis=1)))
+    pieces = in_pieces(
+        "Measuring flux", lines, band, backend, lambda _, b: in_cells(b.mean(axis=1))
+    )
     return np.concatenate(pieces)
 
 

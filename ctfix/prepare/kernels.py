@@ -1,12 +1,12 @@
 """The CPU's loops over every pixel, each in one pass where NumPy would need many."""
 
 import math
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
-from ctfix.blocks.compiled import compiled
-from ctfix.data import Array
+from ctfix.compute.blocks import ArrayT
+from ctfix.compute.jit import compiled
 
 f32 = np.float32
 
@@ -26,11 +26,11 @@ class Counting(NamedTuple):
     across_rows: bool  # whether neighbouring rows see much the same
 
 
-class FlatField(NamedTuple):
+class FlatField(NamedTuple, Generic[ArrayT]):
     """What a block of frames is compared with."""
 
-    dark: Array  # of the whole detector, as are the gains
-    gains: Array  # [flat, row, column]
+    dark: ArrayT  # of the whole detector, as are the gains
+    gains: ArrayT  # [flat, row, column]
     first_row: int  # of the block
     flats: np.ndarray  # each frame's place between two of the gains
     flux: np.ndarray  # of each frame

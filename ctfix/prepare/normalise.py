@@ -4,19 +4,19 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ctfix.data import Array
+from ctfix.compute.arrays import Device, to_device, to_numpy
+from ctfix.compute.blocks import Array, ArrayT
 from ctfix.errors import InputError
-from ctfix.prepare import exposure, zingers
-from ctfix.prepare.device import HOST, Device
+from ctfix.prepare import exposure, pixels, zingers
 from ctfix.prepare.exposure import Sample
 from ctfix.prepare.kernels import Counting, FlatField
 from ctfix.prepare.references import read_references
 from ctfix.scan import Frames, Scan
-from ctfix.settings import Settings
+from ctfix.settings.resolve import Settings
 
 # Where values are not counts, "no signal" is taken to be this share of the open beam.
 FINEST_TRANSMISSION = 1e-6
@@ -100,20 +100,23 @@ def measure_response(scan: Scan, settings: Settings, sample: Sample) -> tuple[Re
 
 
 def line_integrals(
-    frames: Frames, response: Response | None, tally: Tally | None = None, device: Device = HOST
-) -> Frames:
+    frames: Frames[Any],
+    response: Response | None,
+    tally: Tally | None = None,
+    device: Device = "cpu",
+) -> Frames[Any]:
     """The frames as finite line integrals; without a response they are line integrals already."""
     height = frames.shape[1]
-    repair = _normalising(response, device) if response else partial(_filled, device)
+    repair = _normalising(response, device) if response else _filled
 
     def read(views: np.ndarray, rows: slice) -> Array:
         counts: Counter[str] = Counter()
         start, stop, _ = rows.indices(height)
-        block = None if response else device.load(frames.read(views, rows))
+        block = None if response else to_device(frames.read(views, rows), device)
         if block is None or not (math.isfinite(block.min()) and math.isfinite(block.max())):
             # With the rows next to these, a pixel is repaired alike whichever rows are asked for.
             wider = slice(max(start - 1, 0), min(stop + 1, height))
-            block, counts = repair(device.load(frames.read(views, wider)), views, wider.start)
+            block, counts = repair(to_device(frames.read(views, wider), device), views, wider.start)
             block = block[:, start - wider.start : stop - wider.start]
         if tally is not None:
             tally.append(counts + Counter(pixels=math.prod(block.shape)))
@@ -138,20 +141,20 @@ def sampled_line_integrals(sample: Sample, response: Response | None) -> np.ndar
     values = zingers.without_zingers(Frames.of(sample.values), light, np.zeros(len(sample.views)))[
         :
     ]
-    return _normalising(response, HOST)(values, sample.views, 0)[0]
+    return to_numpy(_normalising(response, "cpu")(values, sample.views, 0)[0])
 
 
-def _filled(device: Device, block: Array, *_: object) -> tuple[Array, Counter[str]]:
-    return block, Counter(repaired=device.fill_gaps(block, 0.0))
+def _filled(block: Array, *_: object) -> tuple[Array, Counter[str]]:
+    return block, Counter(repaired=pixels.fill_gaps(block, 0.0))
 
 
 def _normalising(response: Response, device: Device) -> Callable[..., tuple[Array, Counter[str]]]:
-    dark, gains = device.load(response.dark), device.load(response.gains)
+    dark, gains = to_device(response.dark, device), to_device(response.gains, device)
 
-    def normalise(block: Array, views: np.ndarray, first_row: int) -> tuple[Array, Counter[str]]:
+    def normalise(block: ArrayT, views: np.ndarray, first_row: int) -> tuple[ArrayT, Counter[str]]:
         flats = np.interp(views, response.flat_views, np.arange(len(gains)))
-        field = FlatField(dark, gains, first_row, flats, response.flux[views])
-        block, (repaired, starved, saturated) = device.normalise(block, field, response.counting)
+        field = FlatField[Any](dark, gains, first_row, flats, response.flux[views])
+        block, (repaired, starved, saturated) = pixels.normalise(block, field, response.counting)
         return block, Counter(repaired=repaired, starved=starved, saturated=saturated)
 
     return normalise

@@ -9,31 +9,32 @@ from typing import TypeVar
 
 import numpy as np
 
-from ctfix.blocks.spans import pieces_of
-from ctfix.blocks.threads import in_threads, thread_count
-from ctfix.blocks.workspace import Store, Workspace, items_within
-from ctfix.data import Array
-from ctfix.prepare.device import HOST, Device
+from ctfix.compute.arrays import Device, write
+from ctfix.compute.backend import Backend, items_within
+from ctfix.compute.blocks import Array, ArrayT, Store
+from ctfix.compute.spans import pieces_of
+from ctfix.compute.threads import in_threads, thread_count
 from ctfix.scan import Frames
 
 COPIES = 8  # of a piece, alive at once along the longest chain
+PIECE_BYTES = {"cpu": 2 << 20, "cuda": 32 << 20}  # a CPU's stays in its cache
 Result = TypeVar("Result")
 
 
 def in_pieces(
     name: str,
-    frames: Frames,
+    frames: Frames[ArrayT],
     rows: slice,
-    work: Workspace,
-    use: Callable[[slice, Array], Result],
+    backend: Backend,
+    use: Callable[[slice, ArrayT], Result],
     shrunk: int = 1,
-    device: Device = HOST,
+    device: Device = "cpu",
 ) -> list[Result]:
     """``use(views, block)`` for consecutive views. ``shrunk`` source pixels made each pixel."""
     height, row_bytes = rows.stop - rows.start, 4 * frames.shape[2] * shrunk
     frame_bytes = max(height, frames.fewest_rows) * row_bytes
-    room, threads = device.room(work) // 2, thread_count()
-    liked = min(device.piece_bytes, room // (COPIES * threads)) // frame_bytes
+    room, threads = _room(backend, device) // 2, thread_count()
+    liked = min(PIECE_BYTES[device], room // (COPIES * threads)) // frame_bytes
     together = min(frames.grain, items_within(room, COPIES * height * row_bytes))
     piece = max(liked, together, 1)
     # Each batch ends by waiting for its slowest piece, so it is long unless memory is short.
@@ -44,73 +45,85 @@ def in_pieces(
         return use(views, frames.read(np.arange(views.start, views.stop), rows))
 
     results = []
-    for span in work.steps(name, len(frames), batch):
+    for span in backend.steps(name, len(frames), batch):
         results += in_threads(run, pieces_of(span, piece))
     return results
 
 
+def _room(backend: Backend, device: Device) -> int:
+    """Every piece passes through the host's memory on its way to the device."""
+    return min(backend.free_bytes, backend.room(device))
+
+
 def stored(
-    name: str, frames: Frames, rows: slice, work: Workspace, shrunk: int = 1, device: Device = HOST
+    name: str,
+    frames: Frames,
+    rows: slice,
+    backend: Backend,
+    shrunk: int = 1,
+    device: Device = "cpu",
 ) -> Store:
-    store = device.allocate((len(frames), rows.stop - rows.start, frames.shape[2]), work)
-    _fill(name, store, frames, rows, work, shrunk, device)
+    store = backend.allocate((len(frames), rows.stop - rows.start, frames.shape[2]), device)
+    _fill(name, store, frames, rows, backend, shrunk, device)
     return store
 
 
 def gathered(
-    name: str, frames: Frames, rows: slice, work: Workspace, shrunk: int = 1
+    name: str, frames: Frames, rows: slice, backend: Backend, shrunk: int = 1
 ) -> np.ndarray:
     """The same in memory, for a sample that is known to be small."""
     array = np.empty((len(frames), rows.stop - rows.start, frames.shape[2]), np.float32)
-    _fill(name, array, frames, rows, work, shrunk)
+    _fill(name, array, frames, rows, backend, shrunk)
     return array
 
 
-def held(frames: Frames, work: Workspace) -> Frames:
+def held(frames: Frames, backend: Backend) -> Frames:
     """Slow frames are unpacked once if there is ample memory, since several passes read them."""
     if not frames.is_slow:
         return frames
     count, height, width = frames.shape
     dtype = frames.read(np.arange(1), slice(0, 1)).dtype
-    if (4 + dtype.itemsize) * count * height * width > work.free_bytes // 3:
+    if (4 + dtype.itemsize) * count * height * width > backend.free_bytes // 3:
         return frames
     array = np.empty(frames.shape, dtype)
-    _fill("Unpacking", array, frames, slice(0, height), work)
+    _fill("Unpacking", array, frames, slice(0, height), backend)
     return Frames.of(array)
 
 
 def _fill(
     name: str,
     target: Store,
-    frames: Frames,
+    frames: Frames[ArrayT],
     rows: slice,
-    work: Workspace,
+    backend: Backend,
     shrunk: int = 1,
-    device: Device = HOST,
+    device: Device = "cpu",
 ) -> None:
     """In bands of rows where the views that are compressed together would not fit whole."""
 
     def put(band: slice, views: slice, block: Array) -> None:
-        device.write(target, (views, slice(band.start - rows.start, band.stop - rows.start)), block)
+        write(target, (views, slice(band.start - rows.start, band.stop - rows.start)), block)
 
     height, grain = rows.stop - rows.start, min(frames.grain, len(frames))
-    fitting = items_within(device.room(work) // 2, COPIES * 4 * grain * frames.shape[2] * shrunk)
+    fitting = items_within(
+        _room(backend, device) // 2, COPIES * 4 * grain * frames.shape[2] * shrunk
+    )
     if grain == 1 or height <= fitting:
-        in_pieces(name, frames, rows, work, partial(put, rows), shrunk, device)
+        in_pieces(name, frames, rows, backend, partial(put, rows), shrunk, device)
         return
-    quiet = replace(work, progress=lambda *_: None)
-    for span in work.steps(name, height, 1 << int(math.log2(fitting))):  # as chunks are cut
+    quiet = replace(backend, progress=lambda *_: None)
+    for span in backend.steps(name, height, 1 << int(math.log2(fitting))):  # as chunks are cut
         band = slice(rows.start + span.start, rows.start + span.stop)
         in_pieces(name, frames, band, quiet, partial(put, band), shrunk, device)
 
 
-def binned(frames: Frames, down: int, across: int) -> Frames:
+def binned(frames: Frames[ArrayT], down: int, across: int) -> Frames[ArrayT]:
     """The mean of each ``down`` x ``across`` pixels; what is left over at the edges is dropped."""
     if down == across == 1:
         return frames
     count, height, width = len(frames), frames.shape[1] // down, frames.shape[2] // across
 
-    def read(indices: np.ndarray, rows: slice) -> Array:
+    def read(indices: np.ndarray, rows: slice) -> ArrayT:
         start, stop, _ = rows.indices(height)
         block = frames.read(indices, slice(start * down, stop * down))
         lines = block.reshape(len(block), stop - start, down, -1).sum(2)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ctfix.data import Finding, Projections, Volume
 from ctfix.errors import InputError
-from ctfix.settings import Settings
+from ctfix.settings.resolve import Settings
 
 if TYPE_CHECKING:
     from pydicom import Dataset

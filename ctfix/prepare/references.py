@@ -10,7 +10,7 @@ from ctfix.prepare import zingers
 from ctfix.prepare.averaging import Average, Summaries, average
 from ctfix.prepare.exposure import Sample
 from ctfix.scan import Frames, Scan
-from ctfix.settings import Settings
+from ctfix.settings.resolve import Settings
 
 # As shares of the open beam.
 LIT_DARK = 0.005  # above the darkest dark

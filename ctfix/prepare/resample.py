@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from ctfix.blocks.compiled import compiled
+from ctfix.compute.jit import compiled
 
 f32 = np.float32
 unsigned = np.uint64  # unsigned indices let a loop be vectorised

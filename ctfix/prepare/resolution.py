@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from ctfix.errors import InputError
-from ctfix.lacking import LackingKeysError
 from ctfix.prepare import exposure
-from ctfix.profile import Choices
 from ctfix.scan import Scan, Stack
-from ctfix.settings import Settings, resolve
+from ctfix.settings.lacking import LackingKeysError
+from ctfix.settings.profile import Choices
+from ctfix.settings.resolve import Settings, resolve
 
 
 def resolve_fully(found: Scan | Stack, choices: Choices) -> Settings:

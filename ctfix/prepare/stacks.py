@@ -9,21 +9,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ctfix.air import GreyScale, grey_scale
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
 from ctfix.data import Finding, Volume
+from ctfix.geometry import VolumeGrid
 from ctfix.padding import Encoding
 from ctfix.prepare.normalise import Tally, line_integrals
 from ctfix.prepare.passes import binned, stored
 from ctfix.prepare.prepared import Prepared, choose_slices
 from ctfix.scan import Frames, Stack
-from ctfix.settings import Settings
+from ctfix.settings.resolve import Settings
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
 
 def prepare_stack(
-    stack: Stack, settings: Settings, work: Workspace, slices: slice | None, binning: int
+    stack: Stack, settings: Settings, backend: Backend, slices: slice | None, binning: int
 ) -> Prepared:
     source, spacing = stack.volume.data, stack.volume.spacing_mm
     assert isinstance(source, Frames)
@@ -47,18 +48,19 @@ def prepare_stack(
         return block
 
     frames = Frames((taken.stop - taken.start, *flat.shape[1:]), read)
-    data = stored("Reading slices", frames, slice(0, flat.shape[1]), work, binning**2)
+    data = stored("Reading slices", frames, slice(0, flat.shape[1]), backend, binning**2)
     if settings.keys.voxel_mm and not stack.headers and settings.sources["voxel_mm"] != "metadata":
         spacing = (settings.keys.voxel_mm,) * 3
     if spacing:
         spacing = spacing[0] * deep, spacing[1] * binning, spacing[2] * binning
+    grid = VolumeGrid.centred(data.shape, spacing or (1.0, 1.0, 1.0))
     repaired = sum(tally, Counter())["repaired"]
     note = Finding("warn", f"{repaired} voxels were not finite numbers, and were interpolated.")
     groups = [stack.headers[i * deep : (i + 1) * deep] for i in range(taken.start, taken.stop)]
     return Prepared(
         subject=Volume(
             data,
-            spacing,
+            replace(grid, is_calibrated=bool(spacing)).take_slices(taken.start, taken.stop),
             scale.unit,
             air=scale.air - scale.offset,
             encoding=encoding if scale.offset or scale.filler else None,

@@ -9,7 +9,7 @@ from scipy import ndimage
 from ctfix.prepare.conjugates import Pairs
 from ctfix.prepare.detector import axis_column, centre_row, tilt_matrix
 from ctfix.prepare.resample import resample
-from ctfix.profile import Keys
+from ctfix.settings.profile import Keys
 
 TILE = 16
 ROW_STEP = 4  # the mismatch is blurred over this many rows, and kept once for them

@@ -14,8 +14,8 @@ import numpy as np
 from ctfix.margins import DIMMEST_AIR
 from ctfix.prepare import detector
 from ctfix.prepare.air import HARMLESS, NEARLY_ALL, Survey
-from ctfix.profile import Keys
-from ctfix.settings import Settings
+from ctfix.settings.profile import Keys
+from ctfix.settings.resolve import Settings
 
 USUAL_DIMMING = 0.75  # as a line integral: flats of twice the exposure, or a little more
 NOTED = 0.03
@@ -75,8 +75,8 @@ def _fits(keys: Keys) -> bool | None:
     """Whether the sample is narrower than the detector, if its diameter is given."""
     if not (keys.sample_diameter_mm and keys.pixel_mm and keys.columns):
         return None
-    grid = detector.ideal_geometry(keys, np.arange(2.0))
-    return keys.sample_diameter_mm < keys.columns * grid.pitch_at_axis_mm
+    geometry = detector.ideal_projector(keys, np.arange(2.0)).geometry
+    return keys.sample_diameter_mm < keys.columns * geometry.pitch_at_axis_mm
 
 
 def _is_level_beside(survey: Survey, contrast: float) -> bool:

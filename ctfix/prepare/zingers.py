@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctfix.blocks.compiled import compiled
+from ctfix.compute.jit import compiled
 from ctfix.prepare.kernels import HOT_FACTOR, HOT_MARGIN, HOT_SIGMAS, f32
 from ctfix.scan import Frames
 

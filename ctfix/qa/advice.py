@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from ctfix.data import Outcome
-from ctfix.geometry import Geometry
-from ctfix.profile import Keys
+from ctfix.geometry import CircularGeometry
+from ctfix.settings.profile import Keys
 
 _FEWEST_VIEWS_PER_COLUMN = 0.5  # below this, sharp edges cast streaks of their own
 
@@ -16,7 +16,7 @@ class Circumstances:
 
     keys: Keys
     outcomes: Sequence[Outcome]
-    geometry: Geometry | None  # None for a stack
+    geometry: CircularGeometry | None  # None for a stack
     automatic: Collection[str] = ()  # the corrections that only ``--correct auto`` asked for
     binning: int = 1
     is_truncated: bool = False  # and not corrected for it

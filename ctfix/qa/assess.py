@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ctfix.blocks.workspace import Workspace
-from ctfix.correction import Subject
+from ctfix.compute.backend import Backend
+from ctfix.corrections import Subject
+from ctfix.corrections.truncation.detect import find_cut
 from ctfix.data import Finding, Projections, Volume
 from ctfix.noise import robust_sigma
 from ctfix.qa import grain, rings, slices
@@ -18,7 +19,6 @@ from ctfix.qa.noise import noise_image
 from ctfix.qa.scale import scale_findings
 from ctfix.qa.survey import Survey, read_slice
 from ctfix.qa.verdict import CHECKS, FAIL_FACTOR, judge
-from ctfix.truncation.detect import find_cut
 
 NEIGHBOUR_SLICES = 4  # how far above and below a slice the object must go on, to count as solid
 DENSE_SPOT = 4  # times the main material
@@ -48,7 +48,7 @@ def assess(
     limits: Mapping[str, float],
     case: Circumstances,
     comparisons: Sequence[Comparison],
-    work: Workspace,
+    backend: Backend,
 ) -> Assessment:
     """``from_counts`` are the measures that were taken while the raw frames were read."""
     measures = {check.name: from_counts.get(check.name) for check in CHECKS}
@@ -57,12 +57,19 @@ def assess(
         measures[measure.__name__] = _median(map(measure, scenes.values()))
     measures["cupping"] = _cupping(volume, scenes)
     contrast = measures["contrast"] = _median(scene.contrast for scene in scenes.values())
-    measures["noise_before"], measures["noise"] = _noise(original, scenes, comparisons, work)
+    measures["noise_before"], measures["noise"] = _noise(original, scenes, comparisons, backend)
     sinogram, findings = None, _noise_findings(measures, limits, case)
 
     if isinstance(original, Projections):
         geometry = original.geometry
-        row = sum(geometry.rows_needed(surveyed.middle_slice, surveyed.middle_slice + 1)) // 2
+        row = (
+            sum(
+                geometry.rows_needed(
+                    original.grid, surveyed.middle_slice, surveyed.middle_slice + 1
+                )
+            )
+            // 2
+        )
         sinogram = original.data[:, row : row + 1][:, 0].copy()  # a view would hold the scan
         measures["movement"] = movement(original, sinogram) if scenes else None
         findings += scale_findings(original, contrast, case.keys.kvp)
@@ -71,7 +78,7 @@ def assess(
             case = replace(case, is_truncated=bool(truncated))
         case = replace(case, is_air_unknown=np.isinf(original.air_error))
         if measures["blur"]:  # voxels finer than the detector's pixels are no fault of the scan
-            measures["blur"] *= min(geometry.voxel_mm / geometry.pitch_at_axis_mm, 1)
+            measures["blur"] *= min(original.grid.voxel_mm / geometry.pitch_at_axis_mm, 1)
 
     measures["rings"], is_sure, notes = _rings(original, sinogram, scenes, limits["rings"])
     findings += notes
@@ -126,14 +133,14 @@ def _noise(
     original: Subject,
     scenes: Mapping[int, slices.Scene],
     comparisons: Sequence[Comparison],
-    work: Workspace,
+    backend: Backend,
 ) -> tuple[float | None, float | None]:
     """The noise before any correction, if there was one, and in the result."""
     if comparisons:
         pair = comparisons[-1]  # the middle of the object
         before, after = (slices.find_scene(one, original.unit) for one in (pair.before, pair.after))
         if before and after:
-            noise = _noise_image(original, pair.index, 1, work)
+            noise = _noise_image(original, pair.index, 1, backend)
             spectrum = (
                 grain.quiet_spectrum(before) if noise is None else grain.spectrum_of(noise, before)
             )
@@ -142,13 +149,15 @@ def _noise(
     elif scenes:
         index = sorted(scenes)[len(scenes) // 2]
         scene = scenes[index]
-        if (noise := _noise_image(original, index, scene.step, work)) is not None:
+        if (noise := _noise_image(original, index, scene.step, backend)) is not None:
             return None, robust_sigma(noise[scene.body]) / scene.contrast
     return None, _median(grain.sigma(grain.quiet_spectrum(one)) for one in scenes.values())
 
 
-def _noise_image(original: Subject, index: int, step: int, work: Workspace) -> np.ndarray | None:
-    return noise_image(original, index, step, work) if isinstance(original, Projections) else None
+def _noise_image(original: Subject, index: int, step: int, backend: Backend) -> np.ndarray | None:
+    return (
+        noise_image(original, index, step, backend) if isinstance(original, Projections) else None
+    )
 
 
 def _noise_findings(

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy import fft, ndimage
 
-from ctfix.blocks.spans import spread
+from ctfix.compute.spans import spread
 from ctfix.noise import robust_sigma_of_rows
 from ctfix.qa.slices import Scene
 

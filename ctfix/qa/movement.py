@@ -6,9 +6,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from ctfix.blocks.spans import spread
-from ctfix.data import Projections, unmoved
-from ctfix.geometry import angular_gaps, closes_circle
+from ctfix.compute.blocks import read_in_place
+from ctfix.compute.spans import spread
+from ctfix.data import Projections
+from ctfix.geometry.angles import angular_gaps, closes_circle
 
 RUN = 5  # views that must agree on each side of a jump, so that one bad frame is none
 EXPLAINED = 0.6  # the share of a view's mismatch that a shift must remove
@@ -42,7 +43,7 @@ def movement(projections: Projections, sinogram: np.ndarray) -> float | None:
         period, is_in_half = math.pi, turned < math.pi - np.median(np.diff(turned)) / 2
         turned, views = turned[is_in_half], views[is_in_half]
     chosen = spread(len(views), UPRIGHT_VIEWS)
-    frames = (unmoved(projections.data, np.s_[view : view + 1])[0] for view in views[chosen])
+    frames = (read_in_place(projections.data, np.s_[view : view + 1])[0] for view in views[chosen])
     upright = np.array([frame.mean(1).tolist() for frame in frames], np.float32)
     return max(jump, _largest_jump(upright, turned[chosen], period))
 

@@ -11,11 +11,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import fft
 
-from ctfix.blocks.computed import Computed
-from ctfix.blocks.spans import spread
-from ctfix.blocks.workspace import Workspace
+from ctfix.algorithms.fdk import reconstruct
+from ctfix.algorithms.redundancy import redundancy_weights
+from ctfix.compute.backend import Backend
+from ctfix.compute.computed import Computed
+from ctfix.compute.spans import spread
 from ctfix.data import Projections
-from ctfix.recon.weights import ray_weights
 
 RUN = 5  # neighbouring views in one difference, which cancels a cubic in the angle
 MOST_RUNS = 48
@@ -23,10 +24,9 @@ BANDS = 8  # of frequencies along the detector's rows
 
 
 def noise_image(
-    projections: Projections, index: int, step: int, work: Workspace
+    projections: Projections, index: int, step: int, backend: Backend
 ) -> np.ndarray | None:
     """Noise like that of slice ``index``, at every ``step``-th voxel. None if views are too few."""
-    from ctfix.recon.fbp import reconstruct  # a stack need not wait for the compiler to load
 
     whole = projections.geometry
     if whole.views < 4 * RUN:
@@ -34,28 +34,26 @@ def noise_image(
     order = np.argsort(whole.angles_rad, kind="stable")
     runs = order[spread(whole.views - RUN + 1, MOST_RUNS)[:, None] + np.arange(RUN)]
     weights = np.array([_difference_weights(whole.angles_rad[views]) for views in runs])
-    top, bottom = whole.rows_needed(index, index + 1)
-    few = replace(
-        whole.take_slices(index, index + 1).take_rows(top, bottom),
-        angles_rad=whole.angles_rad[runs[:, RUN // 2]],
-        size=math.ceil(whole.size / step),
-        voxel_mm=whole.voxel_mm * step,
-    )
+    slab = projections.take_slices(index, index + 1)
+    few = slab.geometry.take_views(runs[:, RUN // 2])
+    grid = slab.grid.resized(math.ceil(slab.grid.size / step), slab.grid.voxel_mm * step)
 
     def differences(rows: slice) -> np.ndarray:
-        band = projections.data[:, top + rows.start : top + rows.stop]
+        band = slab.data[:, rows]
         return np.einsum("rv,rvyx->ryx", weights, band[runs])
 
-    middle = (bottom - top) // 2
+    middle = few.rows // 2
     gains = _noise_gains(differences(slice(middle, middle + 1)))
 
     def cleaned(rows: slice) -> np.ndarray:
         return fft.irfft(fft.rfft(differences(rows)) * gains, whole.columns)
 
-    noise = replace(projections, data=Computed(few.projection_shape, cleaned, 1), geometry=few)
-    quiet = replace(work, engine="cpu", progress=lambda *_: None)
+    noise = replace(
+        projections, data=Computed(few.projection_shape, cleaned, 1), geometry=few, grid=grid
+    )
+    quiet = replace(backend, engine="cpu", progress=lambda *_: None)
     # Variance goes with the sum of the views' squared weights.
-    power = [np.square(ray_weights(one, np.asarray)).sum() for one in (whole, few)]
+    power = [np.square(redundancy_weights(one, np.asarray)).sum() for one in (whole, few)]
     return reconstruct(noise, quiet).data[:][0] * math.sqrt(power[0] / power[1])
 
 

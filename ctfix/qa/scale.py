@@ -7,7 +7,7 @@ What shows it is a scanner of an impossible size, or attenuation that no materia
 import numpy as np
 
 from ctfix.data import Finding, Projections
-from ctfix.simulate.physics import typical_kev
+from ctfix.physics.spectrum import typical_kev
 
 _SHORTEST_SCANNER_MM = 5  # from source to detector; an electron microscope's is several times that
 _WIDEST_FIELD_MM = 5000
@@ -32,8 +32,8 @@ def _impossibility(scan: Projections, contrast: float | None, kvp: float | None)
     geometry = scan.geometry
     if geometry.source_to_detector_mm < _SHORTEST_SCANNER_MM:
         return f"the detector is only {geometry.source_to_detector_mm:.3g} mm from the source"
-    if 2 * geometry.field_radius_mm > _WIDEST_FIELD_MM:
-        return f"the field of view is {geometry.field_radius_mm / 500:.3g} m wide"
+    if 2 * scan.grid.field_radius_mm > _WIDEST_FIELD_MM:
+        return f"the field of view is {scan.grid.field_radius_mm / 500:.3g} m wide"
     if contrast is None:
         return ""
     if contrast < _LIGHTEST_PER_MM:

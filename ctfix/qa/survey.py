@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctfix.blocks.threads import in_threads
-from ctfix.blocks.workspace import Workspace
-from ctfix.data import Blocks
+from ctfix.compute.backend import Backend
+from ctfix.compute.blocks import Blocks
+from ctfix.compute.threads import in_threads
 
 SAMPLED_VOXELS = 300_000
 
@@ -62,9 +62,9 @@ def glance(image: np.ndarray, slices: int) -> Glance:
     return Glance(low, high, not_finite, *(cut.copy() for cut in cuts))
 
 
-def survey(volume: Blocks, work: Workspace) -> Survey:
+def survey(volume: Blocks, backend: Backend) -> Survey:
     (slices, rows, columns), glances = volume.shape, []
-    for span in work.spans("Measuring", slices, 8 * rows * columns):
+    for span in backend.spans("Measuring", slices, 8 * rows * columns):
         glances += in_threads(partial(glance, slices=slices), volume[span])
     return summed_up(glances)
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ctfix.data import Finding
-from ctfix.profile import Keys
 from ctfix.qa.advice import Circumstances, advice
+from ctfix.settings.profile import Keys
 
 Verdict = Literal["pass", "warn", "fail"]
 

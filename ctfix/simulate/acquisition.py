@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ctfix.geometry import Geometry
+from ctfix.geometry import CircularGeometry
+from ctfix.operators import CircularProjector, Projector
 
 DARKEST_COUNT = 0.5  # what a ray that no photon reached is taken to read
 
@@ -42,9 +43,9 @@ def line_integrals(counts: Tensor, photons: Tensor | float) -> Tensor:
     return -torch.log(counts.clamp_min(DARKEST_COUNT) / photons)
 
 
-def random_geometry(
+def random_scanner(
     rng: np.random.Generator, size: int, views_per_voxel: float, pitch: float = 1.0
-) -> Geometry:
+) -> CircularProjector:
     """A fan or parallel scan that sees all of a grid of unit voxels, with rays ``pitch`` apart.
 
     ``views_per_voxel`` times ``size`` is the number of views in a full turn.
@@ -55,7 +56,7 @@ def random_geometry(
     views = 32 * round(size * views_per_voxel * max(turns, 0.7) / 32)  # few FFT plans on a GPU
     reach = size / 2 / math.sqrt(1 - (size / 2 / to_axis) ** 2) + 2
     columns = 2 * math.ceil(reach / pitch)
-    return Geometry.create(
+    geometry = CircularGeometry.create(
         "parallel" if parallel else "fan",
         angles_rad=np.arange(views) * turns * math.tau / views * rng.choice([-1, 1]),
         columns=columns,
@@ -63,6 +64,5 @@ def random_geometry(
         axis_column=(columns - 1) / 2 + rng.choice([0, rng.uniform(-0.5, 0.5)]),
         source_to_axis_mm=to_axis,
         source_to_detector_mm=to_axis,
-        size=size,
-        voxel_mm=1.0,
     )
+    return Projector(geometry, geometry.default_grid(size, 1.0))

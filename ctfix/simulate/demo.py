@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ctfix.blocks.workspace import Workspace
-from ctfix.geometry import Geometry
+from ctfix.geometry import CircularGeometry
+from ctfix.operators import CircularProjector, Projector
 
 
 def write_demo_scans(folder: Path) -> dict[str, Path]:
@@ -19,14 +19,14 @@ def write_demo_scans(folder: Path) -> dict[str, Path]:
         Specimen.generated("animal", seed=7),
         Exposure(kvp=70, copper_mm=0.2, photons=2e6),
     )
-    write_scan(paths["truncation"], animal, _fan(256, 0.16), soft, Workspace(), cut_share=0.5)
+    write_scan(paths["truncation"], animal, _fan(256, 0.16), soft, cut_share=0.5)
     gear, hard = Specimen.generated("gear", seed=6), Exposure(kvp=260, copper_mm=0.5)
-    write_scan(paths["metal"], gear, _fan(384, 0.16), hard, Workspace())
+    write_scan(paths["metal"], gear, _fan(384, 0.16), hard)
     return paths
 
 
-def _fan(columns: int, pitch_mm: float) -> Geometry:
-    return Geometry.create(
+def _fan(columns: int, pitch_mm: float) -> CircularProjector:
+    geometry = CircularGeometry.create(
         "fan",
         angles_rad=np.arange(480) * math.tau / 480,
         rows=3,
@@ -35,3 +35,4 @@ def _fan(columns: int, pitch_mm: float) -> Geometry:
         source_to_axis_mm=300,
         source_to_detector_mm=600,
     )
+    return Projector(geometry, geometry.default_grid())

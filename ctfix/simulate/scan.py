@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ctfix.blocks.workspace import Workspace
-from ctfix.data import Blocks
-from ctfix.geometry import Geometry
-from ctfix.recon.projection import project
+from ctfix.compute.backend import Backend
+from ctfix.compute.blocks import Blocks
+from ctfix.geometry import VolumeGrid
+from ctfix.operators import CircularProjector
+from ctfix.physics.spectrum import attenuation_per_mm, tube_spectrum
 from ctfix.simulate.acquisition import Beam, detect
-from ctfix.simulate.physics import attenuation_per_mm, tube_spectrum
 from ctfix.simulate.specimen import Specimen
 from ctfix.simulate.truth import TRUTH
 
@@ -36,9 +36,8 @@ class Exposure:
 def write_scan(
     path: Path,
     specimen: Specimen,
-    geometry: Geometry,
+    A: CircularProjector,
     exposure: Exposure,
-    work: Workspace,
     cut_share: float = 0.0,
 ) -> None:
     """The specimen fills the field of view, or overflows it by ``cut_share`` of its own width."""
@@ -47,46 +46,45 @@ def write_scan(
     is_used = specimen.sections.amax((0, 2, 3)).numpy() > 0
     is_used[0] = True  # even an empty specimen is scanned
     beam = Beam(*(torch.tensor(values[None]).float() for values in (shares, attenuation[is_used])))
-    grid = specimen_grid(geometry, cut_share)
+    grid = specimen_grid(A.grid, cut_share)
     with h5py.File(path, "w") as file:
         file.create_group("ctfix").attrs["format_version"] = FORMAT_VERSION
-        file.create_group("ctfix/geometry").attrs.update(_keys(geometry, exposure.kvp))
-        truth = file.create_dataset(TRUTH, geometry.volume_shape, np.float32)
+        file.create_group("ctfix/geometry").attrs.update(_keys(A, exposure.kvp))
+        truth = file.create_dataset(TRUTH, A.grid.shape, np.float32)
         truth.attrs.update({"units": "1/mm", "kev": kev @ shares})
         levels = [attenuation_per_mm(name, kev @ shares) for name in specimen.materials]
-        _draw_truth(
-            truth, specimen.volume(np.array(levels), grid.slices, grid.size), geometry, work
-        )
+        _draw_truth(truth, specimen.volume(np.array(levels), grid.slices, grid.size), A)
         paths = [
-            project(specimen.volume(alone, grid.slices, grid.size), grid, work)
+            replace(A, grid=grid).forward(specimen.volume(alone, grid.slices, grid.size))
             for alone in np.eye(len(levels))[is_used]
         ]
-        _expose(file.create_group("exchange"), paths, beam, exposure, work)
-        file["exchange/theta"] = np.degrees(geometry.angles_rad)
+        _expose(file.create_group("exchange"), paths, beam, exposure, A.backend)
+        file["exchange/theta"] = np.degrees(A.geometry.angles_rad)
         file["exchange/theta"].attrs["units"] = "degrees"
 
 
-def specimen_grid(geometry: Geometry, cut_share: float) -> Geometry:
-    width = 2 * geometry.field_radius_mm / geometry.voxel_mm / (1 - cut_share)
-    voxels = geometry.size + 2 * math.floor((width - geometry.size) / 2)
-    radius_mm = voxels * geometry.voxel_mm / 2
-    return replace(
-        geometry, size=_FINE * voxels, voxel_mm=geometry.voxel_mm / _FINE, field_radius_mm=radius_mm
-    )
+def specimen_grid(grid: VolumeGrid, cut_share: float) -> VolumeGrid:
+    """A finer grid as wide as the specimen, whose voxels nest in those of the reconstruction."""
+    width = 2 * grid.field_radius_mm / grid.voxel_mm / (1 - cut_share)
+    voxels = grid.size + 2 * math.floor((width - grid.size) / 2)
+    fine = grid.resized(_FINE * voxels, grid.voxel_mm / _FINE)
+    return replace(fine, field_radius_mm=voxels * grid.voxel_mm / 2)
 
 
-def _draw_truth(truth: h5py.Dataset, fine: Blocks, geometry: Geometry, work: Workspace) -> None:
+def _draw_truth(truth: h5py.Dataset, fine: Blocks, A: CircularProjector) -> None:
     """The ``fine`` volume on the reconstruction's grid, as far as the scan sees it."""
     slices, _, size = fine.shape
-    margin = (geometry.size - size // _FINE) // 2
-    radius_mm, seen_mm = geometry.voxel_radius_mm(), geometry.seen_radii_mm()[:, None, None]
-    for span in work.spans("Drawing", slices, 16 * size**2):
+    margin = (A.grid.size - size // _FINE) // 2
+    field = A.geometry.field_of_view(A.grid)
+    for span in A.backend.spans("Drawing", slices, 16 * size**2):
         image = functional.avg_pool2d(torch.from_numpy(fine[span]), _FINE)
-        truth[span] = functional.pad(image, (margin,) * 4).numpy() * (radius_mm <= seen_mm[span])
+        truth[span] = functional.pad(image, (margin,) * 4).numpy() * field.mask(
+            A.grid.take_slices(span.start, span.stop)
+        )
 
 
 def _expose(
-    group: h5py.Group, paths: list[Blocks], beam: Beam, exposure: Exposure, work: Workspace
+    group: h5py.Group, paths: list[Blocks], beam: Beam, exposure: Exposure, backend: Backend
 ) -> None:
     views, rows, columns = paths[0].shape
     generator = torch.Generator().manual_seed(exposure.seed)
@@ -100,16 +98,18 @@ def _expose(
     group["data_white"] = counts(torch.ones(1, rows, columns), _FLATS)
     group["data_dark"] = counts(torch.zeros(1, rows, columns), _FLATS)
     data = group.create_dataset("data", (views, rows, columns), np.float32)
-    for span in work.steps("Exposing", views, max(1, (1 << 16) // (rows * columns))):
+    for span in backend.steps("Exposing", views, max(1, (1 << 16) // (rows * columns))):
         lengths = torch.from_numpy(np.stack([material[span] for material in paths]))
         data[span] = counts(beam.transmission(lengths[None])[0])
 
 
-def _keys(geometry: Geometry, kvp: float) -> dict[str, Any]:
-    names = ["beam", "axis_column", "centre_row", "size", "voxel_mm"]
+def _keys(A: CircularProjector, kvp: float) -> dict[str, Any]:
+    geometry, names = A.geometry, ["beam", "axis_column", "centre_row"]
     if geometry.beam != "parallel":
         names += ["source_to_axis_mm", "source_to_detector_mm"]
     return {name: getattr(geometry, name) for name in names} | {
+        "size": A.grid.size,
+        "voxel_mm": A.grid.voxel_mm,
         "pixel_mm": (geometry.row_mm, geometry.column_mm),
         "axis_tilt_deg": 0.0,
         "detector": "flat",

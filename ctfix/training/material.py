@@ -9,13 +9,13 @@ import torch
 from torch.nn import functional
 
 from ctfix.air import air_value
-from ctfix.blocks.spans import spread
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
+from ctfix.compute.spans import spread
+from ctfix.corrections.truncation.circle import find_circle
+from ctfix.corrections.truncation.stacks import PolarStack
 from ctfix.data import Volume
 from ctfix.errors import InputError
 from ctfix.pipeline.snapshot import unchanged
-from ctfix.truncation.circle import find_circle
-from ctfix.truncation.stacks import PolarStack
 
 _SIZE, _SMALLEST = 512, 8
 _SLICES_PER_STACK = 200
@@ -35,7 +35,7 @@ def whole_slices(paths: Sequence[Path], profile: str | None) -> list[np.ndarray]
 def polar_slices(paths: Sequence[Path], profile: str | None) -> torch.Tensor:
     """The fields of view of all slices, on rings."""
     stacks = (
-        PolarStack.of(volume, find_circle(volume), air_value(volume), Workspace())
+        PolarStack.of(volume, find_circle(volume), air_value(volume), Backend())
         for volume in _volumes(paths, profile)
     )
     return torch.cat([stack.rings for stack in stacks])
@@ -69,7 +69,7 @@ def _archive(path: Path) -> Volume:
         with unchanged(lambda: [path]), np.load(path, allow_pickle=False) as archive:
             images = archive["hu"].astype(np.float32)
         images = images.reshape(-1, *images.shape[-2:])
-        return Volume(images[spread(len(images), _SLICES_PER_STACK)], unit="HU")
+        return Volume.of(images[spread(len(images), _SLICES_PER_STACK)], unit="HU")
     except (OSError, KeyError, ValueError, BadZipFile) as error:
         raise InputError(f"{path}: expected an archive with slices named hu ({error}).") from error
 

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import torch
 
+from ctfix.compute.probe import torch_problem
 from ctfix.errors import InputError
-from ctfix.learning.loop import Plan, checkpoint_of
-from ctfix.learning.recipe import Recipe
-from ctfix.learning.weights import Weights
-from ctfix.metal.part_examples import Lab
-from ctfix.metal.recipes import DualDomainRecipe, ImplantRecipe, MetalRecipe, PartRecipe
-from ctfix.recon.choice import torch_problem
-from ctfix.simulate.physics import check_beam
+from ctfix.networks.weights import Weights
+from ctfix.physics.spectrum import check_beam
+from ctfix.training.loop import Plan, checkpoint_of
 from ctfix.training.material import polar_slices, whole_slices
-from ctfix.truncation.recipes import LabPidnetRecipe, PidnetRecipe, RayRecipe, StackRecipe
+from ctfix.training.metal.part_examples import Lab
+from ctfix.training.metal.recipes import DualDomainRecipe, ImplantRecipe, MetalRecipe, PartRecipe
+from ctfix.training.recipe import Recipe
+from ctfix.training.truncation.recipes import LabPidnetRecipe, PidnetRecipe, RayRecipe, StackRecipe
 
 _TRUNCATION: dict[str, type[Recipe]] = {
     "rays": RayRecipe,
@@ -113,7 +113,7 @@ def _device() -> torch.device:
 def _lab(profile: str) -> Lab:
     """The profile's voltage, and its rays if it describes them in full."""
     from ctfix.pipeline.simulation import described_geometry
-    from ctfix.profile import read_choices
+    from ctfix.settings.profile import read_choices
 
     keys = read_choices(profile).keys
     described = keys.columns and keys.views and keys.pixel_mm

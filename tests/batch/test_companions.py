@@ -11,8 +11,8 @@ import pytest
 
 from ctfix.batch.rules import load_rules
 from tests.batch.test_plan import carry_out, plan, states  # noqa: F401
-from tests.readers.test_hdf5 import write
-from tests.readers.test_references import BARE, DARK, FLAT, images
+from tests.io.readers.test_hdf5 import write
+from tests.io.readers.test_references import BARE, DARK, FLAT, images
 
 QUICK = {"formats": ("tiff",), "settings": ("axis_column=9.5",)}
 

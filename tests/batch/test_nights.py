@@ -19,7 +19,7 @@ import tifffile
 from ctfix.batch.child import Bounds
 from ctfix.batch.cluster import run_on_cluster
 from ctfix.batch.plan import Entry
-from ctfix.blocks.threads import thread_count
+from ctfix.compute.threads import thread_count
 from tests.pipeline.scans import (
     CTFIX,
     contents,

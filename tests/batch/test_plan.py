@@ -14,8 +14,8 @@ from ctfix.batch.rules import load_rules
 from ctfix.errors import InputError
 from ctfix.pipeline.job import Job, Options
 from ctfix.pipeline.run import run
+from tests.operators import spheres
 from tests.pipeline.scans import contents, reconstruct, save, small_stack
-from tests.recon import spheres
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import typer
 
 from ctfix.cli import main
 from ctfix.cli.app import app
+from tests.operators import spheres
 from tests.pipeline.scans import (
     contents,
     read_tiffs,
@@ -22,7 +23,6 @@ from tests.pipeline.scans import (
     start,
     wait_for,
 )
-from tests.recon import spheres
 
 
 @pytest.fixture

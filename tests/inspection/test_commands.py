@@ -8,10 +8,10 @@ from typer.testing import CliRunner
 
 from ctfix.cli.app import app
 from ctfix.errors import InputError
-from ctfix.profile import load_profile
+from ctfix.settings.profile import load_profile
+from tests.io.readers import dumps
+from tests.io.readers.conftest import own_profiles  # noqa: F401 - applies itself
 from tests.prepare.scenes import BEADS, Rig, tube
-from tests.readers import dumps
-from tests.readers.conftest import own_profiles  # noqa: F401 - applies itself
 
 
 def ctfix(*words):

@@ -12,7 +12,7 @@ import tifffile
 
 from ctfix.pipeline.job import Job, Options
 from ctfix.pipeline.run import run
-from tests.recon import spheres
+from tests.operators import spheres
 
 CTFIX = (sys.executable, "-m", "ctfix")
 

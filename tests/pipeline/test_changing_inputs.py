@@ -13,8 +13,8 @@ from ctfix.pipeline.job import Job, Options
 from ctfix.pipeline.run import run
 from ctfix.pipeline.snapshot import InputChangedError
 from ctfix.pipeline.volumes import opened_volume
+from tests.io.readers import dumps
 from tests.pipeline.scans import reconstruct, small_scan, small_stack
-from tests.readers import dumps
 
 
 def touch(path):

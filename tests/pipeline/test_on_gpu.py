@@ -3,22 +3,21 @@
 import h5py
 import numpy as np
 import pytest
+from ctfix.recon import choice
 
-from ctfix import truncation
-from ctfix.blocks.workspace import Workspace
+from ctfix.algorithms.fdk import reconstruct
 from ctfix.cli.doctor import doctor
-from ctfix.correction import Request
+from ctfix.compute.backend import Backend
+from ctfix.corrections import Request, truncation
 from ctfix.errors import CtfixError
 from ctfix.pipeline.job import Job, Options
 from ctfix.pipeline.run import run
 from ctfix.prepare import checks
 from ctfix.prepare.rings.sectors import SECTORS
-from ctfix.recon import choice
-from ctfix.recon.fbp import reconstruct
+from tests.corrections.truncation import test_correction as cuts
 from tests.pipeline.scans import read_tiffs
 from tests.prepare.scenes import BEADS, Rig
 from tests.pretended_gpu import pretended_gpu
-from tests.truncation import test_correction as cuts
 
 RIG = Rig(rows=40, tilt_deg=1, angles_deg=np.arange(0, 360, 6.0))
 KEYS = RIG.keys | {"axis_column": RIG.axis, "axis_tilt_deg": 1, "arc_deg": 360, "rings": True}
@@ -65,11 +64,11 @@ def test_the_counts_go_up_once_and_only_the_slices_come_down(command):
 
 
 def test_continued_rays_are_filtered_where_they_are_made():
-    scan, work = cuts.scan_of(cuts.SCANS["cone"]), Workspace(engine="cuda", model_device="cuda")
+    scan, backend = cuts.scan_of(cuts.SCANS["cone"]), Backend(engine="cuda", model_device="cuda")
     with pretended_gpu() as card:
-        continued, _ = truncation.correct(scan, work, Request())
+        continued, _ = truncation.correct(scan, backend, Request())
         uploaded, downloaded = card.uploaded, card.downloaded
-        volume = reconstruct(continued, work).data
+        volume = reconstruct(continued, backend).data
     assert card.uploaded - uploaded < 0.02 * scan.data.nbytes
     assert card.downloaded - downloaded == volume.nbytes
 

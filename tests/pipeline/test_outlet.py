@@ -7,12 +7,12 @@ import h5py
 import numpy as np
 import pydicom
 import pytest
-
-import ctfix
-from ctfix.blocks.scratch import ScratchArray
 from ctfix.recon.cpu import operators
 from ctfix.recon.cpu.engine import CpuEngine
-from ctfix.writers.tiff import Tiffs
+
+import ctfix
+from ctfix.compute.scratch import ScratchArray
+from ctfix.io.writers.tiff import Tiffs
 from tests.pipeline.scans import read_tiffs, reconstruct
 from tests.prepare.scenes import Rig
 

@@ -8,20 +8,20 @@ import numpy as np
 import pytest
 import tifffile
 
-from ctfix.blocks.scratch import ScratchArray
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
+from ctfix.compute.scratch import ScratchArray
+from ctfix.io.readers import open_input
 from ctfix.pipeline.export import export
 from ctfix.pipeline.job import Job, Options
 from ctfix.pipeline.run import run
 from ctfix.pipeline.space import needed_bytes
 from ctfix.prepare import prepare
-from ctfix.profile import Choices, read_choices
-from ctfix.readers import open_input
 from ctfix.resources import shipped
-from ctfix.settings import resolve
-from tests.metal.test_correction import FINE, body_with_pins
+from ctfix.settings.profile import Choices, read_choices
+from ctfix.settings.resolve import resolve
+from tests.corrections.metal.test_correction import FINE, body_with_pins
+from tests.operators import spheres
 from tests.pipeline.scans import contents, read_tiffs, reconstruct, report_of, small_scan
-from tests.recon import spheres
 
 
 def test_a_stacked_scan_gets_one_layout_for_each_part(tmp_path, monkeypatch):
@@ -105,14 +105,14 @@ def test_the_disk_estimate_covers_the_scratch_files_and_the_result(slices, tmp_p
             live.add(self)
             peaks.append(sum(4 * math.prod(array.shape) for array in live))
 
-    monkeypatch.setattr("ctfix.blocks.workspace.ScratchArray", Counted)
+    monkeypatch.setattr("ctfix.compute.backend.ScratchArray", Counted)
     monkeypatch.setattr("ctfix.pipeline.space.REPORT_BYTES", 0)
     reconstruct(scan, tmp_path / "out", **options)
     choices = read_choices(None, settings)
     [part] = open_input(scan, choices)
     estimate = sum(
         needed_bytes(
-            part, resolve(part, choices), Options(**options), Workspace(memory_bytes=2_000_000)
+            part, resolve(part, choices), Options(**options), Backend(memory_bytes=2_000_000)
         )
     )
     assert 0.8 * max(peaks) < estimate < 2 * max(peaks)

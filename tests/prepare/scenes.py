@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
 from ctfix.prepare import prepare
-from ctfix.profile import Choices
 from ctfix.scan import Frames, Scan
-from ctfix.settings import resolve
+from ctfix.settings.profile import Choices
+from ctfix.settings.resolve import resolve
 
 # x, y, z (None for a rod), radius and attenuation. The beads have no symmetry.
 BEADS = (
@@ -103,7 +103,7 @@ def chord(source, ray, shape, turn=1):
     return 2 * attenuation * stretch * np.sqrt(np.maximum(radius**2 - miss, 0))
 
 
-def prepared(rig, data, *, flats=None, darks=None, scan=None, work=None, options=None, **keys):
+def prepared(rig, data, *, flats=None, darks=None, scan=None, backend=None, options=None, **keys):
     """``data`` through the whole of preparation, as line integrals unless there are flats."""
     found = Scan(
         path=Path("scan"),
@@ -116,4 +116,4 @@ def prepared(rig, data, *, flats=None, darks=None, scan=None, work=None, options
         **(scan or {}),
     )
     choices = Choices(None, {"values": "counts" if flats else "line_integrals", **keys})
-    return prepare(found, resolve(found, choices), work or Workspace(), **(options or {}))
+    return prepare(found, resolve(found, choices), backend or Backend(), **(options or {}))

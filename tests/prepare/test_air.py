@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-from ctfix import truncation
-from ctfix.blocks.workspace import Workspace
-from ctfix.correction import Request
+from ctfix.compute.backend import Backend
+from ctfix.corrections import Request, truncation
+from ctfix.corrections.truncation.detect import find_cut
 from ctfix.pipeline.steps import as_volume
-from ctfix.truncation.detect import find_cut
 from tests.prepare.scenes import Rig, prepared
 
 RIG = Rig("parallel", np.arange(0, 180, 3.0), rows=16, columns=128)  # a field 32 mm wide
@@ -51,7 +50,7 @@ def warnings(result):
 
 
 def corrected(result, **request):
-    return truncation.correct(result.subject, Workspace(), Request(**request))
+    return truncation.correct(result.subject, Backend(), Request(**request))
 
 
 @pytest.mark.parametrize("stored_as", ["flats", "counts", "transmission", "line_integrals"])
@@ -65,7 +64,7 @@ def test_air_is_set_to_zero_and_is_no_truncation(air, stored_as):
 
 def test_the_sample_then_reads_its_true_value():
     result = measured(TRUTH + 0.3 + 0.1 * DOWN + 0.05 * ACROSS)
-    volume = as_volume(result.subject, Workspace()).data[:]
+    volume = as_volume(result.subject, Backend()).data[:]
     np.testing.assert_allclose(volume[:, 60:76, 48:64].mean(axis=(1, 2)), 0.03, rtol=0.01)
 
 
@@ -165,7 +164,7 @@ def test_a_named_method_is_applied_to_a_sample_that_fits_and_does_no_harm():
     result = measured(TRUTH)
     subject, outcome = corrected(result, method="extrapolate")
     assert outcome.applied
-    found, plain = (as_volume(each, Workspace()).data[:] for each in (subject, result.subject))
+    found, plain = (as_volume(each, Backend()).data[:] for each in (subject, result.subject))
     assert np.abs(found - plain)[:, 16:-16, 16:-16].max() < 0.0005
 
 

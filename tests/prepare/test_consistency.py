@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
 from ctfix.prepare.alignment import align
 from ctfix.prepare.consistency.continuity import Continuity, continuity
-from ctfix.profile import Choices
 from ctfix.scan import Frames, Scan
-from ctfix.settings import angles_rad, resolve
+from ctfix.settings.profile import Choices
+from ctfix.settings.resolve import angles_rad, resolve
 from tests.prepare.scenes import BEADS, Rig, grains
 
 PORES = ((0.7, -0.3, None, 8, 0.1), (4, 2, None, 1.5, -0.1), (-3, -4, None, 1, -0.1))
@@ -35,7 +35,7 @@ def aligned(rig, data, scan=None, **keys):
     found = Scan(path=Path("scan"), format="test", frames=frames, **(scan or {}))
     settings = resolve(found, Choices(None, {**rig.keys, **keys}))
     settings, angles, measures = align(
-        found, frames, angles_rad(found, settings), settings, Workspace()
+        found, frames, angles_rad(found, settings), settings, Backend()
     )
     return settings, np.degrees(angles), measures
 

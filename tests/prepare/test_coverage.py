@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from ctfix.blocks.workspace import Workspace
-from ctfix.geometry import angular_gaps, closes_circle
-from ctfix.recon.fbp import reconstruct
+from ctfix.algorithms.fdk import reconstruct
+from ctfix.compute.backend import Backend
+from ctfix.geometry.angles import angular_gaps, closes_circle
 from tests.prepare.scenes import Rig, prepared
 
 TURN = np.arange(360.0)
@@ -19,7 +19,7 @@ def without(*gaps, angles=TURN):
 def offset_scan(angles, shift, shapes=ROD):
     rig = Rig("fan", angles, rows=1, columns=72, shift=shift)
     result = prepared(rig, rig.project(shapes), rings=False)
-    return reconstruct(result.subject, Workspace()).data[:][0], result
+    return reconstruct(result.subject, Backend()).data[:][0], result
 
 
 @pytest.mark.parametrize("shift", [-18, 18])

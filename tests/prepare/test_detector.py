@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.algorithms.fdk import reconstruct
+from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
 from ctfix.prepare.consistency.check import Checked
-from ctfix.recon.fbp import reconstruct
 from ctfix.scan import Frames
 from tests.prepare.scenes import BEADS, Rig, prepared
 
@@ -67,7 +67,7 @@ def test_binning_keeps_positions_and_values(binning, flip):
     data, axis = rig.project(BEADS[1:2]), rig.columns - 1 - rig.axis if flip else rig.axis
     keys = {"flip_columns": flip, "axis_column": axis, "options": {"binning": binning}}
     subject = prepared(rig, data[..., ::-1] if flip else data, **keys).subject
-    image, voxel = reconstruct(subject, Workspace()).data[:][0], subject.geometry.voxel_mm
+    image, voxel = reconstruct(subject, Backend()).data[:][0], subject.geometry.voxel_mm
     x = (np.arange(len(image)) - (len(image) - 1) / 2) * voxel
     image = image * (np.hypot(x - 5, -x[:, None] - 1.5) < 3)
     assert image.sum() * voxel**2 == pytest.approx(0.1 * np.pi * 1.3**2, rel=0.02)
@@ -104,13 +104,13 @@ def test_chosen_slices_equal_those_of_the_whole_and_read_few_rows(raw, monkeypat
     part = prepared(rig, Frames(counts.shape, read), options=options, **keys, **known)
     assert (part.first_slice, part.subject.geometry.slices) == (18, 7)
     assert rows_read.mean() < 0.8
-    found, expected = (reconstruct(each.subject, Workspace()).data[:] for each in (part, whole))
+    found, expected = (reconstruct(each.subject, Backend()).data[:] for each in (part, whole))
     np.testing.assert_allclose(found, expected[18:25], atol=1e-5)
 
 
 def test_memory_does_not_change_the_result(raw, tmp_path):
     rig, counts, keys = raw
-    tight = prepared(rig, counts, work=Workspace(memory_bytes=1, scratch=tmp_path), **keys)
+    tight = prepared(rig, counts, backend=Backend(memory_bytes=1, scratch=tmp_path), **keys)
     roomy = prepared(rig, counts, **keys)
     assert tight.measures == roomy.measures
     np.testing.assert_allclose(tight.subject.data[:], roomy.subject.data[:], atol=1e-6)

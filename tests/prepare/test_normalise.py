@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.algorithms.fdk import reconstruct
+from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
-from ctfix.recon.fbp import reconstruct
 from tests.prepare.scenes import BEADS, Rig, grains, prepared
 
 RIG = Rig(rows=12, angles_deg=np.arange(0, 360, 4.0))
@@ -246,7 +246,7 @@ def test_one_setting_flattens_a_hardened_cylinder():
 
     def cupping(strength):
         image = reconstruct(
-            lines(hardened, rig, beam_hardening=strength)[1].subject, Workspace()
+            lines(hardened, rig, beam_hardening=strength)[1].subject, Backend()
         ).data[:][0]
         return 1 - image[44:52, 44:52].mean() / image[44:52, 12:16].mean()
 

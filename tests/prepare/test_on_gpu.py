@@ -5,13 +5,13 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 import torch
-
-from ctfix.blocks.workspace import Workspace
-from ctfix.prepare import checks
 from ctfix.prepare.device import HOST, opened
-from ctfix.prepare.kernels import Counting, FlatField
-from ctfix.recon.choice import LARGEST_DIFFERENCE
 from ctfix.recon.cuda.card import on_card
+
+from ctfix.compute.backend import Backend
+from ctfix.pipeline.engines import LARGEST_DIFFERENCE
+from ctfix.prepare import checks
+from ctfix.prepare.kernels import Counting, FlatField
 from tests.prepare.scenes import Rig, prepared
 from tests.pretended_gpu import pretended_gpu
 
@@ -108,7 +108,7 @@ def test_a_whole_scan_agrees(gpu, options, scan_share, monkeypatch):
     keys = {"axis_column": rig.axis, "axis_tilt_deg": 1, "flip_rows": True, "rings": True}
     keys |= {"flats": {0: np.full((1, 24, 96), 2e4)}, "scan": {"warps": warps}, "options": options}
     found, expected = (
-        prepared(rig, counts.astype(np.uint16), work=Workspace(preparation_device=name), **keys)
+        prepared(rig, counts.astype(np.uint16), backend=Backend(preparation_device=name), **keys)
         for name in ("cuda", "cpu")
     )
     assert found.measures["repaired_pixels"] > 0
@@ -152,7 +152,7 @@ def test_one_row_of_a_tilted_scan_fits_on_a_small_card():
     rig = Rig("parallel", np.arange(0, 180, 2.0), rows=160, columns=1024)
     data = np.ones((len(rig.angles_deg), rig.rows, rig.columns), np.float32)
     keys = {"axis_column": rig.axis, "axis_tilt_deg": 9, "rings": False}
-    work = Workspace(preparation_device="cuda")
+    backend = Backend(preparation_device="cuda")
     with pretended_gpu(total_bytes=data.nbytes // 8):
-        found = prepared(rig, data, work=work, options={"slices": slice(80, 81)}, **keys)
+        found = prepared(rig, data, backend=backend, options={"slices": slice(80, 81)}, **keys)
         np.testing.assert_allclose(found.subject.data[:], 1, atol=1e-5)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
 from ctfix.prepare import filters
 from ctfix.prepare.rings import sectors
 from tests.prepare.scenes import BEADS, Rig, grains, prepared, tube
@@ -204,7 +204,7 @@ def test_the_rows_asked_for_and_the_memory_do_not_change_the_result(beam):
     rig, rng = Rig(beam, np.arange(0, 360, 6.0), 40, 400, 0.15), np.random.default_rng(0)
     data = (rig.project(tube(8, 0.15, 0, 0.01)) + rng.normal(0, 0.01, (40, 400))).astype("f4")
     whole = cleaned(rig, data)
-    np.testing.assert_array_equal(cleaned(rig, data, work=Workspace(memory_bytes=1 << 20)), whole)
+    np.testing.assert_array_equal(cleaned(rig, data, backend=Backend(memory_bytes=1 << 20)), whole)
     part = prepared(rig, data, axis_column=rig.axis, options={"slices": slice(19, 20)}).subject
     first = round(19.5 - part.geometry.centre_row)
     np.testing.assert_array_equal(part.data[:], whole[:, first : first + part.geometry.rows])

@@ -8,11 +8,11 @@ from pydicom import dcmread
 import ctfix
 from ctfix.air import grey_scale
 from ctfix.data import Volume
+from tests.io.readers.opening import loaded
+from tests.io.readers.test_dicom import plane, write
+from tests.io.writers.test_dicom_output import read_series
+from tests.io.writers.validators import assert_valid_series, shown_by_dcmtk
 from tests.pipeline.scans import read_tiffs, reconstruct
-from tests.readers.opening import loaded
-from tests.readers.test_dicom import plane, write
-from tests.writers.test_dicom_output import read_series
-from tests.writers.validators import assert_valid_series, shown_by_dcmtk
 
 Y, X = np.mgrid[-48:48, -48:48] + 0.5
 OUTSIDE = np.hypot(Y, X) > 48

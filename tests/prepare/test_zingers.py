@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
 from tests.prepare.scenes import Rig, prepared
 
 RIG = Rig("parallel", np.arange(0, 180, 2.0), rows=24, columns=64)  # pixels of 0.25 mm
@@ -82,13 +82,13 @@ def test_slices_and_memory_do_not_change_the_result(tmp_path):
     np.testing.assert_array_equal(
         lines(counts, options={"slices": slice(9, 10)})[0], whole[:, 9:10]
     )
-    work = Workspace(memory_bytes=1, scratch=tmp_path)
-    np.testing.assert_array_equal(lines(counts, work=work)[0], whole)
+    backend = Backend(memory_bytes=1, scratch=tmp_path)
+    np.testing.assert_array_equal(lines(counts, backend=backend)[0], whole)
 
 
 def test_a_gpu_removes_the_same_spots_and_shading(gpu):
     counts = with_spots(TRUTH + np.linspace(0, 0.2, 24)[:, None] + np.linspace(0, 0.2, 64), 3, 9000)
-    found, repaired = lines(counts, work=Workspace(preparation_device="cuda"))
+    found, repaired = lines(counts, backend=Backend(preparation_device="cuda"))
     assert repaired == len(TRUTH) * 9
     np.testing.assert_allclose(found, lines(counts)[0], atol=1e-5)
     np.testing.assert_allclose(found, TRUTH, atol=0.04)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ctfix.data import Projections
-from ctfix.geometry import Geometry
+from ctfix.geometry import CircularGeometry
 from ctfix.qa.movement import movement
 from tests.prepare.scenes import Rig
 
@@ -14,7 +14,7 @@ def measured(beam, stated_deg, true_deg=None, moves=None):
     data = rig.project(BALLS, moves)
     distances = {"source_to_axis_mm": rig.to_axis, "source_to_detector_mm": rig.to_detector}
     angles = np.radians(stated_deg)
-    geometry = Geometry.create(beam, angles_rad=angles, rows=56, columns=64, **distances)
+    geometry = CircularGeometry.create(beam, angles_rad=angles, rows=56, columns=64, **distances)
     return movement(Projections(data, geometry), data[:, 28])
 
 

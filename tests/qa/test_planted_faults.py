@@ -8,8 +8,8 @@ from scipy import ndimage
 
 from ctfix.data import Outcome
 from ctfix.pipeline.steps import as_volume
+from tests.operators import spheres
 from tests.pipeline.scans import reconstruct, save
-from tests.recon import spheres
 
 PHOTONS = 30_000
 FAN = spheres.scan("fan", range(360), columns=160, rows=3, column_mm=0.5)
@@ -109,8 +109,8 @@ def test_flat_walls_that_pass_edge_on_are_no_movement(half_side_mm, tmp_path):
 
 
 def test_a_correction_that_smooths_does_not_hide_a_very_noisy_scan(tmp_path, monkeypatch):
-    def smooth(subject, work, *_):
-        volume = as_volume(subject, work)
+    def smooth(subject, backend, *_):
+        volume = as_volume(subject, backend)
         smoothed = replace(volume, data=ndimage.gaussian_filter(volume.data[:], (0, 2, 2)))
         return smoothed, [Outcome("metal", "smooth", True)]
 

@@ -5,13 +5,14 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
+from ctfix.recon.projection import project
 from scipy import ndimage
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.algorithms.fdk import reconstruct
+from ctfix.compute.backend import Backend
+from ctfix.corrections.denoise import denoise
 from ctfix.data import Finding, Outcome, Projections, Volume
-from ctfix.denoise import denoise
-from ctfix.geometry import Geometry
-from ctfix.profile import Keys
+from ctfix.geometry import CircularGeometry
 from ctfix.qa import grain, rings, slices
 from ctfix.qa.advice import Circumstances, advice
 from ctfix.qa.assess import Comparison, assess
@@ -19,13 +20,12 @@ from ctfix.qa.noise import noise_image
 from ctfix.qa.scale import scale_findings
 from ctfix.qa.survey import survey
 from ctfix.qa.verdict import limits_in
-from ctfix.recon.fbp import reconstruct
-from ctfix.recon.projection import project
+from ctfix.settings.profile import Keys
+from tests.operators import spheres
 from tests.pipeline import scans
 from tests.qa.test_planted_faults import FAN, examine, exceeded
-from tests.recon import spheres
 
-WORK = Workspace()
+BACKEND = Backend()
 Y, X = np.indices((300, 300)) - 149.5
 RADIUS = np.hypot(Y, X)
 
@@ -43,13 +43,13 @@ def trabeculae(size, width):
     ids=["few views", "full turn", "golden ratio"],
 )
 def test_noise_from_the_projections_is_the_noise_and_not_the_texture(angles_deg, name):
-    geometry = Geometry.create("parallel", angles_rad=np.radians(angles_deg), columns=160)
+    geometry = CircularGeometry.create("parallel", angles_rad=np.radians(angles_deg), columns=160)
     bone, inside = trabeculae(160, 1.2)
-    rays = project(bone[None], geometry, WORK)[:]
+    rays = project(bone[None], geometry, BACKEND)[:]
     noise = np.random.default_rng(1).normal(0, 2, rays.shape).astype(np.float32)
-    true = reconstruct(Projections(noise, geometry, name), WORK).data[:][0][inside].std()
+    true = reconstruct(Projections(noise, geometry, name), BACKEND).data[:][0][inside].std()
     with_noise, without = (
-        noise_image(Projections(one, geometry, name), 0, 1, WORK)[inside].std()
+        noise_image(Projections(one, geometry, name), 0, 1, BACKEND)[inside].std()
         for one in (rays + noise, rays)
     )
     assert with_noise == pytest.approx(true, rel=0.15)
@@ -78,14 +78,16 @@ def test_layers_centred_on_the_axis_are_no_rings_but_stripes_among_them_are(tmp_
 @pytest.mark.parametrize("name", ["ramp", "hann"])
 @pytest.mark.parametrize("sample", ["disc", "bone"])
 def test_noise_before_and_after_denoising_is_the_error_against_a_clean_scan(sample, name, is_stack):
-    geometry = Geometry.create("parallel", angles_rad=np.radians(np.arange(180)), columns=160)
+    geometry = CircularGeometry.create(
+        "parallel", angles_rad=np.radians(np.arange(180)), columns=160
+    )
     bone, inside = trabeculae(160, 2)
-    rays = project((bone if sample == "bone" else inside.astype("f4"))[None], geometry, WORK)[:]
+    rays = project((bone if sample == "bone" else inside.astype("f4"))[None], geometry, BACKEND)[:]
     scan = Projections(
         rays + np.random.default_rng(1).normal(0, 3, rays.shape).astype("f4"), geometry, name
     )
-    clean, plain = (reconstruct(one, WORK) for one in (replace(scan, data=rays), scan))
-    smooth, _ = denoise(plain, WORK)
+    clean, plain = (reconstruct(one, BACKEND) for one in (replace(scan, data=rays), scan))
+    smooth, _ = denoise(plain, BACKEND)
     pair = Comparison(0, plain.data[:][0], smooth.data[:][0])
     measures = assessed(smooth, plain if is_stack else scan, [pair]).measures
     inner = ndimage.binary_erosion(inside, iterations=5)
@@ -99,8 +101,8 @@ def test_noise_before_and_after_denoising_is_the_error_against_a_clean_scan(samp
 
 def assessed(volume, original, comparisons=()):
     case = Circumstances(keys=Keys(), outcomes=[], geometry=None)
-    surveyed = survey(volume.data, WORK)
-    return assess(volume, surveyed, original, {}, limits_in(Keys()), case, comparisons, WORK)
+    surveyed = survey(volume.data, BACKEND)
+    return assess(volume, surveyed, original, {}, limits_in(Keys()), case, comparisons, BACKEND)
 
 
 def stack_findings(image):

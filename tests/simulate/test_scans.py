@@ -11,20 +11,20 @@ from scipy import ndimage
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import ctfix
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
 from ctfix.data import Volume
 from ctfix.errors import InputError
+from ctfix.physics.spectrum import attenuation_per_mm
 from ctfix.pipeline.evaluation import compare, evaluate
 from ctfix.pipeline.simulation import simulate
-from ctfix.profile import read_choices
+from ctfix.settings.profile import read_choices
 from ctfix.simulate.objects import FAMILIES, draw, radius_grid
-from ctfix.simulate.physics import attenuation_per_mm
 from ctfix.simulate.scan import Exposure, write_scan
 from ctfix.simulate.specimen import Specimen
 from ctfix.simulate.truth import TRUTH
+from tests.operators import spheres
 from tests.pipeline.scans import ctfix as command
 from tests.pipeline.scans import reconstruct, small_scan
-from tests.recon import spheres
 
 SMALL = ("--set", "columns=96", "--set", "views=120", "--set", "size=48")
 
@@ -45,7 +45,7 @@ def test_every_object_is_repeatable_and_inside_its_circle(family):
 @pytest.mark.parametrize("beam", ["parallel", "fan", "cone"])
 def test_one_energy_bin_reconstructs_to_the_truth(tmp_path, beam):
     exposure = Exposure(kvp=120, copper_mm=0, photons=1e9, bins=1)
-    write_scan(tmp_path / "a.h5", rod("aluminium"), spheres.scan(beam), exposure, Workspace())
+    write_scan(tmp_path / "a.h5", rod("aluminium"), spheres.scan(beam), exposure, Backend())
     volume = ctfix.reconstruct(ctfix.open_scan(tmp_path / "a.h5"))
     with h5py.File(tmp_path / "a.h5") as file:
         truth, kev = file[TRUTH][()], file[TRUTH].attrs["kev"]
@@ -56,7 +56,7 @@ def test_one_energy_bin_reconstructs_to_the_truth(tmp_path, beam):
 
 def test_a_spectrum_gives_cupping(tmp_path):
     exposure = Exposure(kvp=200, copper_mm=0, photons=1e8)
-    write_scan(tmp_path / "a.h5", rod("iron"), spheres.scan("fan"), exposure, Workspace())
+    write_scan(tmp_path / "a.h5", rod("iron"), spheres.scan("fan"), exposure, Backend())
     image = ctfix.reconstruct(ctfix.open_scan(tmp_path / "a.h5"))[0]
     assert image[32, 32] < 0.85 * image[32, 11]
 
@@ -100,7 +100,7 @@ def test_a_mirrored_scanner_that_turns_the_other_way_reads_its_own_simulation(tm
     scanner = ("columns=64", "rows=7", "views=90", "pixel_mm=0.8", "axis_column=34", "centre_row=2")
     keys = read_choices("microct", (*installation, *scanner, "start_deg=30")).keys
     exposure = Exposure(kvp=90, copper_mm=0, photons=1e8, bins=1)
-    simulate(tmp_path / "a.h5", Specimen.generated("animal", 0), keys, exposure, 0, Workspace())
+    simulate(tmp_path / "a.h5", Specimen.generated("animal", 0), keys, exposure, 0, Backend())
     for name, settings in (("told", installation), ("untold", ())):
         reconstruct(tmp_path / "a.h5", tmp_path / name, settings=settings)
         assert evaluate(tmp_path / name, tmp_path / "a.h5", False)["psnr_db"] > 30

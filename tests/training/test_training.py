@@ -6,19 +6,19 @@ import tifffile
 import torch
 
 from ctfix.errors import InputError
-from ctfix.learning.checkpoint import content_digest
-from ctfix.learning.loop import checkpoint_of
-from ctfix.learning.weights import Weights
-from ctfix.metal.part_examples import Lab
-from ctfix.metal.recipes import DualDomainRecipe, ImplantRecipe, PartRecipe
+from ctfix.networks.weights import Weights
 from ctfix.pipeline.volumes import read_sample
 from ctfix.simulate.objects import radius_grid
+from ctfix.training.checkpoint import content_digest
+from ctfix.training.loop import checkpoint_of
 from ctfix.training.material import whole_slices
+from ctfix.training.metal.part_examples import Lab
+from ctfix.training.metal.recipes import DualDomainRecipe, ImplantRecipe, PartRecipe
+from ctfix.training.truncation.recipes import PidnetRecipe, RayRecipe, StackRecipe
 from ctfix.training.wishes import Wishes, metal_recipe, plan
-from ctfix.truncation.recipes import PidnetRecipe, RayRecipe, StackRecipe
+from tests.corrections.truncation.test_correction import SCANS, plain, scan_of
+from tests.operators import spheres
 from tests.pipeline.scans import ctfix, report_of, small_scan, small_stack
-from tests.recon import spheres
-from tests.truncation.test_correction import SCANS, plain, scan_of
 
 CPU = torch.device("cpu")
 

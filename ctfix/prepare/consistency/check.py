@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
 from ctfix.data import Finding
 from ctfix.prepare.consistency import findings
 from ctfix.prepare.consistency import sample as sampling
@@ -18,9 +18,9 @@ from ctfix.prepare.consistency.rivals import best_explanation
 from ctfix.prepare.consistency.sample import Sample
 from ctfix.prepare.consistency.seam import Closure, repeated_turns, seam
 from ctfix.prepare.consistency.sideways import better_turn_deg
-from ctfix.profile import Keys
 from ctfix.scan import Frames, Scan
-from ctfix.settings import Settings
+from ctfix.settings.profile import Keys
+from ctfix.settings.resolve import Settings
 
 FEWEST_VIEWS, FEWEST_COLUMNS = 12, 24
 # Shares of the signal that a sound scan never leaves unexplained.
@@ -58,7 +58,7 @@ def check_geometry(
     lines: Frames,
     angles_rad: np.ndarray,
     settings: Settings,
-    work: Workspace,
+    backend: Backend,
     may_revise: bool,
 ) -> Checked:
     """Compare the rays of a bounded sample of ``lines``, once the settings hold the axis.
@@ -68,7 +68,7 @@ def check_geometry(
     """
     keys = settings.keys
     evidence = Evidence(
-        scan, lines, -angles_rad if keys.flip_columns else angles_rad, settings, work
+        scan, lines, -angles_rad if keys.flip_columns else angles_rad, settings, backend
     )
     is_assumed = settings.sources.get("rotation", "").startswith("assumed")
     notes: tuple[Finding, ...] = (findings.direction_assumed(settings),) if is_assumed else ()
@@ -87,7 +87,7 @@ def check_geometry(
         evidence, stated = widened, whole
     misfit = round(stated.misfit, 4)
     if stated.overall_misfit > GROSS_WHERE_EXACT and (
-        turn := better_turn_deg(lines.take(views), angles, keys, stated, work)
+        turn := better_turn_deg(lines.take(views), angles, keys, stated, backend)
     ):
         return Checked(misfit, (findings.on_its_side(keys, turn),))
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
 from ctfix.prepare import detector
 from ctfix.prepare.consistency import sample as sampling
 from ctfix.prepare.consistency.agreement import Agreement, Hypothesis
@@ -14,7 +14,7 @@ from ctfix.prepare.consistency.comparison import compare
 from ctfix.prepare.consistency.rivals import FAR_OFF
 from ctfix.prepare.consistency.sample import Sample
 from ctfix.scan import Frames, Scan
-from ctfix.settings import Settings
+from ctfix.settings.resolve import Settings
 
 WHOLE_VIEWS = 72
 NARROW_FAN = 0.02  # tangent; the direction then hardly matters
@@ -28,7 +28,7 @@ class Evidence:
     lines: Frames
     angles_rad: np.ndarray
     settings: Settings
-    work: Workspace
+    backend: Backend
     is_whole: bool = False  # whether the bands cover the detector, however large
 
     @cached_property
@@ -55,7 +55,7 @@ class Evidence:
 
     def read(self, views: np.ndarray) -> np.ndarray:
         frames = detector.upright(self.lines, self.settings.keys, self.scan.warps, flatten=False)
-        return sampling.read_bands(frames.take(views), self.bands, self.work, self.lines.is_slow)
+        return sampling.read_bands(frames.take(views), self.bands, self.backend, self.lines.is_slow)
 
     def stated(self) -> Agreement | None:
         keys, binning = self.settings.keys, self.sample.binning

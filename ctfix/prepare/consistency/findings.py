@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ctfix.data import Finding
 from ctfix.errors import InputError
-from ctfix.profile import Keys
-from ctfix.settings import Settings
+from ctfix.settings.profile import Keys
+from ctfix.settings.resolve import Settings
 
 _CONFIRM_HAND = (
     "The volume's hand is unconfirmed: it may be a mirror image. Check once with a sample of known "

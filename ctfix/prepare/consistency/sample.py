@@ -6,14 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from ctfix.blocks.spans import spread
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
+from ctfix.compute.spans import spread
 from ctfix.prepare import detector
 from ctfix.prepare.conjugates import Orbit
 from ctfix.prepare.filters import blurred
 from ctfix.prepare.passes import in_pieces
-from ctfix.profile import Keys
 from ctfix.scan import Frames
+from ctfix.settings.profile import Keys
 
 STEP = "Checking the geometry"
 BANDS, VIEWS_PER_TURN, MOST_VIEWS = 7, 240, 600
@@ -75,15 +75,15 @@ def inexact_shares(keys: Keys, bands: list[slice]) -> np.ndarray:
     return np.minimum(np.square(heights * fan * (keys.beam == "cone")) / 2, 1)
 
 
-def read_bands(frames: Frames, bands: list[slice], work: Workspace, is_slow: bool) -> np.ndarray:
+def read_bands(frames: Frames, bands: list[slice], backend: Backend, is_slow: bool) -> np.ndarray:
     """The mean of each band, ``[view, band, column]``. Compressed frames are unpacked only once."""
     if is_slow or sum(band.stop - band.start for band in bands) > frames.shape[1] / 2:
 
         def means(_: slice, block: np.ndarray) -> np.ndarray:
             return np.stack([block[:, band].mean(axis=1) for band in bands], axis=1)
 
-        return np.concatenate(in_pieces(STEP, frames, slice(0, frames.shape[1]), work, means))
-    pieces = (in_pieces(STEP, frames, band, work, lambda _, b: b.mean(axis=1)) for band in bands)
+        return np.concatenate(in_pieces(STEP, frames, slice(0, frames.shape[1]), backend, means))
+    pieces = (in_pieces(STEP, frames, band, backend, lambda _, b: b.mean(axis=1)) for band in bands)
     return np.stack([np.concatenate(each) for each in pieces], axis=1)
 
 

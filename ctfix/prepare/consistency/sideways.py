@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ctfix.blocks.spans import spread
-from ctfix.blocks.workspace import Workspace
+from ctfix.compute.backend import Backend
+from ctfix.compute.spans import spread
 from ctfix.prepare import detector
 from ctfix.prepare.consistency.agreement import Agreement, Hypothesis
 from ctfix.prepare.consistency.comparison import compare
@@ -14,14 +14,14 @@ from ctfix.prepare.consistency.rivals import FITTING
 from ctfix.prepare.consistency.sample import STEP, Sample, bands_of
 from ctfix.prepare.filters import blurred
 from ctfix.prepare.passes import binned, gathered
-from ctfix.profile import Keys
 from ctfix.scan import Frames
+from ctfix.settings.profile import Keys
 
 FEWEST_ROWS, GLANCED_VIEWS, SIDE = 24, 12, 96
 
 
 def better_turn_deg(
-    frames: Frames, angles_rad: np.ndarray, keys: Keys, stated: Agreement, work: Workspace
+    frames: Frames, angles_rad: np.ndarray, keys: Keys, stated: Agreement, backend: Backend
 ) -> int | None:
     """The clockwise quarter turn of the frames that makes opposite rays agree, if one does.
 
@@ -34,12 +34,12 @@ def better_turn_deg(
     small = binned(frames, down, across)
     rows = slice(0, small.shape[1])
     glance = gathered(
-        STEP, small.take(spread(len(small), GLANCED_VIEWS)), rows, work, down * across
+        STEP, small.take(spread(len(small), GLANCED_VIEWS)), rows, backend, down * across
     )
     if vertical_motion(glance) < 1:
         return None
 
-    images = np.rot90(gathered(STEP, small, rows, work, down * across), -1, (1, 2))
+    images = np.rot90(gathered(STEP, small, rows, backend, down * across), -1, (1, 2))
     upright = Keys(beam=keys.beam, rows=images.shape[1], columns=images.shape[2])
     bands = [images[:, band].mean(axis=1) for band in bands_of(upright, len(images))]
     sample = Sample.of(np.stack(bands, axis=1), angles_rad)

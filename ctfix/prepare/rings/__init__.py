@@ -11,12 +11,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ctfix.blocks.spans import pieces_of
-from ctfix.blocks.threads import in_threads, thread_count
-from ctfix.blocks.workspace import Store, Workspace, items_within
-from ctfix.data import Array, unmoved
-from ctfix.geometry import Geometry
-from ctfix.prepare.device import HOST, Device
+from ctfix.compute.arrays import Device, to_device, write
+from ctfix.compute.backend import Backend, device_of, items_within
+from ctfix.compute.blocks import Array, Store, read_in_place
+from ctfix.compute.spans import pieces_of
+from ctfix.compute.threads import in_threads, thread_count
+from ctfix.geometry import CircularGeometry
+from ctfix.prepare import pixels
 from ctfix.prepare.rings.erratic import erratic_columns
 from ctfix.prepare.rings.faint import sparing_faint_features
 from ctfix.prepare.rings.layers import layer_height
@@ -30,14 +31,12 @@ PIECE_PIXELS = 1 << 15
 PROFILE_COPIES = 12  # of a row's sector means, alive at once
 
 
-def rows_compared(geometry: Geometry) -> int:
+def rows_compared(geometry: CircularGeometry) -> int:
     """How many rows to either side a row's result depends on. A fan's rows are unrelated."""
     return 0 if geometry.beam == "fan" else ROW_REACH
 
 
-def remove_stripes(
-    store: Store, geometry: Geometry, work: Workspace, always: bool, device: Device
-) -> int:
+def remove_stripes(store: Store, geometry: CircularGeometry, backend: Backend, always: bool) -> int:
     """Correct ``store`` in place, and return how many pixels of the detector that changed.
 
     Unless ``always``, only rows whose stripes stand out from their noise are touched.
@@ -45,7 +44,6 @@ def remove_stripes(
     views, rows, columns = store.shape
     if views < MIN_VIEWS or columns < MIN_COLUMNS:
         return 0
-    device = device if device.holds(store) else HOST  # a few sums are not worth a transfer
     sectors, axis = sectors_of(geometry.angles_rad), geometry.axis_column
     stripes, bands, layers = np.empty((3, rows, columns), np.float32)
     is_erratic = np.empty((rows, columns), bool)
@@ -53,43 +51,41 @@ def remove_stripes(
     padded_rows = np.pad(np.arange(rows), reach, "symmetric")
 
     def measure(part: slice) -> None:
-        block = unmoved(store, np.s_[:, part])
-        profiles = device.means(block, sectors)
+        block = read_in_place(store, np.s_[:, part])
+        profiles = pixels.means(block, sectors)
         stripes[part], sample_jitter = find_stripes(profiles, axis, always)
         bands[part] = find_bands(profiles - np.nan_to_num(stripes[part]), axis, always)
         layers[part] = layer_height(profiles, axis) if np.nan_to_num(stripes[part]).any() else 0
-        is_erratic[part] = erratic_columns(
-            block, device, sectors, profiles, geometry, sample_jitter
-        )
+        is_erratic[part] = erratic_columns(block, sectors, profiles, geometry, sample_jitter)
 
     def correct(part: slice) -> None:
         around = padded_rows[part.start : part.stop + 2 * reach]
         offsets = sparing_faint_features(stripes[around], bands[around], layers[part], axis, reach)
         is_changed[part] = (offsets != 0) | is_erratic[part]
         if is_changed[part].any():
-            block = unmoved(store, np.s_[:, part])
-            store[:, part] = _mended(block, device, offsets, is_erratic[part])
+            block = read_in_place(store, np.s_[:, part])
+            write(store, np.s_[:, part], _mended(block, offsets, is_erratic[part]))
 
     is_changed = np.empty_like(is_erratic)
-    _by_rows("Finding rings", store, work, device, measure)
-    _by_rows("Removing rings", store, work, device, correct)
+    _by_rows("Finding rings", store, backend, measure)
+    _by_rows("Removing rings", store, backend, correct)
     return int(is_changed.sum())
 
 
-def _by_rows(
-    name: str, store: Store, work: Workspace, device: Device, run: Callable[[slice], None]
-) -> None:
+def _by_rows(name: str, store: Store, backend: Backend, run: Callable[[slice], None]) -> None:
     views, rows, columns = store.shape
+    room = backend.room(device_of(store))
     row_bytes = 4 * columns * (views + PROFILE_COPIES * SECTORS)
-    for span in work.steps(name, rows, items_within(device.room(work) // 2, row_bytes)):
+    for span in backend.steps(name, rows, items_within(room // 2, row_bytes)):
         share = math.ceil((span.stop - span.start) / thread_count())
         in_threads(run, pieces_of(span, min(share, PIECE_PIXELS // columns)))
 
 
-def _mended(block: Array, device: Device, offsets: np.ndarray, is_erratic: np.ndarray) -> Array:
-    block -= device.load(np.where(is_erratic, np.nan, offsets))
+def _mended(block: Array, offsets: np.ndarray, is_erratic: np.ndarray) -> Array:
+    device: Device = "cpu" if isinstance(block, np.ndarray) else "cuda"
+    block -= to_device(np.where(is_erratic, np.nan, offsets), device)
     for row in np.flatnonzero(is_erratic.any(axis=1)).tolist():
-        sinogram = device.load(block[None, :, row])
-        device.fill_gaps(sinogram, 0.0)
+        sinogram = to_device(block[None, :, row], device)
+        pixels.fill_gaps(sinogram, 0.0)
         block[:, row] = sinogram[0]
     return block

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ctfix.blocks.spans import spread
-from ctfix.data import Array
-from ctfix.geometry import Geometry
-from ctfix.prepare.device import Device
+from ctfix.compute.blocks import Array
+from ctfix.compute.spans import spread
+from ctfix.geometry import CircularGeometry
+from ctfix.prepare import pixels
 from ctfix.prepare.filters import curvature, largest_at, largest_opposite, widened
 from ctfix.prepare.rings.sectors import SECTORS, ranked, sector_median
 
@@ -16,16 +16,15 @@ PEAK_SHARE = 0.75  # a faulty column bends its two neighbours half as much as it
 
 def erratic_columns(
     block: Array,
-    device: Device,
     sectors: list[np.ndarray],
     profiles: np.ndarray,
-    geometry: Geometry,
+    geometry: CircularGeometry,
     sample_jitter: np.ndarray,
 ) -> np.ndarray:
     """A mask ``[row, column]`` for the block ``[view, row, column]``."""
     steady_bend, taken = sector_median(curvature(profiles)), len(sectors[-1])
     views = np.stack([each[spread(taken, VIEWS_PER_SECTOR)] for each in sectors])
-    jitters = device.jitters(block, views, steady_bend)
+    jitters = pixels.jitters(block, views, steady_bend)
     sectors_apart = np.count_nonzero(jitters > FACTOR * largest_at(jitters, (3, 4)), axis=0)
     order = ranked(jitters)
 

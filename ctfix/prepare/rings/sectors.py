@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ctfix.blocks.compiled import compiled
+from ctfix.compute.jit import compiled
 from ctfix.prepare.filters import correlated, median_of_nine
 
 SECTORS = 12

@@ -1,0 +1,1 @@
+"""Reconstruction algorithms: plain functions of a `Projector` and the data."""

@@ -1,1 +1,0 @@
-"""Arrays of any size, processed block by block within a memory budget."""

@@ -1,0 +1,1 @@
+"""Where arrays live and how they move: memory, scratch files and the GPU, within one budget."""

@@ -1,0 +1,76 @@
+"""Noise removal for any volume, which runs only with ``--denoise``.
+
+Each slice is cut into overlapping patches, and each patch's cosine transform loses the coefficients
+that do not stand out from the noise (a sliding DCT filter). Edges, cracks and layers gather in a
+few large coefficients and are kept, as is every patch's mean.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import fft, ndimage
+
+from ctfix.compute.backend import Backend
+from ctfix.compute.threads import in_threads
+from ctfix.data import Outcome, Volume
+from ctfix.noise import robust_sigma_of_rows
+
+SIDE = 8  # of a patch, in voxels
+SHIFTS = ((0, 0), (1, 5), (2, 2), (3, 7), (4, 4), (5, 1), (6, 6), (7, 3))  # of the patches' grid
+THRESHOLD = 3.0  # standard deviations of a coefficient's noise
+QUIET_PERCENT = 5  # of the patches, which are taken to hold noise alone
+# A detector's blur makes coarse noise stronger than fine noise. More than this many times the
+# typical coefficient's is the sample's texture.
+MOST_OVER_TYPICAL = 3
+_ONE_WAY = fft.dct(np.eye(SIDE, dtype=np.float32), norm="ortho")
+_COSINES = np.kron(_ONE_WAY, _ONE_WAY)  # [voxel, coefficient]
+
+
+def denoise(volume: Volume, backend: Backend) -> tuple[Volume, Outcome]:
+    """The volume with less noise, slice by slice."""
+    count, rows, columns = volume.data.shape
+    result = backend.allocate(volume.data.shape)
+    for span in backend.spans("Removing noise", count, 48 * rows * columns):
+        result[span] = np.stack(in_threads(denoise_slice, volume.data[span]))
+    return replace(volume, data=result), Outcome("denoise", "dct", True, denoised=True)
+
+
+def denoise_slice(image: np.ndarray) -> np.ndarray:
+    """One slice. The filler outside its field of view, and what is clipped, stay as they are."""
+    is_flat = ndimage.maximum_filter(image, 3) == ndimage.minimum_filter(image, 3)
+    is_fixed = ndimage.maximum_filter(is_flat, 3)
+    patches, has_fixed = (_patches(one, (0, 0)) for one in (image, is_fixed))
+    if not len(clear := patches[~has_fixed.any(1)]):
+        return image
+    limits = THRESHOLD * _noise_of(clear @ _COSINES)
+    removed = np.zeros_like(image)
+    for shift in SHIFTS:
+        coefficients = _patches(image, shift) @ _COSINES
+        weakness = limits / np.maximum(np.abs(coefficients), limits + np.float32(1e-30))
+        noise = coefficients * np.square(np.square(weakness))  # all of it, up to the limit
+        removed += _joined(noise @ _COSINES.T, shift, image.shape)
+    return np.where(is_fixed, image, image - removed / len(SHIFTS))
+
+
+def _noise_of(coefficients: np.ndarray) -> np.ndarray:
+    """Each coefficient's standard deviation in the quietest patches; 0 for the patch's mean."""
+    totals = np.square(coefficients[:, 1:], dtype=np.float64).sum(1)
+    # Twice a low quantile takes in most patches of pure noise, not only the luckiest.
+    quiet = coefficients[totals <= 2 * np.percentile(totals, QUIET_PERCENT), 1:]
+    noise = robust_sigma_of_rows(quiet.T)[:, 0]
+    return np.append(0, noise.clip(max=MOST_OVER_TYPICAL * np.median(noise))).astype(np.float32)
+
+
+def _patches(image: np.ndarray, shift: tuple[int, int]) -> np.ndarray:
+    """``[patch, voxel]`` on a grid that starts ``shift`` voxels before the image."""
+    margins = [(by, -(count + by) % SIDE) for by, count in zip(shift, image.shape, strict=True)]
+    padded = np.pad(image, margins, "symmetric")
+    return padded.reshape(len(padded) // SIDE, SIDE, -1, SIDE).swapaxes(1, 2).reshape(-1, SIDE**2)
+
+
+def _joined(patches: np.ndarray, shift: tuple[int, int], shape: tuple[int, ...]) -> np.ndarray:
+    """The inverse of `_patches`."""
+    down = math.ceil((shape[0] + shift[0]) / SIDE)
+    image = patches.reshape(down, -1, SIDE, SIDE).swapaxes(1, 2).reshape(down * SIDE, -1)
+    return image[shift[0] : shift[0] + shape[0], shift[1] : shift[1] + shape[1]]

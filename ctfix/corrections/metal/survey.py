@@ -1,0 +1,271 @@
+"""Telling metal in a light body from a part made of metal, and both from no metal."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from ctfix.compute.spans import spread
+from ctfix.compute.threads import in_threads
+from ctfix.corrections import Request
+from ctfix.corrections.metal.sample import Sample
+from ctfix.corrections.metal.scene import Scene
+from ctfix.corrections.metal.segment import main_level
+from ctfix.data import Finding
+from ctfix.physics.spectrum import typical_kev
+from ctfix.physics.tissue import (
+    DENSEST_BONE,
+    LIGHTEST_TISSUE,
+    bone_over_water,
+    kev_of_water,
+    water_per_mm,
+)
+
+# Times water.
+_LIGHTEST_METAL = 1.5  # magnesium
+_LIGHTEST_METAL_IN_HU = 2.8  # a medical scanner's bone reaches 2, and its beam is corrected
+
+# Per mm, for an unknown voltage.
+_FAINTEST_METAL = 0.028  # aluminium at 300 keV
+_DENSER_THAN_TISSUE = 0.1  # water at 18 keV, which is softer than any tube's beam
+
+_MORE_THAN_HAZE = 0.3  # times a part's main material
+_ACCESSORY_SHARE = 0.03  # of a rock's volume; its heavy minerals fill less
+_IMPLANT_OVER_BONE = 2.0
+_SMALL_ANIMAL_KVP, _MEDICAL_KVP = 50, 120
+_SOFTEST_KEV = 22  # a body that would need a softer beam is no tissue
+_TWELVE_BIT_TOP = 3900, 4100  # HU above air at which 12-bit scanners clip all metal
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The scene's values above air."""
+
+    usual: float  # the median of all that is not air
+    main: float  # of the material that accounts for most of the attenuation
+    bulk: float  # of the densest material that is more than a few grains
+    peak: float  # the highest that fills 2 x 2 voxels
+    densest_slice: int  # which holds that peak
+    noise: float  # in that slice
+
+    def rise_above(self, level: float) -> bool:
+        """Whether anything exceeds ``level`` by more than noise could."""
+        return self.peak > level + 4 * self.noise
+
+
+@dataclass(frozen=True)
+class Implants:
+    """Metal in a light body."""
+
+    levels: Levels
+    body: float  # the body's usual value
+    threshold: float
+    slices: list[int]  # that hold metal
+    is_clipped: bool = False  # at the top of a medical scanner's range
+
+
+@dataclass(frozen=True)
+class Part:
+    """A sample that may be metal."""
+
+    levels: Levels
+    slices: list[int]  # that show it best
+    known_dense: bool  # rather than tissue or plastic in a soft beam
+    fills_corners: bool  # of a stack that was cropped close to it
+
+
+class _Slices(NamedTuple):
+    """One figure for each slice."""
+
+    highest: np.ndarray
+    peak: np.ndarray  # the highest value that fills 2 x 2 voxels, which noise does not
+    mass: np.ndarray
+    corner: np.ndarray  # the peak outside the field of view
+
+
+def survey(scene: Scene, request: Request) -> Implants | Part | Finding:
+    """What the scene holds. Else a note that it holds no metal, or a warning if unsure."""
+    nothing = Finding("info", "No metal was found, so none was corrected.")
+    if (measured := _measure(scene)) is None:
+        return nothing
+    slices, levels = measured
+    water = _water(scene, request)
+    lightest = _LIGHTEST_METAL_IN_HU if scene.plain.unit == "HU" else _LIGHTEST_METAL
+    if water is None or min(levels.usual, levels.main) < lightest * water:
+        body = water if water and levels.usual > LIGHTEST_TISSUE * water else levels.usual
+        if implants := _implants(scene, request, body, slices, levels):
+            kev = _softest_kev(scene, request, levels.usual)
+            if kev is None or levels.peak > DENSEST_BONE * levels.usual * bone_over_water(kev):
+                return implants
+            if kev > _SOFTEST_KEV:
+                return undecided(scene, request, "its densest parts could also be bone")
+
+    main, per_mm = levels.main, scene.plain.unit == "1/mm"
+    faintest = lightest * water if water else _FAINTEST_METAL * per_mm
+    if main < faintest:
+        if levels.rise_above(faintest):
+            return undecided(scene, request, "its densest parts do not stand out clearly enough")
+        return nothing
+    known_dense = bool(water) or (per_mm and scene.is_from_tube and main > _DENSER_THAN_TISSUE)
+    if not known_dense and any(scene.geometry.added_columns):
+        return undecided(scene, request, "what is left of truncation looks like beam hardening")
+    return _part(scene, slices, levels, known_dense)
+
+
+def as_part(scene: Scene) -> Part | None:
+    """The scene taken for a metal part, as a named method does; None if it is empty."""
+    if (measured := _measure(scene)) is None:
+        return None
+    return _part(scene, *measured, known_dense=True)
+
+
+def as_implants(scene: Scene, found: Implants | Part | Finding) -> Implants | None:
+    """The scene's densest material taken for an implant; None if it is known to hold no metal."""
+    if (isinstance(found, Finding) and found.level == "info") or not (measured := _measure(scene)):
+        return None
+    slices, levels = measured
+    threshold = (levels.usual + levels.peak) / 2
+    holding = np.flatnonzero(slices.highest > threshold).tolist()
+    return Implants(levels, levels.usual, threshold, holding) if holding else None
+
+
+def lacking_keys(scene: Scene, request: Request) -> str:
+    """What must be known to tell a material from its value, in words; empty if all is known."""
+    lacking = [] if request.kvp or request.water_per_mm else ["kvp"]
+    if scene.plain.unit not in ("1/mm", "HU"):
+        lacking.append("values in HU or 1/mm" if scene.is_virtual else "pixel_mm")
+    return " and ".join(lacking)
+
+
+def undecided(scene: Scene, request: Request, reason: str) -> Finding:
+    """The warning that ctfix cannot tell whether there is metal, with what would settle it."""
+    lacking = lacking_keys(scene, request)
+    remedy = f"Give {lacking}, or" if lacking else "If it does,"
+    return Finding(
+        "warn",
+        f"ctfix could not tell whether the sample holds metal, and corrected none: {reason}. "
+        f"{remedy} name a method: --method nmar for metal in a light body, linearise for a part.",
+    )
+
+
+def _measure(scene: Scene) -> tuple[_Slices, Levels] | None:
+    smooth, slices = _overview(scene), _measure_slices(scene)
+    if not (smooth > 0).any() or slices.mass.max() <= 0 or slices.peak.max() <= 0:
+        return None
+    usual, main, densest = _usual_level(smooth), main_level(smooth), int(slices.peak.argmax())
+    bulk = float(np.quantile(smooth[smooth > main / 2], 1 - _ACCESSORY_SHARE))
+    noise = _noise(scene.raw[densest : densest + 1][0], min(usual, main))
+    return slices, Levels(usual, main, bulk, float(slices.peak.max()), densest, noise)
+
+
+def _part(scene: Scene, slices: _Slices, levels: Levels, known_dense: bool) -> Part:
+    fills_corners = scene.is_virtual and bool(slices.corner.max() > _MORE_THAN_HAZE * levels.main)
+    return Part(levels, _best_slices(scene, slices), known_dense, fills_corners)
+
+
+def _overview(scene: Scene) -> np.ndarray:
+    """Some slices, thinned to about 512 voxels a side, with less noise."""
+    stride = max(1, scene.geometry.size // 512)
+    thinned = [
+        scene.raw[index : index + 1][0, ::stride, ::stride].copy()
+        for index in spread(scene.geometry.slices, 16)
+    ]
+    return ndimage.uniform_filter(np.stack(thinned), (1, 3, 3))
+
+
+def _measure_slices(scene: Scene) -> _Slices:
+    inner = scene.clear_of_rim
+    corners = (scene.geometry.voxel_radius_mm() > scene.geometry.field_radius_mm)[1:, 1:]
+
+    def measure(index: int) -> tuple[float, ...]:
+        image = scene.raw[index : index + 1][0]
+        corner = _solid(image)[corners].max(initial=0) if scene.is_virtual else 0.0
+        image = image * inner
+        return image.max(), _solid(image).max(initial=0), image.sum(), corner
+
+    return _Slices(*np.array(in_threads(measure, range(scene.geometry.slices))).T)
+
+
+def _solid(image: np.ndarray) -> np.ndarray:
+    """The least of each 2 x 2 voxels."""
+    pairs = np.minimum(image[1:], image[:-1])
+    return np.minimum(pairs[:, 1:], pairs[:, :-1])
+
+
+def _usual_level(smooth: np.ndarray) -> float:
+    """The median of all that is not air, however light."""
+    return float(np.median(smooth[smooth > 0.7 * smooth[smooth > 0].mean()]))
+
+
+def _best_slices(scene: Scene, slices: _Slices) -> list[int]:
+    """One that the part fills well, its fullest, and the one with its densest material."""
+    filled = np.flatnonzero(slices.mass > 0.3 * slices.mass.max())
+    if scene.geometry.beam == "cone":  # its rows are fans only near the source's height
+        nearest = np.argsort(np.abs(scene.geometry.slice_z_mm()[filled]))
+        filled = np.sort(filled[nearest[: max(1, len(filled) // 2)]])
+    chosen = len(filled) // 2, slices.mass[filled].argmax(), slices.peak[filled].argmax()
+    return sorted({int(filled[index]) for index in chosen})
+
+
+def _water(scene: Scene, request: Request) -> float | None:
+    """Water's value in the scene's unit, if that is known."""
+    if scene.plain.unit == "HU":
+        return 1000.0
+    if scene.plain.unit != "1/mm" or not (request.water_per_mm or request.kvp):
+        return None
+    return request.water_per_mm or water_per_mm(typical_kev(request.kvp or 0))
+
+
+def _softest_kev(scene: Scene, request: Request, body: float) -> float | None:
+    """The beam's energy if the body is tissue, which sets how bright bone can be. None in HU."""
+    if scene.plain.unit == "HU":
+        return None
+    if scene.plain.unit == "1/mm":
+        return kev_of_water(body)
+    return typical_kev(request.kvp or _SMALL_ANIMAL_KVP)
+
+
+def _implants(
+    scene: Scene, request: Request, body: float, slices: _Slices, levels: Levels
+) -> Implants | None:
+    bone = body * bone_over_water(typical_kev(request.kvp or _MEDICAL_KVP))
+    densest, peak = levels.densest_slice, levels.peak
+    image = scene.raw[densest : densest + 1][0] * scene.clear_of_rim
+    is_clipped = scene.plain.unit == "HU" and _is_clipped(image)
+    if is_clipped:
+        threshold, margin = 0.98 * float(image.max()), 0.0
+    else:  # a speck that hardly rises out of the noise casts no streak that could be seen
+        threshold, margin = _IMPLANT_OVER_BONE * bone, 4 * _noise(image, body)
+    if (
+        peak < threshold + margin
+        or (peak < DENSEST_BONE * threshold and _shades_into(image, threshold))
+        or not _has_body(Sample.of(scene, [densest]), body, threshold)
+    ):
+        return None
+    holding = np.flatnonzero(slices.highest > threshold).tolist()
+    return Implants(levels, body, threshold, holding, is_clipped)
+
+
+def _is_clipped(image: np.ndarray) -> bool:
+    low, high = _TWELVE_BIT_TOP
+    return bool(low < image.max() < high and (image == image.max()).sum() >= 4)
+
+
+def _noise(image: np.ndarray, body: float) -> float:
+    """The usual step between neighbours in the body."""
+    steps = np.abs(np.diff(image))[image[:, 1:] > body / 2]
+    return float(np.median(steps)) if len(steps) else 0.0
+
+
+def _shades_into(image: np.ndarray, threshold: float) -> bool:
+    """Much of dense bone, enamel or contrast agent is just below the threshold; metal is not."""
+    shell = ndimage.binary_dilation(image > threshold, iterations=3)
+    return bool(((image > 0.7 * threshold) & ~shell).sum() > shell.sum())
+
+
+def _has_body(sample: Sample, body: float, threshold: float) -> bool:
+    """Haze around a metal part looks like a body, but rays that miss the metal meet none."""
+    trace = sample.project(sample.fbp(sample.rays) > threshold) > 0
+    shadow = sample.rays > 0.04 * body * sample.geometry.field_radius_mm
+    return bool((shadow & ~trace).sum() >= 0.25 * (shadow & trace).sum())

@@ -1,0 +1,126 @@
+"""The default truncation models. Each looks at its own result, improves it, and looks again.
+
+Both work on coarse rings and divide by the input's mean, so they cannot draw fine detail and are
+indifferent to size, unit and density.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ctfix.corrections.truncation.polar import (
+    RingOperator,
+    centres,
+    fbp_matrices,
+    outer_edges,
+    projection_matrices,
+)
+from ctfix.networks.unet import UNet
+
+RAY_ANGLES, INNER_RINGS = 192, 48
+RAY_EDGES = np.concatenate([np.arange(INNER_RINGS) / INNER_RINGS, outer_edges(48, 1 / INNER_RINGS)])
+
+# Rings crowd towards the rim, where the artifact is steep.
+STACK_ANGLES = 256
+_DEPTH = np.linspace(1, 0, 65)
+STACK_EDGES = 1 - 0.15 * _DEPTH - 0.85 * _DEPTH**2
+
+_MEMORY = 8  # channels that one round hands to the next
+
+
+def ring_radius(circle_radius: float) -> float:
+    """Where the rings end: far enough inside the circle that no sample touches its outside."""
+    return circle_radius - max(1.25, circle_radius / 200)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Each round's answer in the input's unit, and the model's own view of the last."""
+
+    rounds: list[Tensor]
+    log_error: Tensor  # of the RMS error left in the image, relative to the image's mean
+    artifact_logit: Tensor | None = None
+
+
+class RayModel(nn.Module):
+    """Continues a polar sinogram beyond the field, seeing its image and how well both agree."""
+
+    radii: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        radii = centres(RAY_EDGES)
+        self.register_buffer("radii", torch.from_numpy(radii).float(), persistent=False)
+        self.fbp = RingOperator(fbp_matrices(RAY_ANGLES, radii, radii))
+        self.project = RingOperator(projection_matrices(RAY_ANGLES, RAY_EDGES))
+        self.unet = UNet(8 + _MEMORY, 3 + _MEMORY, (48, 96, 128, 144), polar=True)
+
+    def forward(self, measured: Tensor, extent: Tensor) -> Estimate:
+        """``extent[batch, 1, 1]`` is the sample's half width in field radii, or 0 if unknown."""
+        scale = measured.abs().mean((1, 2), keepdim=True).clamp_min(1e-12)
+        inner = measured / scale
+        fade = torch.cos((self.radii[INNER_RINGS:] - 1).clamp_max(0.8) * (torch.pi / 1.6)) ** 2
+        tails = inner[..., -1:] * fade
+        within = torch.tanh(3 * (extent - self.radii)) * (extent > 0)
+        memory = inner.new_zeros(len(inner), _MEMORY, RAY_ANGLES, len(self.radii))
+        rounds = []
+        for index in range(4):
+            sinogram = torch.cat([inner, tails], 2)
+            image = self.fbp(sinogram)
+            disagreement = self.project(image.relu()) - sinogram
+            views = [sinogram, *_levels(3 * image), torch.asinh(10 * disagreement)]
+            place = [self.radii.log1p(), (self.radii < 1).float(), within, _constant(inner, index)]
+            output = self.unet(_channels([*views, *place], memory))
+            # Matter drawn outside the field gives tails that agree from view to view.
+            tails = tails + 0.1 * (output[:, 0] + self.project(output[:, 1]))[..., INNER_RINGS:]
+            memory = output[:, 3:]
+            rounds.append(tails * scale)
+        return Estimate(rounds, output[:, 2].mean((1, 2)) - 4)
+
+
+class StackModel(nn.Module):
+    """Estimates the truncation artifact in a polar image, however its rays were padded."""
+
+    radii: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        radii = centres(STACK_EDGES)
+        self.register_buffer("radii", torch.from_numpy(radii).float(), persistent=False)
+        offsets = centres(outer_edges(len(radii), 0.003)) + 0.005
+        self.fbp = RingOperator(fbp_matrices(STACK_ANGLES, offsets, radii))
+        self.unet = UNet(8 + _MEMORY, 4 + _MEMORY, (48, 80, 112, 128), polar=True)
+
+    def forward(self, rings: Tensor, extent: Tensor) -> Estimate:
+        scale = rings.abs().mean((1, 2), keepdim=True).clamp_min(1e-12)
+        image = rings / scale
+        artifact = torch.zeros_like(image)
+        memory = image.new_zeros(len(image), _MEMORY, *image.shape[1:])
+        rounds = []
+        for index in range(4):
+            current = image - artifact
+            slope = torch.asinh(10 * current.diff(dim=2, prepend=current[..., :1]))
+            views = [torch.asinh(artifact), *_levels(current), slope]
+            place = [self.radii, (1.002 - self.radii).log() / 3, extent, _constant(image, index)]
+            output = self.unet(_channels([*views, *place], memory))
+            # The missing rays are drawn mirrored in the rim, beside the voxels that they affect.
+            artifact = artifact + 0.1 * output[:, 0] - self.fbp(output[:, 1].flip(2))
+            memory = output[:, 4:]
+            rounds.append(artifact * scale)
+        verdicts = output[:, 2:4].mean((2, 3))
+        return Estimate(rounds, verdicts[:, 0] - 4, verdicts[:, 1])
+
+
+def _levels(image: Tensor) -> list[Tensor]:
+    """The image, and a view that magnifies how far air is from zero."""
+    return [2 * torch.asinh(image / 2), torch.tanh(8 * image)]
+
+
+def _constant(like: Tensor, round_index: int) -> Tensor:
+    return like.new_full((1,), round_index / 2)
+
+
+def _channels(planes: list[Tensor], memory: Tensor) -> Tensor:
+    return torch.cat([torch.stack(torch.broadcast_tensors(*planes), 1), memory], 1)

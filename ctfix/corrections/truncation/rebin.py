@@ -1,0 +1,50 @@
+"""Any scan's rows as polar sinograms of the field of view."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ctfix.corrections.truncation.networks import INNER_RINGS, RAY_ANGLES
+from ctfix.corrections.truncation.polar import centres, halve_angles
+from ctfix.geometry import CircularGeometry
+
+_FINE_ANGLES = 2 * RAY_ANGLES
+
+
+class Rebinner:
+    """Averages every ray into the cell of its line, so that all kinds of scan look alike."""
+
+    def __init__(self, geometry: CircularGeometry, device: str) -> None:
+        offsets_mm = np.linspace(-1, 1, 2 * INNER_RINGS + 1) * geometry.seen_radius_mm
+        edges = geometry.column_at(offsets_mm)
+        column = np.arange(geometry.columns)[:, None]
+        overlap = np.minimum(column + 0.5, edges[1:]) - np.maximum(column - 0.5, edges[:-1])
+
+        step = math.tau / _FINE_ANGLES
+        apart = np.arange(_FINE_ANGLES)[:, None] * step - geometry.angles_rad
+        apart = np.abs((apart + math.pi) % math.tau - math.pi)
+        apart /= max(step, np.ptp(geometry.angles_rad) / max(1, geometry.views - 1))
+        # The faint skirt fills a gap in the views from its nearest neighbours.
+        nearness = np.maximum(1 - apart, 0) + 1e-6 / (1 + apart) ** 4
+
+        source = np.arange(_FINE_ANGLES)[:, None] + geometry.fan_angle_rad(centres(edges)) / step
+        self._overlap, self._nearness, self._share = (
+            torch.from_numpy(array).float().to(device)
+            for array in (overlap.clip(0), nearness, source % 1)
+        )
+        self._before = torch.from_numpy(np.floor(source) % _FINE_ANGLES).long().to(device)
+        self._weights = self._sums(torch.ones(geometry.views, 1, geometry.columns, device=device))
+
+    def __call__(self, block: Tensor) -> Tensor:
+        """``[view, row, column]`` to ``[row, angle, ring]``."""
+        return halve_angles(self._sums(block) / self._weights)
+
+    def _sums(self, block: Tensor) -> Tensor:
+        by_source = torch.tensordot(self._nearness, block @ self._overlap, 1).transpose(0, 1)
+        before = self._before.expand_as(by_source)
+        after = (before + 1) % _FINE_ANGLES
+        parallel = torch.lerp(by_source.gather(1, before), by_source.gather(1, after), self._share)
+        left, right = parallel.chunk(2, dim=2)
+        return right + left.flip(2).roll(_FINE_ANGLES // 2, 1)

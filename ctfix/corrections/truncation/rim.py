@@ -1,0 +1,86 @@
+"""Removing the bright line that truncation leaves on the last pixels of the field of view.
+
+The models' rings end just inside the field's edge, where the artifact still climbs steeply, in a
+way that depends on the detector's pitch and the filter. That last climb is measured in the slice.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ctfix.corrections.truncation.circle import Circle
+from ctfix.corrections.truncation.networks import STACK_ANGLES, STACK_EDGES, ring_radius
+from ctfix.corrections.truncation.polar import centres
+
+# In pixels.
+_OVERLAP = 0.75  # of the rings, too close to the edge to be estimated well
+_SHORTEST_CLIMB = 2.5
+_NEAR_CIRCLE = 4  # beyond this, pixels lie only in the slice's corners
+_KNOTS_FROM_EDGE = np.concatenate([np.arange(0, 4, 0.5), 4 * 1.6 ** np.arange(20)])
+
+_FITTED_PIXELS = 4000
+_FAINTEST_CLIMB = 0.03  # of the slice's mean
+
+
+class Rim:
+    """The pixels beyond the models' last trusted ring.
+
+    What is left there is fitted as one radial profile, which changes slowly around the circle and
+    is scaled by how steeply the estimated artifact climbs. So few terms cannot follow a pore or
+    a crack, and they vanish where the sample was not cut.
+    """
+
+    def __init__(self, circle: Circle, angle: np.ndarray, radius: np.ndarray, device: str) -> None:
+        """``angle`` and ``radius`` are those of each pixel of a slice."""
+        start = ring_radius(circle.radius) - _OVERLAP
+        edge = (circle.mask_radius or circle.radius) + 0.5
+        end = edge if circle.mask_radius else radius.max()
+        band = np.flatnonzero((radius > start) & (radius <= end))
+        knots = np.unique([edge - _KNOTS_FROM_EDGE, edge + _KNOTS_FROM_EDGE])
+        knots = np.array([start, *knots[(knots > start + 0.25) & (knots < end)], end])
+        place = np.interp(radius.ravel()[band], knots, np.arange(len(knots)))
+        knot = np.minimum(place.astype(int), len(knots) - 2)
+        angle = angle.ravel()[band]
+        around = np.array([f(n * angle) for n in range(3) for f in (np.cos, np.sin)[: n + 1]])
+
+        # The profile is zero at the first knot, and so leaves no step. All corners share one.
+        is_free = (knots <= circle.radius + _NEAR_CIRCLE) | (np.arange(len(around)) == 0)[:, None]
+        is_free[:, 0] = False
+        # About equally many pixels at each knot, however close the knots are.
+        turns = np.random.default_rng(0).random(len(band)) * np.bincount(knot)[knot]
+        fitted = np.argsort(turns)[:_FITTED_PIXELS]
+        radial = np.maximum(1 - np.abs(place[fitted, None] - np.arange(len(knots))), 0)
+        terms = (around.T[fitted, :, None] * radial[:, None] * is_free).reshape(len(fitted), -1)
+        # The ridge keeps the fit from finding the sample's own structure under a faint climb.
+        ridge = np.diag(_FAINTEST_CLIMB**2 * np.square(terms).sum(0) + 1e-2)
+        within = np.ravel_multi_index(circle.pixels(angle[fitted], start), radius.shape, "clip")
+        spoke = np.rint(angle / (2 * np.pi) * STACK_ANGLES).astype(int) % STACK_ANGLES
+
+        def loaded(*arrays: np.ndarray) -> list[Tensor]:
+            return [torch.from_numpy(array).to(device) for array in arrays]
+
+        self._band, self._knot, self._spoke = loaded(band, knot, spoke)
+        self._fitted, self._within, self._terms, self._ridge = loaded(fitted, within, terms, ridge)
+        self._around, self._fraction = loaded(around.astype("f4"), (place - knot).astype("f4"))
+        radii = centres(STACK_EDGES) * ring_radius(circle.radius)
+        climb = max(_SHORTEST_CLIMB, edge - start)
+        self._inner_ring = int(np.abs(radii - radii[-1] + climb).argmin())
+
+    def flatten(self, images: Tensor, artifacts: Tensor, shown: Tensor, levels: Tensor) -> None:
+        """Take the rest of the climb out of corrected ``images``, in place.
+
+        ``artifacts`` are those already subtracted, on rings. ``shown`` is false for the filler,
+        and ``levels`` are the slices' means above air.
+        """
+        values = images.view(len(images), -1)
+        climbs = (artifacts[..., -1] - artifacts[..., self._inner_ring]).relu() / levels[:, None]
+        scale = climbs[:, self._spoke] * shown.flatten(1)[:, self._band]
+        excess = values[:, self._band[self._fitted]] - values[:, self._within]
+        design = self._terms * scale[:, self._fitted, None]
+        fit = torch.linalg.solve(
+            design.mT @ design + self._ridge, design.mT @ excess[..., None].double()
+        )
+        profiles = fit.float().view(len(images), len(self._around), -1).unbind(1)
+        for profile, weight in zip(profiles, self._around, strict=True):
+            radial = profile[:, self._knot].lerp(profile[:, self._knot + 1], self._fraction)
+            values[:, self._band] -= scale * weight * radial

@@ -1,0 +1,1 @@
+"""Reading scans and stacks, and writing slices."""

@@ -1,0 +1,249 @@
+"""Slices as one derived CT Image Storage series (DICOM PS3.3, A.3)."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+import numpy as np
+from pydicom import DataElement, Dataset, FileMetaDataset
+from pydicom.filebase import DicomBytesIO
+from pydicom.filewriter import write_data_element, write_file_meta_info
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
+from pydicom.valuerep import format_number_as_ds
+
+from ctfix import __version__
+from ctfix.data import Volume
+from ctfix.io.writers.description import Description
+from ctfix.io.writers.dicom_values import ValueScale
+
+UTF_8 = "ISO_IR 192"
+ORIENTATION = [1, 0, 0, 0, -1, 0]  # columns along +x, rows along -y
+PREAMBLE = bytes(128) + b"DICM"
+
+# Required, but may be empty.
+ALWAYS_PRESENT = (
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "PatientPosition"),
+    *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
+    *("PositionReferenceIndicator", "KVP", "AcquisitionNumber", "SliceThickness"),
+)
+# What is still true of a corrected series. Private tags, padding values and icons are not.
+KEPT_FROM_SOURCE = (
+    *ALWAYS_PRESENT,
+    *("StudyInstanceUID", "StudyDescription", "FrameOfReferenceUID", "BodyPartExamined"),
+    *("IssuerOfPatientID", "PatientAge", "PatientSize", "PatientWeight", "BurnedInAnnotation"),
+    *("PatientIdentityRemoved", "DeidentificationMethod", "DeidentificationMethodCodeSequence"),
+    *("LongitudinalTemporalInformationModified", "ContrastBolusAgent", "ConvolutionKernel"),
+    *("LossyImageCompression", "LossyImageCompressionRatio", "LossyImageCompressionMethod"),
+    "GantryDetectorTilt",
+)
+PLANE = ("ImageOrientationPatient", "PixelSpacing", "SliceThickness")
+
+
+@dataclass(frozen=True)
+class Series:
+    """Encodes the attributes that its slices share only once, which is most of the work."""
+
+    volume: Volume
+    description: Description
+    scale: ValueScale
+    shared: dict[int, bytes]
+
+    @classmethod
+    def create(cls, volume: Volume, description: Description) -> Self:
+        """A series whose one scale covers all the volume's values."""
+        scale = ValueScale.choose(volume.unit, description)
+        shared = _identity(description)
+        shared.update(_image(volume))
+        shared.update(_values(scale))
+        shared.update(_derivation(volume, description, scale.unit_text))
+        if description.sources:
+            shared.update(_kept(description.sources[0], volume.unit))
+        return cls(volume, description, scale, _encode(shared))
+
+    def encode(self, index: int, image: np.ndarray) -> bytes:
+        """The file of slice ``index``."""
+        own = _dataset(SOPInstanceUID=generate_uid(prefix=None), InstanceNumber=index + 1)
+        own.add_new("PixelData", "OW", self.scale.of_volume.levels(image).tobytes())
+        if self.description.sources:
+            own.update(_link(self.description.sources[index]))
+        own.ImagePositionPatient = _decimals(*self._first_voxel_mm(index))
+
+        meta = FileMetaDataset()
+        meta.MediaStorageSOPClassUID = CTImageStorage
+        meta.MediaStorageSOPInstanceUID = own.SOPInstanceUID
+        meta.TransferSyntaxUID = ExplicitVRLittleEndian
+        head = DicomBytesIO()
+        write_file_meta_info(head, meta)
+        elements = self.shared | _encode(own)
+        return b"".join([PREAMBLE, head.getvalue(), *(elements[tag] for tag in sorted(elements))])
+
+    def _first_voxel_mm(self, index: int) -> np.ndarray:
+        slice_mm, row_mm, column_mm = self.volume.spacing_mm or (1, 1, 1)
+        rows, columns = self.description.whole_shape
+        z_mm = self.description.top_mm - index * slice_mm
+        corner = np.array([-(columns - 1) / 2 * column_mm, (rows - 1) / 2 * row_mm, z_mm])
+        source = self.description.sources[index] if self.description.sources else Dataset()
+        corner = np.array(source.get("ImagePositionPatient") or corner, float)
+        orientation = source.get("ImageOrientationPatient") or ORIENTATION
+        right, down = np.array(orientation, float).reshape(2, 3)
+        row, column = self.description.skipped
+        return corner + row * row_mm * down + column * column_mm * right
+
+
+def _identity(description: Description) -> Dataset:
+    """Patient, study and series, as they are when no DICOM source says otherwise."""
+    date, time = datetime.now().strftime("%Y%m%d %H%M%S").split()
+    identity = _dataset(**dict.fromkeys(ALWAYS_PRESENT))
+    identity.update(
+        _dataset(
+            SpecificCharacterSet=UTF_8,
+            SOPClassUID=CTImageStorage,
+            Modality="CT",
+            StudyInstanceUID=generate_uid(prefix=None),
+            SeriesInstanceUID=generate_uid(prefix=None),
+            FrameOfReferenceUID=generate_uid(prefix=None),
+            SeriesNumber=1,
+            SeriesDate=date,
+            SeriesTime=time,
+            ContentDate=date,
+            ContentTime=time,
+            ImageLaterality="U",
+            KVP=_decimals(description.kvp) if description.kvp else None,
+        )
+    )
+    if not description.sources:
+        identity.PatientName = identity.PatientID = _text(description.name)
+        identity.StudyDate, identity.StudyTime, identity.StudyID = date, time, "1"
+    return identity
+
+
+def _image(volume: Volume) -> Dataset:
+    slice_mm, row_mm, column_mm = volume.spacing_mm or (1, 1, 1)
+    return _dataset(
+        Rows=volume.data.shape[1],
+        Columns=volume.data.shape[2],
+        PixelSpacing=_decimals(row_mm, column_mm),
+        SliceThickness=_decimals(slice_mm),
+        ImageOrientationPatient=ORIENTATION,
+        SamplesPerPixel=1,
+        PhotometricInterpretation="MONOCHROME2",
+        BitsAllocated=16,
+        PixelRepresentation=0,
+    )
+
+
+def _values(scale: ValueScale) -> Dataset:
+    attributes = scale.attributes().items()
+    values = _dataset(**{k: _decimals(v) if isinstance(v, float) else v for k, v in attributes})
+    if scale.padding_level is not None:
+        values.add_new("PixelPaddingValue", "US", scale.padding_level)
+    if scale.exponent:
+        mapping = _dataset(
+            LUTLabel="ctfix",
+            LUTExplanation=f"unit: {scale.unit}",
+            MeasurementUnitsCodeSequence=_code(*scale.unit_code, scheme="UCUM"),
+            RealWorldValueSlope=scale.true.slope,
+            RealWorldValueIntercept=scale.true.intercept,
+        )
+        mapping.add_new("RealWorldValueFirstValueMapped", "US", 0)
+        mapping.add_new("RealWorldValueLastValueMapped", "US", (1 << values.BitsStored) - 1)
+        values.RealWorldValueMappingSequence = [mapping]
+    return values
+
+
+def _derivation(volume: Volume, description: Description, unit: str) -> Dataset:
+    calibration = "" if volume.spacing_mm else ", uncalibrated"
+    software = _dataset(Manufacturer="ctfix", SoftwareVersions=__version__)
+    equipment = _dataset(PurposeOfReferenceCodeSequence=_code("109102", "Processing Equipment"))
+    equipment.update(software)
+    derivation = _dataset(
+        ImageType=["DERIVED", "SECONDARY", "AXIAL"],
+        SeriesDescription=_text(f"ctfix{calibration}: {description.derivation}"),
+        DerivationDescription=f"{description.derivation}; unit: {unit}{calibration}",
+        ContributingEquipmentSequence=[equipment],
+    )
+    derivation.update(software)
+    return derivation
+
+
+def _kept(source: Dataset, unit: str) -> Dataset:
+    """The source's patient, study and frame of reference, and its window if that is in HU."""
+    kept = _copy(source, KEPT_FROM_SOURCE)
+    window = _copy(source, ("WindowCenter", "WindowWidth"))
+    if unit == "HU" and len(window) == 2 and np.min(window.WindowWidth) >= 1:
+        kept.update(window)
+    if "DeidentificationMethodCodeSequence" in kept:
+        for code in kept.DeidentificationMethodCodeSequence:
+            code.decode()
+    elif kept.get("PatientIdentityRemoved") == "YES" and "DeidentificationMethod" not in kept:
+        kept.DeidentificationMethod = "Not stated in the source"
+    # Viewers list series by number: this one comes after the scanner's own.
+    kept.SeriesNumber = 1000 + int(source.get("SeriesNumber") or 0) % 1_000_000
+    return kept
+
+
+def _link(source: Dataset) -> Dataset:
+    """The source slice's plane, and a reference to it."""
+    link = _copy(source, (*PLANE, "SliceLocation", "AcquisitionNumber"))
+    if not (source.get("SOPClassUID") and source.get("SOPInstanceUID")):
+        return link
+    reference = _copy(source, ("ReferencedFrameNumber",))
+    reference.ReferencedSOPClassUID = source.SOPClassUID
+    reference.ReferencedSOPInstanceUID = source.SOPInstanceUID
+    reference.PurposeOfReferenceCodeSequence = _code(
+        "121322", "Source image for image processing operation"
+    )
+    link.SourceImageSequence = [reference]
+    return link
+
+
+def _copy(source: Dataset, keywords: Sequence[str]) -> Dataset:
+    """Those of the attributes that have a valid value, fit to be written in UTF-8."""
+    copy = Dataset()
+    for element in (source[keyword] for keyword in keywords if keyword in source):
+        if element.is_empty:
+            continue
+        value = element.value
+        if element.VR == "DS":
+            try:
+                value = _decimals(*np.atleast_1d(value))
+            except ValueError:  # such as a weight typed as 70,5
+                continue
+        elif element.VR == "PN":
+            value = str(value)  # else it would keep the bytes of the source's character set
+        copy.add(DataElement(element.tag, element.VR, value))
+    return copy
+
+
+def _encode(dataset: Dataset) -> dict[int, bytes]:
+    encoded = {}
+    for element in dataset:
+        file = DicomBytesIO()
+        file.is_little_endian, file.is_implicit_VR = True, False
+        write_data_element(file, element, UTF_8)
+        encoded[int(element.tag)] = file.getvalue()
+    return encoded
+
+
+def _dataset(**attributes: Any) -> Dataset:
+    dataset = Dataset()
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
+def _code(value: str, meaning: str, scheme: str = "DCM") -> list[Dataset]:
+    return [_dataset(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)]
+
+
+def _decimals(*numbers: float) -> list[str]:
+    """Decimal strings hold 16 characters, and pydicom writes longer ones without complaint."""
+    return [format_number_as_ds(float(number)) for number in numbers]
+
+
+def _text(text: str) -> str:
+    """At most 64 bytes, without the characters that separate values and the parts of a name."""
+    plain = re.sub(r"[\\^=\x00-\x1f\x7f]", "_", text)
+    return plain.encode(errors="replace")[:64].decode(errors="ignore")

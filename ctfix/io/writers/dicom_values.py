@@ -1,0 +1,104 @@
+"""The attributes that turn a DICOM series' 16-bit levels into values, and into a picture."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ctfix.data import Unit
+from ctfix.io.writers.description import Description
+from ctfix.io.writers.scale import Scale
+
+_WIDEST_RESCALED = 2**30  # DCMTK holds rescaled values in 32-bit integers
+_UCUM_CODES = {"1/mm": ("/mm", "per millimeter")}
+
+
+@dataclass(frozen=True)
+class ValueScale:
+    """One series' levels, their true values, and the rescaled values that viewers show.
+
+    DCMTK drops the fraction of a rescaled value, so attenuations of 0.02/mm would all be black.
+    Small values are therefore rescaled in a smaller unit, such as 1e-6/mm. The true scale is in
+    the Real World Value Mapping, which DICOM provides for this.
+    """
+
+    unit: Unit
+    true: Scale  # from levels to ``unit``
+    of_volume: Scale  # the same levels, to the volume's own unit
+    exponent: int  # rescaled values are the true ones times ten to this power
+    window: tuple[float, float]  # in ``unit``
+    top_level: int
+    padding_level: int | None
+
+    @classmethod
+    def choose(cls, unit: Unit, description: Description) -> Self:
+        """A scale that covers all values and the padding. HU are written where water is known."""
+        gain, offset = 1.0, 0.0
+        if unit == "1/mm" and description.water_per_mm:
+            unit, gain, offset = "HU", 1000 / description.water_per_mm, -1000.0
+
+        def converted(values: tuple[float, float]) -> tuple[float, float]:
+            return values[0] * gain + offset, values[1] * gain + offset
+
+        (low, high), window = (
+            converted(description.full_range),
+            converted(description.display_range),
+        )
+        slopes = (float(source.get("RescaleSlope") or 1) for source in description.sources)
+        has_whole_steps = unit == "HU" and all(slope.is_integer() for slope in slopes)
+        true = Scale.covering(low, high, finest_slope=1 if has_whole_steps else 0)
+        own = Scale(true.slope / gain, (true.intercept - offset) / gain)
+        image_levels = range(
+            own.level(description.value_range[0]), own.level(description.value_range[1]) + 1
+        )
+        padding = None if description.padding is None else own.level(description.padding)
+        return cls(
+            unit=unit,
+            true=true,
+            of_volume=own,
+            exponent=0 if unit == "HU" else _exponent(low, high, window[1] - window[0]),
+            window=window,
+            top_level=true.level(high),
+            padding_level=None if padding in image_levels else padding,
+        )
+
+    @property
+    def unit_text(self) -> str:
+        """The unit of the rescaled values, such as ``1/mm x 1e-6``."""
+        return f"{self.unit} x 1e{-self.exponent}" if self.exponent else self.unit
+
+    def rescaled(self, value: float) -> float:
+        return float(f"{value * 10.0**self.exponent:.12g}")
+
+    def attributes(self) -> dict[str, Any]:
+        """By DICOM keyword."""
+        dark, bright = self.window
+        # Without a window, viewers spread their greys over all the levels that the bits allow.
+        bits = min(max((self.top_level + 1).bit_length(), 12), 16)
+        return {
+            "BitsStored": bits,
+            "HighBit": bits - 1,
+            "RescaleSlope": self.rescaled(self.true.slope),
+            "RescaleIntercept": self.rescaled(self.true.intercept),
+            "RescaleType": "HU" if self.unit == "HU" else "US",
+            "WindowCenter": self.rescaled((dark + bright) / 2),
+            "WindowWidth": max(self.rescaled(bright - dark), 2.0),
+        }
+
+    @property
+    def unit_code(self) -> tuple[str, str]:
+        """In UCUM, with its meaning."""
+        return _UCUM_CODES.get(self.unit, ("1", "no units"))
+
+
+def _exponent(low: float, high: float, window_width: float) -> int:
+    """The multiple of 3 that makes the window at least 1000 wide, as far as 32 bits allow.
+
+    Grey values that are whole numbers already show well, and stay as they are.
+    """
+    if low == high:
+        return 0
+    most = 3 * math.floor(math.log10(_WIDEST_RESCALED / max(abs(low), abs(high))) / 3)
+    if float(low).is_integer() and float(high).is_integer() and high - low >= 32:
+        return min(0, most)
+    wanted = 3 * math.ceil(math.log10(1000 / (window_width or high - low)) / 3)
+    return min(max(wanted, 0), most)

@@ -1,0 +1,1 @@
+"""X-ray physics: tube spectra and the attenuation of materials."""

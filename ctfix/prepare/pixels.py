@@ -1,0 +1,67 @@
+"""The steps of preparation that touch every pixel. Each runs where its block is, on CPU or GPU.
+
+Blocks are ``[view, row, column]``. Whatever is decided from a sample is decided on the CPU.
+"""
+
+import numpy as np
+
+from ctfix.compute.arrays import beside, to_numpy
+from ctfix.compute.blocks import Array, ArrayT
+from ctfix.prepare import kernels, resample
+from ctfix.prepare.kernels import Counting, FlatField
+
+
+def normalise(
+    block: ArrayT, field: FlatField[ArrayT], counting: Counting
+) -> tuple[ArrayT, tuple[int, int, int]]:
+    """Line integrals from counts, overwriting ``block``; see `kernels.to_transmission`."""
+    if not isinstance(block, np.ndarray):
+        from ctfix.prepare.cuda import pixels
+
+        return pixels.normalise(block, field, counting)
+    counts = kernels.to_transmission(block, field, counting)
+    return np.negative(np.log(block, out=block), out=block), counts
+
+
+def fill_gaps(block: Array, blank: float) -> int:
+    """Interpolate what is not finite, in place, and count it; see `kernels.fill_gaps`."""
+    if not isinstance(block, np.ndarray):
+        from ctfix.prepare.cuda import gaps
+
+        return gaps.fill_gaps(block, blank)
+    return sum(kernels.fill_gaps(frame, blank) for frame in block)
+
+
+def resampled(
+    block: ArrayT, matrices: np.ndarray, x: np.ndarray, y: np.ndarray, squeeze: np.ndarray
+) -> ArrayT:
+    """`resample.resample` of each frame, by its own matrix."""
+    if not isinstance(block, np.ndarray):
+        from ctfix.prepare.cuda import pixels
+
+        return pixels.resampled(block, matrices, x, y, squeeze)
+    out = np.empty((len(block), len(y), len(x)), np.float32)
+    for frame, matrix, result in zip(block, matrices, out, strict=True):
+        resample.resample(frame, matrix, x, y, result, squeeze)
+    return out
+
+
+def means(block: Array, groups: list[np.ndarray]) -> np.ndarray:
+    """The mean frame of each group of views."""
+    if not isinstance(block, np.ndarray):  # one index for all groups: each is sent and waited for
+        grouped = block[np.concatenate(groups)].split([len(views) for views in groups])
+        return np.stack([to_numpy(frames.mean(0)) for frames in grouped])
+    totals = np.zeros((len(groups), *block.shape[1:]), np.float32)
+    for total, views in zip(totals, groups, strict=True):
+        kernels.add_views(block, views, total)
+        total /= len(views)
+    return totals
+
+
+def jitters(block: Array, groups: np.ndarray, steady_bend: np.ndarray) -> np.ndarray:
+    """For each group of views, how far the curvature along the rows strays from ``steady_bend``."""
+    if isinstance(block, np.ndarray):
+        return kernels.jitters(block, groups, steady_bend)
+    frames = block[groups]
+    bend = frames.diff(2, prepend=frames[..., :1], append=frames[..., -1:])
+    return to_numpy(bend.sub_(beside(block, steady_bend)).abs_().mean(1))

@@ -1,1 +1,0 @@
-"""Projection and filtered backprojection."""

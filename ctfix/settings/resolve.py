@@ -1,0 +1,228 @@
+"""Each key's value for one input, from ``--set``, its metadata, a profile or the default."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from ctfix.data import Finding
+from ctfix.errors import InputError
+from ctfix.geometry.angles import arc_deg, mean_step_deg, unwrapped_deg
+from ctfix.scan import Scan, Stack
+from ctfix.settings.installation import reconcile
+from ctfix.settings.lacking import LackingKeysError, lacking_keys
+from ctfix.settings.lending import from_shipped, lent_values, on_borrowed
+from ctfix.settings.profile import Choices, Keys, Profile, check, usable_profiles
+
+_SHAPE = ("views", "rows", "columns")
+_INSTALLATION = ("rotation", "flip_columns", "flip_rows", "turn_frames_deg")
+_ONE_SCAN = ("start_deg", "axis_column", "axis_tilt_deg", "white_level", "dark_level")
+_WIDEST_HALF_FAN = 1.0  # tangent
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keys as resolved, and where each came from; a key not in ``sources`` is a default."""
+
+    keys: Keys
+    sources: Mapping[str, str]
+    findings: tuple[Finding, ...] = ()
+
+    def updated(self, source: str, **values: Any) -> "Settings":
+        return replace(
+            self,
+            keys=self.keys.model_copy(update=values),
+            sources={**self.sources, **dict.fromkeys(values, source)},
+        )
+
+    def noted(self, level: Literal["info", "warn"], text: str) -> "Settings":
+        return replace(self, findings=(*self.findings, Finding(level, text)))
+
+    def as_json(self) -> dict[str, Any]:
+        """The ``"geometry"`` of a report."""
+        keys = self.keys.model_copy(update=_transposed(self.keys, "pixel_mm"))
+        return keys.model_dump(mode="json", exclude={"format_version", "description"})
+
+    def reusable(self) -> dict[str, Any]:
+        """What holds for the scanner's other scans, and whatever was set on purpose."""
+        stored = self.keys.model_copy(update=_transposed(self.keys, "pixel_mm", "rows", "columns"))
+        return {
+            key: getattr(stored, key)
+            for key, source in self.sources.items()
+            if (source == "--set" or source.startswith("profile") or key not in _ONE_SCAN)
+            and not (key in _INSTALLATION and source.startswith("assumed"))  # the data may overrule
+        }
+
+    def all_sources(self) -> dict[str, str]:
+        return {key: self.sources.get(key, "default") for key in self.as_json()}
+
+
+def resolve(found: Scan | Stack, choices: Choices) -> Settings:
+    """Merge what is known of an input. A scan's geometry must come out complete and possible."""
+    choices = replace(choices, own=found.own_profile)
+    if isinstance(found, Stack):
+        return _merge(found, choices)
+    if found.angles_deg is not None and not np.isfinite(found.angles_deg).all():
+        view = np.isfinite(found.angles_deg).argmin()
+        raise InputError(f"{found.path}: the angle of view {view} is not a number.")
+    settings = _merge(found, choices)
+    if found.format in ("Data Exchange", "NeXus", "HDF5") and choices.profile is None:
+        settings = _without_profile(found, choices, settings)
+    borrowed = from_shipped(settings.sources, choices)
+    if lacking := lacking_keys(settings.keys):
+        notes = (finding.text for finding in (*found.findings, *settings.findings))
+        assumed = {key: value for key, value in borrowed.items() if key in ("beam", "arc_deg")}
+        raise LackingKeysError(found, choices, lacking, assumed, notes)
+    _check_possible(found, settings)
+    cautions = on_borrowed(choices.profile, borrowed) if choices.profile else ()
+    return replace(settings, findings=(*settings.findings, *cautions))
+
+
+def angles_rad(scan: Scan, settings: Settings) -> np.ndarray:
+    """Each view's angle, growing as the sample turns clockwise."""
+    keys, views = settings.keys, len(scan.frames)
+    if scan.angles_deg is None or settings.sources["arc_deg"] == "--set":
+        turned = np.arange(views) * (keys.arc_deg or 0) / views
+    else:
+        turned = unwrapped_deg(scan.angles_deg) - scan.angles_deg[0]
+    return np.radians(keys.start_deg + turned) * (1 if keys.rotation == "clockwise" else -1)
+
+
+def _merge(found: Scan | Stack, choices: Choices) -> Settings:
+    """Each layer replaces the last: hints, the profile, the scan's own one, metadata, ``--set``."""
+    own = check(found.metadata, found.path)
+    hints = check(found.hints, found.path) if isinstance(found, Scan) else {}
+    settings = Settings(Keys(), {}).updated(f"assumed for {found.format}", **hints)
+    known = {**hints, **own, **(choices.own.values if choices.own else {})}
+    for profile in filter(None, (choices.profile, choices.own)):
+        lent, notes = lent_values(profile, found, choices, known)
+        if profile is choices.own:
+            notes += _on_own_profile(profile, lent, settings)
+        settings = settings.updated(f"profile {profile.name}", **lent)
+        settings = replace(settings, findings=(*settings.findings, *notes))
+        own = {key: value for key, value in own.items() if key not in lent.keys() & _INSTALLATION}
+    settings = settings.updated("metadata", **own)
+    if isinstance(found, Scan):
+        settings = settings.updated("data", **_extent(found))
+    elif found.volume.spacing_mm:
+        settings = settings.updated("metadata", voxel_mm=found.volume.spacing_mm[2])
+    settings = settings.updated("--set", **choices.overrides)
+    if isinstance(found, Stack):
+        return settings
+    return _as_read(found, _reconciled(found, choices, settings))
+
+
+def _reconciled(scan: Scan, choices: Choices, settings: Settings) -> Settings:
+    """Without the part of a maker's convention that the user's own keys rule out."""
+    defaults, findings = reconcile(scan, choices.values, settings.keys.beam == "parallel")
+    sources = {key: source for key, source in settings.sources.items() if key not in defaults}
+    return Settings(
+        settings.keys.model_copy(update=defaults), sources, settings.findings + findings
+    )
+
+
+def _on_own_profile(own: Profile, lent: Mapping[str, Any], below: Settings) -> tuple[Finding, ...]:
+    """Says that it was used, and where it overruled the profile that was asked for."""
+    asked = {key for key, source in below.sources.items() if source.startswith("profile")}
+    overruled = [key for key in lent if key in asked and getattr(below.keys, key) != lent[key]]
+    note = f"The profile {own.path.name if own.path else own.name} beside the input was used"
+    if overruled:
+        note += f"; its {', '.join(overruled)} took the place of {below.sources[overruled[0]]}'s"
+    return (Finding("info", f"{note}."),)
+
+
+def _as_read(scan: Scan, settings: Settings) -> Settings:
+    """The keys for the frames as the reader gives them: turned, and with their listed angles."""
+    if scan.angles_file and scan.angles_deg is not None:
+        settings = settings.updated(scan.angles_file.name, arc_deg=arc_deg(scan.angles_deg))
+    keys = settings.keys
+    sides = [key for key in _SHAPE[1:] if settings.sources[key] == "--set"]
+    turned = _transposed(keys, "pixel_mm") | {"angles_file": scan.angles_file}
+    if keys.turn_frames_deg % 180:  # the frames' size may be given as stored
+        stored = dict(zip(("columns", "rows"), scan.frames.shape[1:], strict=True))
+        if all(getattr(keys, key) == stored[key] for key in sides):
+            turned |= {"rows": stored["columns"], "columns": stored["rows"]}
+    return replace(settings, keys=keys.model_copy(update=turned))
+
+
+def _transposed(keys: Keys, *names: str) -> dict[str, Any]:
+    """Those of the keys ``names`` that a quarter turn of the frames changes, as it leaves them."""
+    pitch = keys.pixel_mm[::-1] if isinstance(keys.pixel_mm, tuple) else keys.pixel_mm
+    swapped = {"pixel_mm": pitch, "rows": keys.columns, "columns": keys.rows}
+    return {name: swapped[name] for name in names if keys.turn_frames_deg % 180}
+
+
+def _extent(scan: Scan) -> dict[str, Any]:
+    extent: dict[str, Any] = dict(zip(_SHAPE, scan.frames.shape, strict=True))
+    if scan.angles_deg is not None:
+        extent |= {"arc_deg": arc_deg(scan.angles_deg), "start_deg": float(scan.angles_deg[0])}
+    return extent
+
+
+def _without_profile(scan: Scan, choices: Choices, settings: Settings) -> Settings:
+    """Half a turn without distances is parallel beam; else one profile may fit the data's size."""
+    keys = settings.keys
+    if not lacking_keys(keys) or keys.source_to_axis_mm or keys.source_to_detector_mm:
+        return settings
+    views, _, columns = scan.frames.shape
+    if keys.beam is None and keys.arc_deg is not None:
+        step = abs(keys.arc_deg) / views
+        if scan.angles_deg is not None and settings.sources["arc_deg"] != "--set":
+            step = mean_step_deg(scan.angles_deg)
+        if abs(keys.arc_deg) <= 180 + 1.5 * step:
+            return settings.updated("no distances, and half a turn", beam="parallel")
+    fitting = [
+        profile
+        for profile in usable_profiles()
+        if (profile.values.get("columns"), profile.values.get("views")) == (columns, views)
+    ]
+    if len(fitting) != 1 or keys.beam == "parallel":
+        return settings
+    note = (
+        f"The file gives no distances. Profile {fitting[0].name} was used because it also has "
+        f"{columns} columns and {views} views; if that is not your scanner, the scale is wrong."
+    )
+    matched = _merge(scan, replace(choices, profile=fitting[0]))
+    return matched.noted("warn", note)
+
+
+def impossibility(keys: Keys) -> tuple[str, str] | None:
+    """A key whose value no scanner can have, given the others, and why."""
+    columns, rows = keys.columns or 0, keys.rows or 0
+    if keys.arc_deg is not None and abs(keys.arc_deg) < 10:
+        return "arc_deg", "a scan needs half a turn, and angles are read as degrees"
+    if columns and keys.axis_column != "auto" and not 0 <= keys.axis_column <= columns - 1:
+        return "axis_column", f"the detector's columns are 0 to {columns - 1}"
+    if rows and abs((keys.centre_row or 0) - rows / 2) > 2 * max(rows, columns):
+        return "centre_row", f"that is far from the detector's {rows} rows"
+    if keys.beam == "parallel" and keys.detector == "curved":
+        return "detector", "a parallel beam has no source to curve about"
+    if keys.beam == "parallel" or not keys.source_to_detector_mm:
+        return None
+    if (keys.source_to_axis_mm or 0) > keys.source_to_detector_mm:
+        return "source_to_axis_mm", f"source_to_detector_mm is only {keys.source_to_detector_mm}"
+    axis = columns / 2 if keys.axis_column == "auto" else keys.axis_column
+    reach_mm = max(axis, columns - axis) * keys.pitch_mm[1]
+    if keys.pixel_mm and reach_mm > _WIDEST_HALF_FAN * keys.source_to_detector_mm:
+        return "pixel_mm", "that makes the fan over 90 degrees wide; the unit is mm"
+    return None
+
+
+def _check_possible(scan: Scan, settings: Settings) -> None:
+    keys, (views, _, columns) = settings.keys, scan.frames.shape
+    if views < 2 or columns < 4:
+        raise InputError(f"{scan.path}: {views} views of {columns} columns are too few for a scan.")
+    if keys.voxel_mm and not keys.pixel_mm:
+        raise InputError(
+            f"{scan.path}: voxel_mm is set, but the scan has no scale to apply it to.\n"
+            "Give the detector's pitch with --set pixel_mm=MM; the voxel then follows."
+        )
+    sizes = zip(_SHAPE, scan.frames.shape, strict=True)
+    wrong = [(key, f"the data have {size}") for key, size in sizes if getattr(keys, key) != size]
+    if problem := next(iter(wrong), impossibility(keys)):
+        key, reason = problem
+        raise InputError(
+            f"{scan.path}: {key} is {getattr(keys, key)} (from {settings.sources[key]}), but "
+            f"{reason}.\nCorrect it there, or with --set {key}=VALUE."
+        )

@@ -1,0 +1,1 @@
+"""Examples and recipes for the truncation models."""
