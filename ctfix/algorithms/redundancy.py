@@ -61,7 +61,7 @@ def _offset_detector(geometry: CircularGeometry, left: float, right: float, plac
         return place(steps)[:, None] * taper
     gaps = angular_gaps(geometry.angles_rad).tolist()
 
-    def nearness(angle: Array) -> Array | float:
+    def in_gap(angle: Array) -> Array | float:
         """1 in a gap, falling to 0 away from it."""
         clear: Array | float = 1
         for start, width in gaps:
@@ -71,10 +71,11 @@ def _offset_detector(geometry: CircularGeometry, left: float, right: float, plac
 
     columns = np.arange(geometry.columns)
     own = place(geometry.angles_rad % math.tau)[:, None]
-    near = nearness(own)
-    opposite = nearness(own + math.pi - 2 * place(geometry.fan_angle_rad(columns)))
+    near = in_gap(own)
+    opposite = in_gap(own + math.pi - 2 * place(geometry.fan_angle_rad(columns)))
     inside = 1 - np.abs(columns - geometry.axis_column) / max(min(left, right), 0.5)
     shared = _smooth_step(place(3 * inside))
+    # Where both sides see a line, a ray beside a gap hands its weight to the opposite ray.
     handed = (1 - taper) * opposite * (1 - near) - taper * near * (1 - opposite)
     return place(steps)[:, None] * (taper + shared * handed)
 
@@ -92,7 +93,7 @@ def _offset_taper(geometry: CircularGeometry, left: float, right: float) -> np.n
 
 
 def _short_scan(geometry: CircularGeometry, place: Place) -> Array:
-    """Smooth weights for any arc (Noo et al., Phys. Med. Biol. 47, 2002)."""
+    """Parker-like short-scan weights for any arc (Noo et al., Phys. Med. Biol. 47, 2002)."""
     angles, steps = _angular_steps(geometry.angles_rad, math.tau)
     arc = float(angles.max() + angles.min())
 

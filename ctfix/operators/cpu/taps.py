@@ -47,9 +47,9 @@ class Resampling(NamedTuple):
 
 
 class Taps(NamedTuple):
-    weights: np.ndarray
-    places: np.ndarray
-    steps: np.ndarray
+    weights: np.ndarray  # [NEAR or FAR line, tap]
+    places: np.ndarray  # [START or STEP, tap], in the flattened source
+    steps: np.ndarray  # along z, before they are made fixed-point numbers
     strides: tuple[int, int]  # of the source
 
 
@@ -96,7 +96,7 @@ def _ray_taps(
     count: int,
     occupied: np.ndarray,
 ) -> tuple[int, int]:
-    """One tap per plane of voxels that the ray crosses. Returns as `_voxel_taps` does.
+    """Set a ray's taps, one per plane of voxels that it crosses. Returns as `_voxel_taps` does.
 
     There are none if it misses the ``occupied`` range of these planes, as rows or as columns.
     """

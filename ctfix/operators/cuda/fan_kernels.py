@@ -14,11 +14,13 @@ SIZES = ["views", "columns", "size"]  # never specialised on, so that nothing is
 
 @triton.jit
 def tent(distance):
+    """The weight of linear interpolation."""
     return tl.maximum(1.0 - tl.abs(distance), 0.0)
 
 
 @triton.jit
 def scale_at(behind, divergence):
+    """The magnification of a voxel, relative to the axis."""
     return tl.fdiv(1.0, tl.maximum(1.0 + divergence * behind, 1e-3))  # finite at the source
 
 
