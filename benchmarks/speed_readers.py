@@ -25,7 +25,7 @@ from pydicom.encaps import encapsulate, get_frame
 from ctfix.compute.backend import Backend
 from ctfix.io.readers import open_input
 from ctfix.prepare.passes import gathered
-from ctfix.settings.profile import read_choices
+from ctfix.settings.profile import load_user_settings
 from tests.io.readers.compound import write_txrm
 
 SHAPES = [(2000, 64, 128), (8, 2000, 2000)]
@@ -194,7 +194,7 @@ def timed(function, *arguments):
 
 def measure(write, data):
     _, rows, columns = data.shape
-    choices = read_choices(None, ["raw_type=uint16", f"rows={rows}", f"columns={columns}"])
+    choices = load_user_settings(None, ["raw_type=uint16", f"rows={rows}", f"columns={columns}"])
     with tempfile.TemporaryDirectory() as name:
         plain = write(folder := Path(name), data)
         source = next(folder.glob("scan.*"), folder)

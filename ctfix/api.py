@@ -18,15 +18,14 @@ from ctfix.compute.backend import Backend
 from ctfix.corrections import Subject
 from ctfix.data import Finding, Outcome, Projections, Volume
 from ctfix.errors import InputError
-from ctfix.io.readers import read_input
-from ctfix.io.readers.completion import completed
-from ctfix.padding import as_in_source
+from ctfix.io.readers import complete_scan, read_input
 from ctfix.pipeline import steps
 from ctfix.pipeline.job import CORRECTIONS, InputKind, Options, corrections_for
 from ctfix.prepare import Prepared, prepare
 from ctfix.prepare.resolution import resolve_fully
 from ctfix.scan import Frames, Scan, Stack, check_size
-from ctfix.settings.profile import check, read_choices
+from ctfix.settings.profile import load_user_settings, validate_keys
+from ctfix.stack.padding import restore_source_values
 
 _ARRAY = Path("the array")  # stands where messages name a file
 
@@ -88,7 +87,7 @@ def open_scan(
     given = {"angles_file": angles_deg, "flats": flats, "darks": darks}
     keys |= {key: str(one) for key, one in given.items() if isinstance(one, str | PathLike)}
     arrays = {key: None if key in keys else one for key, one in given.items()}
-    choices = replace(read_choices(profile), overrides=check(keys, "open_scan"))
+    choices = replace(load_user_settings(profile), overrides=validate_keys(keys, "open_scan"))
     if isinstance(source, str | PathLike):
         parts = read_input(Path(source), choices, kind or "projections", insist=bool(kind))
     else:
@@ -98,7 +97,7 @@ def open_scan(
     found = _completed(parts[part or 0], *arrays.values())
     if isinstance(found, Scan):  # arrays take the place of the files that a profile names
         unset = {key: None for key, one in arrays.items() if one is not None}
-        found = completed(found, replace(choices, overrides={**choices.overrides, **unset}))
+        found = complete_scan(found, replace(choices, overrides={**choices.overrides, **unset}))
     prepared = prepare(found, resolve_fully(found, choices), _workspace("cpu"), slices, binning)
     _warn(prepared.findings)
     return OpenedScan(**vars(prepared))
@@ -229,7 +228,7 @@ def _workspace(engine: str) -> Backend:
 
 def _new_array(subject: Subject, scan: OpenedScan, backend: Backend) -> np.ndarray:
     """A stack that nothing changed is copied, or editing the result would edit the scan."""
-    volume = as_in_source(steps.as_volume(subject, backend)).data[:]
+    volume = restore_source_values(steps.as_volume(subject, backend)).data[:]
     held = scan.subject.data
     is_shared = isinstance(held, np.ndarray) and np.may_share_memory(volume, held)
     return volume.copy() if is_shared else volume

@@ -10,7 +10,7 @@ from ctfix.compute.cropped import crop
 from ctfix.geometry import CircularGeometry, FieldOfView, VolumeGrid
 
 if TYPE_CHECKING:
-    from ctfix.padding import Encoding
+    from ctfix.stack.padding import Encoding
 
 FilterName = Literal["ramp", "shepp-logan", "cosine", "hamming", "hann"]
 Spacing = tuple[float, float, float] | None  # of slices, rows and columns; None if unknown

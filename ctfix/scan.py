@@ -43,8 +43,8 @@ class Frames(Generic[ArrayT]):
 
     shape: tuple[int, int, int]
     read: Callable[[np.ndarray, slice], ArrayT]
-    grain: int = 1  # this many frames are compressed together, and best read together
-    is_slow: bool = False  # a few rows cost as much as many, as when they are compressed
+    chunk_frames: int = 1  # this many frames are compressed together, and best read together
+    reads_whole_frames: bool = False  # a few rows cost as much as many, as when they are compressed
     fewest_rows: int = 1  # that it holds to make any, as when the detector is tilted
     files: tuple[Path, ...] = ()  # that it reads from
 
@@ -76,7 +76,7 @@ class Frames(Generic[ArrayT]):
 
     def images(self: "Frames") -> Iterator[np.ndarray]:
         """Each whole frame in turn, read together with those that share its chunks."""
-        step = max(1, min(self.grain, BATCH_PIXELS // (self.shape[1] * self.shape[2])))
+        step = max(1, min(self.chunk_frames, BATCH_PIXELS // (self.shape[1] * self.shape[2])))
         for indices in np.split(np.arange(len(self)), range(step, len(self), step)):
             yield from self.read(indices, slice(None))
 

@@ -4,7 +4,7 @@ from dataclasses import fields
 
 from ctfix.pipeline.job import CorrectionName, Options
 from ctfix.pipeline.snapshot import digest_of, snapshot
-from ctfix.settings.profile import read_choices
+from ctfix.settings.profile import load_user_settings
 
 # These change how a result is made, not what it is; profile and settings count by their values.
 _NOT_COMPARED = ("engine", "memory", "profile", "settings")
@@ -12,7 +12,7 @@ _NOT_COMPARED = ("engine", "memory", "profile", "settings")
 
 def settings_digest(corrections: tuple[CorrectionName, ...], options: Options) -> str:
     """Only what the user chose counts, so that new defaults, profiles and weights redo nothing."""
-    choices = read_choices(options.profile, options.settings)
+    choices = load_user_settings(options.profile, options.settings)
     chosen = {
         field.name: getattr(options, field.name)
         for field in fields(options)

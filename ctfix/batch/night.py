@@ -27,7 +27,7 @@ from ctfix.pipeline.memory import memory_bytes
 from ctfix.pipeline.publish import clear_leftovers
 from ctfix.pipeline.results import read_report
 from ctfix.pipeline.steps import check_request
-from ctfix.settings.profile import read_choices
+from ctfix.settings.profile import load_user_settings
 from ctfix.stopping import if_stopped
 
 OWN_FOLDER = ".ctfix"
@@ -142,7 +142,7 @@ def _check(batch: Batch) -> None:
     for path in (output / name for name in (INDEX_PAGE, INDEX_TABLE)):
         if path.exists() and not (output / OWN_FOLDER).exists():
             raise InputError(f"{path} was not written by ctfix. Move it, or give another -o.")
-    read_choices(options.profile, options.settings)
+    load_user_settings(options.profile, options.settings)
     memory_bytes(options.memory)
     if options.weights and not batch.rules:
         check_request(template.corrections, template.method, options.weights)

@@ -15,7 +15,7 @@ from ctfix.batch.fingerprint import settings_digest
 from ctfix.batch.references import references_among
 from ctfix.batch.rules import Rule
 from ctfix.io.readers.files import HDF5
-from ctfix.io.readers.siblings import Shelf
+from ctfix.io.readers.flat_dark.beside import FolderListing
 from ctfix.pipeline.companions import changed_companion
 from ctfix.pipeline.job import Job, Stamp, path_digest
 from ctfix.pipeline.snapshot import snapshot
@@ -65,7 +65,7 @@ def plan(
     folders = _result_folders(output, [names[path] for path in scans], inbox, stamps)
 
     dated, digest = [], cache(settings_digest)
-    changed_beside = partial(changed_companion, shelf_of=cache(Shelf.of))
+    changed_beside = partial(changed_companion, list_folder=cache(FolderListing.of))
     for path in scans:
         try:
             files = snapshot(path, links[path])

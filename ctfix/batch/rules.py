@@ -11,8 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from ctfix.errors import InputError
 from ctfix.pipeline.job import Format, InputKind, Job, corrections_for
 from ctfix.pipeline.steps import check_request, correction_with
-from ctfix.settings.profile import read_choices
-from ctfix.text import read_yaml_text
+from ctfix.settings.profile import load_user_settings
+from ctfix.settings.text_files import read_yaml_text
 
 MAX_RULES_BYTES = 256 << 10
 
@@ -99,7 +99,7 @@ def _checked(rule: Rule, path: Path) -> Rule:
     if rule.profile and (beside := path.parent / rule.profile).is_file():
         rule = rule.model_copy(update={"profile": str(beside.absolute())})
     try:
-        read_choices(rule.profile, rule.settings)
+        load_user_settings(rule.profile, rule.settings)
         check_request(corrections_for(rule.correct or ["auto"]), rule.method or "auto", None)
     except InputError as error:
         raise InputError(f"{path}, rule {rule.match!r}: {error}") from None

@@ -38,10 +38,10 @@ def inspect(
     """
     from ctfix.inspection.summary import summarise
     from ctfix.io.readers import open_input
-    from ctfix.settings.profile import read_choices
+    from ctfix.settings.profile import load_user_settings
     from ctfix.settings.resolve import resolve
 
-    choices = read_choices(profile, settings or ())
+    choices = load_user_settings(profile, settings or ())
     is_stack = input_kind == options.InputChoice.stack
     parts = open_input(source, choices, "stack" if is_stack else "projections", bool(input_kind))
     chosen = Options(binning=binning, memory=memory)

@@ -72,11 +72,11 @@ def check(
 
     Example: ctfix profiles check lab.yaml scans/bracket
     """
-    from ctfix.settings.lacking import lacking_keys
-    from ctfix.settings.profile import read_choices
+    from ctfix.settings.missing_keys import missing_keys
+    from ctfix.settings.profile import load_user_settings
     from ctfix.settings.resolve import impossibility
 
-    keys = read_choices(name).keys
+    keys = load_user_settings(name).keys
     if problem := impossibility(keys):
         key, reason = problem
         raise InputError(f"{name}: {key} is {getattr(keys, key)}, but {reason}.")
@@ -85,7 +85,7 @@ def check(
         print(f"{name}: valid, and the geometry of {source} is complete with it.")
         for finding in findings:
             print(f"{finding.level}: {finding.text}")
-    elif lacking := lacking_keys(keys):
+    elif lacking := missing_keys(keys):
         print(f"{name}: valid. Each scan must give its own {', '.join(lacking)}.")
     else:
         print(f"{name}: valid and complete.")
@@ -135,8 +135,8 @@ def _open(
 ) -> "tuple[Scan | Stack, Settings]":
     from ctfix.io.readers import open_input
     from ctfix.prepare.resolution import resolve_fully
-    from ctfix.settings.profile import read_choices
+    from ctfix.settings.profile import load_user_settings
 
-    choices = read_choices(profile, settings or ())
+    choices = load_user_settings(profile, settings or ())
     part = open_input(source, choices)[0]
     return part, resolve_fully(part, choices)

@@ -48,14 +48,14 @@ def simulate(
     Example: ctfix simulate sino.h5 --object casting --material aluminium --insert iron
     """
     from ctfix.pipeline import simulation, steps
-    from ctfix.settings.profile import read_choices
+    from ctfix.settings.profile import load_user_settings
     from ctfix.simulate.scan import Exposure
     from ctfix.simulate.specimen import Specimen
 
     if source and (material or insert):
         raise BadParameter("slices are read as water and bone.", param_hint="--material, --insert")
     simulation.check_output(output, overwrite, source)
-    keys = read_choices(profile or "industrial", settings or ()).keys
+    keys = load_user_settings(profile or "industrial", settings or ()).keys
     geometry = simulation.described_scanner(keys).geometry
     if source:
         from ctfix.training.material import whole_slices

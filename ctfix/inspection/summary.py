@@ -13,7 +13,7 @@ from ctfix.pipeline.space import needed_bytes
 from ctfix.prepare.projections import planned_projector, with_grid
 from ctfix.prepare.resolution import resolve_fully
 from ctfix.scan import Scan, Stack
-from ctfix.settings.profile import Choices
+from ctfix.settings.profile import UserSettings
 
 FORMAT_VERSION = 1
 # Round figures for one processor core and an ordinary disk: the estimate gives only the scale.
@@ -21,7 +21,9 @@ UPDATES_PER_CORE_SECOND = 2e9
 BYTES_PER_SECOND = 3e8
 
 
-def summarise(parts: Sequence[Scan | Stack], choices: Choices, options: Options) -> dict[str, Any]:
+def summarise(
+    parts: Sequence[Scan | Stack], choices: UserSettings, options: Options
+) -> dict[str, Any]:
     """The first part's geometry, and what all the parts lack and need."""
     first, memory = parts[0], memory_bytes(options.memory)
     plans = [(part, resolve_fully(part, choices)) for part in parts]

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ctfix.errors import InputError
-from ctfix.io.readers.files import HDF5, PICTURES, RAW, folded
-from ctfix.io.readers.references import kind_of
-from ctfix.io.readers.siblings import Shelf, scan_words, siblings_of
+from ctfix.io.readers.files import HDF5, PICTURES, RAW, fold_case
+from ctfix.io.readers.flat_dark.beside import FolderListing, find_beside, path_words
+from ctfix.io.readers.flat_dark.names import kind_in_name
 from ctfix.io.readers.sidecar import own_profile, sidecar_path
 from ctfix.pipeline.snapshot import digest_of, snapshot
 from ctfix.scan import Scan, Stack
@@ -32,7 +32,7 @@ def companions_of(source: Path, part: Scan | Stack) -> dict[str, Any]:
 
 
 def changed_companion(
-    source: Path, report: dict[str, Any], shelf_of: Callable[[Path], Shelf]
+    source: Path, report: dict[str, Any], list_folder: Callable[[Path], FolderListing]
 ) -> str | None:
     """The name of one that has arrived or changed since the report was written."""
     recorded, sidecar = report["input"].get("companions"), sidecar_path(source)
@@ -49,31 +49,33 @@ def changed_companion(
         return sidecar.name if sidecar else "its profile"
     files = dict(recorded["files"])
     for kind in recorded.get("sought", ()):
-        had_some = any(kind_of(folded(Path(name).stem)) == kind for name in files)
-        for path in siblings_of(source, kind, shelf_of).own:
-            if path.name not in files and not (had_some and _is_shared(path, source, shelf_of)):
+        had_some = any(kind_in_name(fold_case(Path(name).stem)) == kind for name in files)
+        for path in find_beside(source, kind, list_folder).own:
+            if path.name not in files and not (had_some and _is_shared(path, source, list_folder)):
                 return path.name
     for name, old in files.items():
         path = source.parent / name
         # A calibration file that was cleared away leaves the result as good as it was.
-        if _file_digest(path) not in (old, None) and not _is_shared(path, source, shelf_of):
+        if _file_digest(path) not in (old, None) and not _is_shared(path, source, list_folder):
             return path.name
     return None
 
 
-def _is_shared(path: Path, source: Path, shelf_of: Callable[[Path], Shelf]) -> bool:
+def _is_shared(path: Path, source: Path, list_folder: Callable[[Path], FolderListing]) -> bool:
     """Whether these are flats or darks for other scans too.
 
     A lab renews those for its next scans. They would spoil the results of the earlier ones.
     """
     if not (path.is_dir() or path.suffix.lower() in (*HDF5, *PICTURES, *RAW)):  # angles
         return False
-    words = scan_words(source)
-    if words and words <= scan_words(path):
+    words = path_words(source)
+    if words and words <= path_words(path):
         return False
     folder = source.absolute().parent
     is_near = not Path(_named_from(folder, path)).is_absolute()
-    return not is_near or bool(shelf_of(folder).scans.keys() - {source.absolute(), path.absolute()})
+    return not is_near or bool(
+        list_folder(folder).scans.keys() - {source.absolute(), path.absolute()}
+    )
 
 
 def _named_from(folder: Path, path: Path) -> str:

@@ -10,7 +10,7 @@ from ctfix.pipeline.job import CORRECTIONS, Job, Options
 from ctfix.pipeline.part import process_part
 from ctfix.pipeline.publish import staged
 from ctfix.pipeline.results import REPORT
-from ctfix.settings.profile import Choices
+from ctfix.settings.profile import UserSettings
 from ctfix.settings.resolve import resolve
 from ctfix.simulate.demo import write_demo_scans
 
@@ -34,9 +34,9 @@ def run_demo(
                 corrections=(name,),
                 options=options,
             )
-            [scan] = open_input(scans[name], Choices())
+            [scan] = open_input(scans[name], UserSettings())
             reports[name] = process_part(
-                job, scan, resolve(scan, Choices()), stage.result / name, backend
+                job, scan, resolve(scan, UserSettings()), stage.result / name, backend
             )
         record.write_summary(stage.result, "demo", reports, list(kept.values()))
     return reports

@@ -10,13 +10,13 @@ import h5py
 import numpy as np
 from skimage.metrics import structural_similarity
 
-from ctfix.air import air_value
 from ctfix.compute.threads import in_threads
 from ctfix.data import Volume
 from ctfix.errors import InputError
 from ctfix.pipeline.snapshot import unchanged
 from ctfix.pipeline.volumes import opened_volume
 from ctfix.simulate.truth import TRUTH, is_simulated
+from ctfix.stack.grey_scale import air_value
 
 
 def evaluate(result: Path, reference: Path, match_level: bool) -> dict[str, Any]:

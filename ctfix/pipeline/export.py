@@ -14,10 +14,10 @@ from ctfix.data import Finding, Volume
 from ctfix.io.writers.description import Description
 from ctfix.io.writers.scale import Scale
 from ctfix.io.writers.tiff import Tiffs
-from ctfix.padding import as_in_source
 from ctfix.pipeline.crop import region
 from ctfix.pipeline.job import Format, Options
 from ctfix.pipeline.results import slice_name
+from ctfix.stack.padding import restore_source_values
 
 # At least: enough to hide a network share's delay for each file.
 WRITING_THREADS = 4
@@ -79,7 +79,7 @@ def _as_in_source(volume: Volume, description: Description) -> tuple[Volume, Des
     if not (encoding := volume.encoding):
         return volume, description
     (low, high), (dark, bright) = description.value_range, description.display_range
-    return as_in_source(volume), replace(
+    return restore_source_values(volume), replace(
         description,
         value_range=(low + encoding.offset, high + encoding.offset),
         display_range=(dark + encoding.offset, bright + encoding.offset),

@@ -18,7 +18,7 @@ from ctfix.pipeline.results import REPORT, entries_written
 from ctfix.pipeline.sources import watching
 from ctfix.pipeline.space import check_space, needed_bytes
 from ctfix.prepare.resolution import resolve_fully
-from ctfix.settings.profile import read_choices
+from ctfix.settings.profile import load_user_settings
 
 
 def run(
@@ -27,7 +27,7 @@ def run(
     """Write the job's result, and return its report."""
     options = job.options
     steps.check_request(job.corrections, job.method, options.weights)
-    choices = read_choices(options.profile, options.settings, is_batch=job.command == "batch")
+    choices = load_user_settings(options.profile, options.settings, is_batch=job.command == "batch")
     _protect_input(job.source, job.output)
     parts = open_input(job.source, choices, job.bare_tiffs, insist=bool(options.input_kind))
     plans = [(part, resolve_fully(part, choices)) for part in parts]

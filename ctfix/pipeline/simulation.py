@@ -17,7 +17,7 @@ from ctfix.operators import CircularProjector
 from ctfix.physics.spectrum import check_beam
 from ctfix.pipeline.space import check_space
 from ctfix.prepare.detector import ideal_projector
-from ctfix.settings.lacking import lacking_keys
+from ctfix.settings.missing_keys import missing_keys
 from ctfix.settings.profile import Keys
 from ctfix.settings.resolve import impossibility
 from ctfix.simulate.scan import Exposure, specimen_grid, write_scan
@@ -31,7 +31,7 @@ _LARGEST_GRID = 16384
 
 def described_scanner(keys: Keys) -> CircularProjector:
     """The scanner that the keys describe, as it would be after preparation."""
-    lacking = lacking_keys(keys) + [
+    lacking = missing_keys(keys) + [
         k for k in ("columns", "views", "pixel_mm") if not getattr(keys, k)
     ]
     if lacking:

@@ -16,7 +16,7 @@ from ctfix.pipeline.results import read_report
 from ctfix.pipeline.sources import watching
 from ctfix.prepare import planned_projector, prepare
 from ctfix.scan import Frames, Scan, Stack
-from ctfix.settings.profile import read_choices
+from ctfix.settings.profile import load_user_settings
 from ctfix.settings.resolve import Settings, resolve
 
 
@@ -56,7 +56,7 @@ def _open(path: Path, profile: str | None) -> tuple[Scan | Stack, Settings]:
     if path.is_dir() and read_report(path):
         most_exact_first = (path / name for name in ("tiff", "dicom", "tiff16"))
         path = next(filter(Path.is_dir, most_exact_first), path)
-    choices = read_choices(profile)
+    choices = load_user_settings(profile)
     source = open_input(path, choices, "stack")[0]
     return source, resolve(source, choices)
 

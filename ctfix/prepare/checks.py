@@ -8,7 +8,7 @@ from ctfix.compute.arrays import Device
 from ctfix.compute.backend import Backend
 from ctfix.prepare.projections import prepare_scan
 from ctfix.scan import Frames, Scan
-from ctfix.settings.profile import Choices
+from ctfix.settings.profile import UserSettings
 from ctfix.settings.resolve import resolve
 
 VIEWS, ROWS, COLUMNS = 48, 14, 90
@@ -27,7 +27,7 @@ def difference_from_cpu() -> float:
     scan, differences = _faulty_scan(), []
     devices: list[Device] = ["cuda", "cpu"]
     for keys, binning in _CASES:
-        settings = resolve(scan, Choices(None, {**_GEOMETRY, **_AXIS, **keys}))
+        settings = resolve(scan, UserSettings(None, {**_GEOMETRY, **_AXIS, **keys}))
         found, expected = (
             prepare_scan(scan, settings, Backend(preparation_device=name), None, binning)
             for name in devices

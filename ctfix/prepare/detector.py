@@ -89,7 +89,7 @@ def upright(
 
     probes = (crossed(np.arange(count), np.array([row - level])) for row in spread(height, 5))
     fewest_rows = max(stop - start for start, stop in probes)
-    return Frames((count, height, len(x)), read, frames.grain, fewest_rows=fewest_rows)
+    return Frames((count, height, len(x)), read, frames.chunk_frames, fewest_rows=fewest_rows)
 
 
 def _lowering(rows: float) -> np.ndarray:

@@ -35,7 +35,7 @@ def in_pieces(
     frame_bytes = max(height, frames.fewest_rows) * row_bytes
     room, threads = _room(backend, device) // 2, thread_count()
     liked = min(PIECE_BYTES[device], room // (COPIES * threads)) // frame_bytes
-    together = min(frames.grain, items_within(room, COPIES * height * row_bytes))
+    together = min(frames.chunk_frames, items_within(room, COPIES * height * row_bytes))
     piece = max(liked, together, 1)
     # Each batch ends by waiting for its slowest piece, so it is long unless memory is short.
     at_once = max(1, room // (COPIES * frame_bytes * piece))
@@ -79,7 +79,7 @@ def gathered(
 
 def held(frames: Frames, backend: Backend) -> Frames:
     """Slow frames are unpacked once if there is ample memory, since several passes read them."""
-    if not frames.is_slow:
+    if not frames.reads_whole_frames:
         return frames
     count, height, width = frames.shape
     dtype = frames.read(np.arange(1), slice(0, 1)).dtype
@@ -104,7 +104,7 @@ def _fill(
     def put(band: slice, views: slice, block: Array) -> None:
         write(target, (views, slice(band.start - rows.start, band.stop - rows.start)), block)
 
-    height, grain = rows.stop - rows.start, min(frames.grain, len(frames))
+    height, grain = rows.stop - rows.start, min(frames.chunk_frames, len(frames))
     fitting = items_within(
         _room(backend, device) // 2, COPIES * 4 * grain * frames.shape[2] * shrunk
     )
@@ -130,4 +130,4 @@ def binned(frames: Frames[ArrayT], down: int, across: int) -> Frames[ArrayT]:
         columns = [lines[..., first : width * across : across] for first in range(across)]
         return reduce(operator.add, columns) / (down * across)
 
-    return Frames((count, height, width), read, frames.grain)
+    return Frames((count, height, width), read, frames.chunk_frames)

@@ -7,22 +7,22 @@ import numpy as np
 from ctfix.errors import InputError
 from ctfix.prepare import exposure
 from ctfix.scan import Scan, Stack
-from ctfix.settings.lacking import LackingKeysError
-from ctfix.settings.profile import Choices
+from ctfix.settings.missing_keys import MissingKeysError
+from ctfix.settings.profile import UserSettings
 from ctfix.settings.resolve import Settings, resolve
 
 
-def resolve_fully(found: Scan | Stack, choices: Choices) -> Settings:
+def resolve_fully(found: Scan | Stack, choices: UserSettings) -> Settings:
     """As `resolve`. If geometry is lacking, a few frames are read to see if ``values`` is too."""
     try:
         return resolve(found, choices)
-    except LackingKeysError as error:
+    except MissingKeysError as error:
         if _shows_its_values(error.scan, error.choices):
             raise
         raise error.with_key("values") from None
 
 
-def _shows_its_values(scan: Scan, choices: Choices) -> bool:
+def _shows_its_values(scan: Scan, choices: UserSettings) -> bool:
     present = np.delete(np.arange(len(scan.frames)), scan.absent_views)
     if "values" in {**scan.hints, **scan.metadata, **choices.values} or not present.size:
         return True

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ctfix.air import GreyScale, grey_scale
 from ctfix.compute.backend import Backend
 from ctfix.data import Finding, Volume
 from ctfix.geometry import VolumeGrid
-from ctfix.padding import Encoding
 from ctfix.prepare.normalise import Tally, line_integrals
 from ctfix.prepare.passes import binned, stored
 from ctfix.prepare.prepared import Prepared, choose_slices
 from ctfix.scan import Frames, Stack
 from ctfix.settings.resolve import Settings
+from ctfix.stack.grey_scale import GreyScale, estimate_grey_scale
+from ctfix.stack.padding import Encoding
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -31,7 +31,7 @@ def prepare_stack(
     deep = min(binning, len(source))
     taken = choose_slices(stack.path, slices, len(source), len(source) // deep)
     tally: Tally = []
-    scale = grey_scale(stack.volume, stack.padding_value)
+    scale = estimate_grey_scale(stack.volume, stack.padding_value)
     encoding = Encoding(
         stack.volume.unit if scale.offset else scale.unit, scale.offset, scale.filler
     )

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from ctfix.errors import InputError
-from ctfix.text import read_yaml_text
+from ctfix.settings.text_files import read_yaml_text
 
 
 def read_flat_yaml(path: Path, max_bytes: int) -> dict[str, Any]:

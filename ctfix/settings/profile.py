@@ -128,7 +128,7 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Choices:
+class UserSettings:
     """What the user said: ``--profile``, ``--set``, and the profile beside the scan."""
 
     profile: Profile | None = None
@@ -158,9 +158,9 @@ class Choices:
         return profile.values.get("columns") in (None, *widths)
 
 
-def read_choices(
+def load_user_settings(
     profile: str | Path | None = None, assignments: Iterable[str] = (), *, is_batch: bool = False
-) -> Choices:
+) -> UserSettings:
     """Load a profile by name or path, and parse ``KEY=VALUE`` overrides."""
     overrides: dict[str, Any] = {}
     for assignment in assignments:
@@ -169,14 +169,18 @@ def read_choices(
             raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set beam=cone.")
         is_pair = text.strip().startswith("[") and key.strip().lower() not in _TEXT_KEYS
         value = text.strip(" []").split(",") if is_pair else text.strip()
-        overrides |= check({key: value}, "--set")
+        overrides |= validate_keys({key: value}, "--set")
     if not profile:
-        return Choices(None, overrides)
+        return UserSettings(None, overrides)
     is_general = str(profile).lower() in named_profiles() or profile == os.getenv("CTFIX_PROFILE")
-    return Choices(load_profile(profile), overrides, is_profile_first=not (is_general or is_batch))
+    return UserSettings(
+        load_profile(profile), overrides, is_profile_first=not (is_general or is_batch)
+    )
 
 
-def check(values: Mapping[str, Any], origin: str | Path, folder: Path = Path()) -> dict[str, Any]:
+def validate_keys(
+    values: Mapping[str, Any], origin: str | Path, folder: Path = Path()
+) -> dict[str, Any]:
     """The values in their proper types, with paths taken from ``folder``."""
     tidy = {}
     for spelling, value in values.items():
@@ -193,13 +197,13 @@ def check(values: Mapping[str, Any], origin: str | Path, folder: Path = Path()) 
     for key in checked.keys() & _PATH_KEYS:
         checked[key] = (folder / checked[key].expanduser()).absolute()
     for key in checked.keys() & _REFERENCE_KEYS:
-        path, dataset = split_reference(checked[key])
+        path, dataset = split_dataset_path(checked[key])
         place = path if path.root else (folder / path.expanduser()).absolute()
         checked[key] = f"{place}:{dataset}" if dataset else str(place)
     return checked
 
 
-def split_reference(text: str) -> tuple[Path, str | None]:
+def split_dataset_path(text: str) -> tuple[Path, str | None]:
     """The file and the dataset in ``FILE:/dataset``; anything else is a path alone."""
     match = re.fullmatch(r"(.{2,}):(/.*)|(.+\.(?:h5|hdf5?|nxs?)):(.+)", text, re.IGNORECASE)
     if not match or Path(text).exists():
@@ -247,7 +251,7 @@ def load_profile(name: str | Path) -> Profile:
     if not path.is_file():
         raise InputError(f"{name}: no such profile. Give a YAML file or one of {', '.join(named)}.")
     return Profile(
-        path.stem, check(read_flat_yaml(path, MAX_PROFILE_BYTES), path, path.parent), path
+        path.stem, validate_keys(read_flat_yaml(path, MAX_PROFILE_BYTES), path, path.parent), path
     )
 
 

@@ -10,10 +10,14 @@ from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.geometry.angles import arc_deg, mean_step_deg, unwrapped_deg
 from ctfix.scan import Scan, Stack
-from ctfix.settings.installation import reconcile
-from ctfix.settings.lacking import LackingKeysError, lacking_keys
-from ctfix.settings.lending import from_shipped, lent_values, on_borrowed
-from ctfix.settings.profile import Choices, Keys, Profile, check, usable_profiles
+from ctfix.settings.missing_keys import MissingKeysError, missing_keys
+from ctfix.settings.orientation import reconcile_orientation
+from ctfix.settings.profile import Keys, Profile, UserSettings, usable_profiles, validate_keys
+from ctfix.settings.profile_scope import (
+    applicable_values,
+    values_from_shipped,
+    warn_of_shipped_values,
+)
 
 _SHAPE = ("views", "rows", "columns")
 _INSTALLATION = ("rotation", "flip_columns", "flip_rows", "turn_frames_deg")
@@ -58,7 +62,7 @@ class Settings:
         return {key: self.sources.get(key, "default") for key in self.as_json()}
 
 
-def resolve(found: Scan | Stack, choices: Choices) -> Settings:
+def resolve(found: Scan | Stack, choices: UserSettings) -> Settings:
     """Merge what is known of an input. A scan's geometry must come out complete and possible."""
     choices = replace(choices, own=found.own_profile)
     if isinstance(found, Stack):
@@ -69,13 +73,13 @@ def resolve(found: Scan | Stack, choices: Choices) -> Settings:
     settings = _merge(found, choices)
     if found.format in ("Data Exchange", "NeXus", "HDF5") and choices.profile is None:
         settings = _without_profile(found, choices, settings)
-    borrowed = from_shipped(settings.sources, choices)
-    if lacking := lacking_keys(settings.keys):
+    borrowed = values_from_shipped(settings.sources, choices)
+    if lacking := missing_keys(settings.keys):
         notes = (finding.text for finding in (*found.findings, *settings.findings))
         assumed = {key: value for key, value in borrowed.items() if key in ("beam", "arc_deg")}
-        raise LackingKeysError(found, choices, lacking, assumed, notes)
+        raise MissingKeysError(found, choices, lacking, assumed, notes)
     _check_possible(found, settings)
-    cautions = on_borrowed(choices.profile, borrowed) if choices.profile else ()
+    cautions = warn_of_shipped_values(choices.profile, borrowed) if choices.profile else ()
     return replace(settings, findings=(*settings.findings, *cautions))
 
 
@@ -89,14 +93,14 @@ def angles_rad(scan: Scan, settings: Settings) -> np.ndarray:
     return np.radians(keys.start_deg + turned) * (1 if keys.rotation == "clockwise" else -1)
 
 
-def _merge(found: Scan | Stack, choices: Choices) -> Settings:
+def _merge(found: Scan | Stack, choices: UserSettings) -> Settings:
     """Each layer replaces the last: hints, the profile, the scan's own one, metadata, ``--set``."""
-    own = check(found.metadata, found.path)
-    hints = check(found.hints, found.path) if isinstance(found, Scan) else {}
+    own = validate_keys(found.metadata, found.path)
+    hints = validate_keys(found.hints, found.path) if isinstance(found, Scan) else {}
     settings = Settings(Keys(), {}).updated(f"assumed for {found.format}", **hints)
     known = {**hints, **own, **(choices.own.values if choices.own else {})}
     for profile in filter(None, (choices.profile, choices.own)):
-        lent, notes = lent_values(profile, found, choices, known)
+        lent, notes = applicable_values(profile, found, choices, known)
         if profile is choices.own:
             notes += _on_own_profile(profile, lent, settings)
         settings = settings.updated(f"profile {profile.name}", **lent)
@@ -113,9 +117,11 @@ def _merge(found: Scan | Stack, choices: Choices) -> Settings:
     return _as_read(found, _reconciled(found, choices, settings))
 
 
-def _reconciled(scan: Scan, choices: Choices, settings: Settings) -> Settings:
+def _reconciled(scan: Scan, choices: UserSettings, settings: Settings) -> Settings:
     """Without the part of a maker's convention that the user's own keys rule out."""
-    defaults, findings = reconcile(scan, choices.values, settings.keys.beam == "parallel")
+    defaults, findings = reconcile_orientation(
+        scan, choices.values, settings.keys.beam == "parallel"
+    )
     sources = {key: source for key, source in settings.sources.items() if key not in defaults}
     return Settings(
         settings.keys.model_copy(update=defaults), sources, settings.findings + findings
@@ -160,10 +166,10 @@ def _extent(scan: Scan) -> dict[str, Any]:
     return extent
 
 
-def _without_profile(scan: Scan, choices: Choices, settings: Settings) -> Settings:
+def _without_profile(scan: Scan, choices: UserSettings, settings: Settings) -> Settings:
     """Half a turn without distances is parallel beam; else one profile may fit the data's size."""
     keys = settings.keys
-    if not lacking_keys(keys) or keys.source_to_axis_mm or keys.source_to_detector_mm:
+    if not missing_keys(keys) or keys.source_to_axis_mm or keys.source_to_detector_mm:
         return settings
     views, _, columns = scan.frames.shape
     if keys.beam is None and keys.arc_deg is not None:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ctfix.air import air_value
 from ctfix.compute.backend import Backend
 from ctfix.compute.spans import spread
 from ctfix.corrections.truncation.circle import find_circle
@@ -16,6 +15,7 @@ from ctfix.corrections.truncation.stacks import PolarStack
 from ctfix.data import Volume
 from ctfix.errors import InputError
 from ctfix.pipeline.snapshot import unchanged
+from ctfix.stack.grey_scale import air_value
 
 _SIZE, _SMALLEST = 512, 8
 _SLICES_PER_STACK = 200

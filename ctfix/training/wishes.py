@@ -113,9 +113,9 @@ def _device() -> torch.device:
 def _lab(profile: str) -> Lab:
     """The profile's voltage, and its rays if it describes them in full."""
     from ctfix.pipeline.simulation import described_geometry
-    from ctfix.settings.profile import read_choices
+    from ctfix.settings.profile import load_user_settings
 
-    keys = read_choices(profile).keys
+    keys = load_user_settings(profile).keys
     described = keys.columns and keys.views and keys.pixel_mm
     return Lab(
         keys.kvp,

@@ -17,7 +17,7 @@ from ctfix.pipeline.run import run
 from ctfix.pipeline.space import needed_bytes
 from ctfix.prepare import prepare
 from ctfix.resources import shipped
-from ctfix.settings.profile import Choices, read_choices
+from ctfix.settings.profile import UserSettings, load_user_settings
 from ctfix.settings.resolve import resolve
 from tests.corrections.metal.test_correction import FINE, body_with_pins
 from tests.operators import spheres
@@ -27,7 +27,7 @@ from tests.pipeline.scans import contents, read_tiffs, reconstruct, report_of, s
 def test_a_stacked_scan_gets_one_layout_for_each_part(tmp_path, monkeypatch):
     scan, out = small_scan(tmp_path / "scan.h5"), tmp_path / "out"
     reconstruct(scan, out)
-    [upper] = open_input(scan, Choices())
+    [upper] = open_input(scan, UserSettings())
     lower = replace(upper, metadata={**upper.metadata, "limit_noise": 1e-9})
     with monkeypatch.context() as patch:
         patch.setattr("ctfix.pipeline.run.open_input", lambda *_, **__: (upper, lower))
@@ -108,7 +108,7 @@ def test_the_disk_estimate_covers_the_scratch_files_and_the_result(slices, tmp_p
     monkeypatch.setattr("ctfix.compute.backend.ScratchArray", Counted)
     monkeypatch.setattr("ctfix.pipeline.space.REPORT_BYTES", 0)
     reconstruct(scan, tmp_path / "out", **options)
-    choices = read_choices(None, settings)
+    choices = load_user_settings(None, settings)
     [part] = open_input(scan, choices)
     estimate = sum(
         needed_bytes(

@@ -8,7 +8,7 @@ import numpy as np
 from ctfix.compute.backend import Backend
 from ctfix.prepare import prepare
 from ctfix.scan import Frames, Scan
-from ctfix.settings.profile import Choices
+from ctfix.settings.profile import UserSettings
 from ctfix.settings.resolve import resolve
 
 # x, y, z (None for a rod), radius and attenuation. The beads have no symmetry.
@@ -115,5 +115,5 @@ def prepared(rig, data, *, flats=None, darks=None, scan=None, backend=None, opti
         metadata=rig.keys,
         **(scan or {}),
     )
-    choices = Choices(None, {"values": "counts" if flats else "line_integrals", **keys})
+    choices = UserSettings(None, {"values": "counts" if flats else "line_integrals", **keys})
     return prepare(found, resolve(found, choices), backend or Backend(), **(options or {}))

@@ -12,7 +12,7 @@ from ctfix.errors import InputError
 from ctfix.prepare.alignment import align
 from ctfix.prepare.consistency.continuity import Continuity, continuity
 from ctfix.scan import Frames, Scan
-from ctfix.settings.profile import Choices
+from ctfix.settings.profile import UserSettings
 from ctfix.settings.resolve import angles_rad, resolve
 from tests.prepare.scenes import BEADS, Rig, grains
 
@@ -33,7 +33,7 @@ def aligned(rig, data, scan=None, **keys):
     """Settings, angles in degrees, and measures. The scan has no angles unless given some."""
     frames = data if isinstance(data, Frames) else Frames.of(data)
     found = Scan(path=Path("scan"), format="test", frames=frames, **(scan or {}))
-    settings = resolve(found, Choices(None, {**rig.keys, **keys}))
+    settings = resolve(found, UserSettings(None, {**rig.keys, **keys}))
     settings, angles, measures = align(
         found, frames, angles_rad(found, settings), settings, Backend()
     )

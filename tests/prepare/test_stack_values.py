@@ -6,8 +6,8 @@ import tifffile
 from pydicom import dcmread
 
 import ctfix
-from ctfix.air import grey_scale
 from ctfix.data import Volume
+from ctfix.stack.grey_scale import estimate_grey_scale
 from tests.io.readers.opening import loaded
 from tests.io.readers.test_dicom import plane, write
 from tests.io.writers.test_dicom_output import read_series
@@ -125,13 +125,15 @@ def test_bone_in_a_hounsfield_tiff_is_not_metal_and_values_are_kept(tmp_path, dt
 )
 def test_other_grey_values_are_not_taken_for_hounsfield_units(air, solid, is_hounsfield):
     images = np.rint(np.where(BODY, solid, air) + NOISE)
-    assert (grey_scale(Volume(images)).unit == "HU") == is_hounsfield
+    assert (estimate_grey_scale(Volume(images)).unit == "HU") == is_hounsfield
 
 
 @pytest.mark.parametrize("filler", [None, 0, 8000, 65535, np.nan])
 def test_air_is_found_among_shifted_grey_values_whatever_surrounds_them(filler):
     images = np.rint(8000 + 15000 * BODY + 20 * NOISE)
-    scale = grey_scale(Volume(images if filler is None else np.where(OUTSIDE, filler, images)))
+    scale = estimate_grey_scale(
+        Volume(images if filler is None else np.where(OUTSIDE, filler, images))
+    )
     assert scale.air == pytest.approx(8000, abs=250)
     assert (scale.filler is None) == (filler in (None, 8000))
 
@@ -140,7 +142,7 @@ def test_air_is_found_among_shifted_grey_values_whatever_surrounds_them(filler):
 def test_zeros_around_a_sample_are_air(mask):
     """A masked sample, and one that fills the field and is brightest at its rim."""
     images = mask * (5000 + (Y**2 + X**2) + 9000 * BONE + np.rint(NOISE))
-    scale = grey_scale(Volume(images))
+    scale = estimate_grey_scale(Volume(images))
     assert (scale.air, scale.filler) == (0, None)
 
 
@@ -164,16 +166,16 @@ def test_slices_with_bright_padding_are_not_taken_for_radiographs(tmp_path):
 
 @pytest.mark.parametrize("fat", [-100, -800])
 def test_a_crop_with_no_air_is_told_by_its_fat_or_lung(fat):
-    scale = grey_scale(Volume(np.rint(np.where(X > 40, fat, 50) + 900 * BONE + NOISE)))
+    scale = estimate_grey_scale(Volume(np.rint(np.where(X > 40, fat, 50) + 900 * BONE + NOISE)))
     assert (scale.unit, scale.offset) == ("HU", 0)
 
 
 def test_a_crop_of_only_tissue_and_bone_could_be_in_any_unit():
-    assert grey_scale(Volume(np.rint(50 + 600 * BONE + NOISE))).unit == "unknown"
+    assert estimate_grey_scale(Volume(np.rint(50 + 600 * BONE + NOISE))).unit == "unknown"
 
 
 def test_nan_around_a_blank_field_is_padding():
-    scale = grey_scale(Volume(np.where(OUTSIDE, np.nan, np.zeros_like(NOISE))))
+    scale = estimate_grey_scale(Volume(np.where(OUTSIDE, np.nan, np.zeros_like(NOISE))))
     assert scale.filler.shown_as == 0
 
 
@@ -182,7 +184,7 @@ def test_nan_around_a_blank_field_is_padding():
 def test_signed_grey_values_with_air_at_zero_are_not_tissue(solid, noise):
     streak = -150 * (BODY & (np.abs(Y) < 2)) * (1 + solid / 150)
     images = np.rint(solid * BODY + streak + 900 * BONE + noise * NOISE)
-    assert grey_scale(Volume(images)).unit == "unknown"
+    assert estimate_grey_scale(Volume(images)).unit == "unknown"
 
 
 def test_a_crop_keeps_the_tissue_that_has_the_declared_padding_value(tmp_path):

@@ -17,7 +17,7 @@ from ctfix.errors import InputError
 from ctfix.physics.spectrum import attenuation_per_mm
 from ctfix.pipeline.evaluation import compare, evaluate
 from ctfix.pipeline.simulation import simulate
-from ctfix.settings.profile import read_choices
+from ctfix.settings.profile import load_user_settings
 from ctfix.simulate.objects import FAMILIES, draw, radius_grid
 from ctfix.simulate.scan import Exposure, write_scan
 from ctfix.simulate.specimen import Specimen
@@ -98,7 +98,7 @@ def test_scores_agree_with_scikit_image():
 def test_a_mirrored_scanner_that_turns_the_other_way_reads_its_own_simulation(tmp_path):
     installation = ("rotation=counterclockwise", "flip_columns=true", "flip_rows=true")
     scanner = ("columns=64", "rows=7", "views=90", "pixel_mm=0.8", "axis_column=34", "centre_row=2")
-    keys = read_choices("microct", (*installation, *scanner, "start_deg=30")).keys
+    keys = load_user_settings("microct", (*installation, *scanner, "start_deg=30")).keys
     exposure = Exposure(kvp=90, copper_mm=0, photons=1e8, bins=1)
     simulate(tmp_path / "a.h5", Specimen.generated("animal", 0), keys, exposure, 0, Backend())
     for name, settings in (("told", installation), ("untold", ())):

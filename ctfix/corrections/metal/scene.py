@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from ctfix.air import air_value
 from ctfix.algorithms.fdk import reconstruct
 from ctfix.compute.backend import Backend
 from ctfix.compute.blocks import Blocks
@@ -23,6 +22,7 @@ from ctfix.data import FilterName, Projections, Volume
 from ctfix.geometry import CircularGeometry
 from ctfix.operators.plan import DEEPEST_FAN_SLAB, GROUP
 from ctfix.recon.projection import project
+from ctfix.stack.grey_scale import air_value
 
 _LOWEST_HU_ABOVE_AIR = -24.0  # scanners fill the outside of their field with far less
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ctfix.air import air_value, is_air_known
 from ctfix.compute.backend import Backend
 from ctfix.corrections import Request
 from ctfix.corrections.truncation.circle import find_circle, reaches_edge
@@ -17,6 +16,7 @@ from ctfix.corrections.truncation.outcomes import (
 from ctfix.data import Finding, Outcome, Volume
 from ctfix.errors import InputError
 from ctfix.networks.weights import Weights
+from ctfix.stack.grey_scale import air_value, is_air_known
 
 if TYPE_CHECKING:
     from ctfix.corrections.truncation.stacks import Diagnosis

@@ -7,7 +7,6 @@ from typing import Literal
 
 from ctfix.errors import InputError
 from ctfix.io.readers import vendors
-from ctfix.io.readers.completion import completed
 from ctfix.io.readers.dicom_files import dicom_files
 from ctfix.io.readers.files import (
     HDF5,
@@ -16,22 +15,23 @@ from ctfix.io.readers.files import (
     TIFF,
     child,
     files_in,
-    folded,
+    fold_case,
     folders_in,
     is_dicom,
     reading,
 )
-from ctfix.io.readers.references import holds_nothing_else, views_below, views_folder
+from ctfix.io.readers.flat_dark.attach import complete_scan
+from ctfix.io.readers.flat_dark.names import holds_nothing_else, views_below, views_folder
 from ctfix.io.readers.sidecar import own_profile, yielding
 from ctfix.scan import Scan, Stack
-from ctfix.settings.profile import Choices
+from ctfix.settings.profile import UserSettings
 
 _FILES_THAT_ARE_SCANS = (*HDF5, ".txrm")
 
 
 def open_input(
     path: Path,
-    choices: Choices,
+    choices: UserSettings,
     tiffs: Literal["projections", "stack"] | None = "projections",
     insist: bool = False,
 ) -> tuple[Scan | Stack, ...]:
@@ -45,13 +45,13 @@ def open_input(
         Keep to ``tiffs`` even where the images look like the other kind.
     """
     parts = read_input(path, choices, tiffs, insist)
-    return tuple(completed(part, choices) if isinstance(part, Scan) else part for part in parts)
+    return tuple(complete_scan(part, choices) if isinstance(part, Scan) else part for part in parts)
 
 
 def read_input(
-    path: Path, choices: Choices, tiffs: Literal["projections", "stack"] | None, insist: bool
+    path: Path, choices: UserSettings, tiffs: Literal["projections", "stack"] | None, insist: bool
 ) -> tuple[Scan | Stack, ...]:
-    """As `open_input`, but scans are as stored, and have yet to be `completed`."""
+    """As `open_input`, but scans are as stored, and have yet to be `complete_scan`."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.")
     with reading(path):
@@ -70,7 +70,7 @@ def read_input(
 
 
 def _open_standard(
-    path: Path, choices: Choices, tiffs: Literal["projections", "stack"] | None, insist: bool
+    path: Path, choices: UserSettings, tiffs: Literal["projections", "stack"] | None, insist: bool
 ) -> Scan | Stack:
     # Each branch imports its own format's library, and no other.
     files = files_in(path) if path.is_dir() else [path]
@@ -84,9 +84,9 @@ def _open_standard(
 
         return dicom.read(path, found, choices.keys.series)
     if suffixes & {*PICTURES, *RAW}:
-        from ctfix.io.readers import bare
+        from ctfix.io.readers.images import reader
 
-        return bare.read(path, choices, tiffs, insist)
+        return reader.read(path, choices, tiffs, insist)
     if path.is_dir() and child(path, "report.json"):
         raise InputError(f"{path}: is a result. Give its tiff or dicom folder as the input.")
     if inside := folders_in(path):
@@ -104,12 +104,12 @@ def _are_references_of_images(files: list[Path]) -> bool:
     """Whether the HDF5 files in a folder of images are only its flats and darks."""
     hdf5 = [file for file in files if file.suffix.lower() in HDF5]
     has_images = any(file.suffix.lower() in (*PICTURES, *RAW) for file in files)
-    return has_images and all(map(is_reference_file, hdf5))
+    return has_images and all(map(is_flat_dark_file, hdf5))
 
 
 def _master_file(folder: Path) -> Path:
     files = files_in(folder, HDF5)
-    masters = {file for file in files if not is_reference_file(file)}
+    masters = {file for file in files if not is_flat_dark_file(file)}
     masters.difference_update(*map(linked_files, files))
     if len(masters) != 1:
         raise InputError(f"{folder}: holds {len(files)} HDF5 files. Name one, or use ctfix batch.")
@@ -121,9 +121,11 @@ def scan_entries(folder: Path, names: Iterable[str]) -> list[Path]:
     visible = sorted(name for name in names if not name.startswith("."))
     if vendors.claims(folder, visible):
         return [folder]
-    if files := [folder / n for n in visible if folded(n).endswith(_FILES_THAT_ARE_SCANS)]:
+    if files := [folder / n for n in visible if fold_case(n).endswith(_FILES_THAT_ARE_SCANS)]:
         return files
-    if any(folded(name).endswith((*TIFF, ".raw", ".dcm", ".ima", "dicomdir")) for name in visible):
+    if any(
+        fold_case(name).endswith((*TIFF, ".raw", ".dcm", ".ima", "dicomdir")) for name in visible
+    ):
         return [folder]
     if views_folder(folder) and holds_nothing_else(folder):
         return [folder]
@@ -135,9 +137,9 @@ def scan_entries(folder: Path, names: Iterable[str]) -> list[Path]:
         return []
 
 
-def is_reference_file(path: Path, is_named: bool = False) -> bool:
+def is_flat_dark_file(path: Path, is_named: bool = False) -> bool:
     """Whether an HDF5 file holds flats or darks and no scan; not if it cannot be read."""
-    from ctfix.io.readers.hdf5.references import holds_only_references
+    from ctfix.io.readers.hdf5.flat_dark import holds_only_references
 
     try:
         return holds_only_references(path, is_named)

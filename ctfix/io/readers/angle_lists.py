@@ -9,7 +9,7 @@ import numpy as np
 from ctfix.errors import InputError
 from ctfix.io.readers.files import reading
 from ctfix.io.readers.units import angle_unit_in
-from ctfix.text import read_text
+from ctfix.settings.text_files import read_text
 
 Row = list[str]
 

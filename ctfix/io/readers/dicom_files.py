@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ctfix.errors import InputError
-from ctfix.io.readers.files import child, files_in, folded, is_dicom
+from ctfix.io.readers.files import child, files_in, fold_case, is_dicom
 
 
 def dicom_files(path: Path, files: list[Path]) -> list[Path]:
@@ -21,7 +21,7 @@ def _files_below(top: Path) -> list[Path]:
 
 def _disc_name(name: str) -> str:
     """Systems show a disc's names in either case, and some with ISO 9660's dot and version."""
-    return folded(name).removesuffix(";1").removesuffix(".")
+    return fold_case(name).removesuffix(";1").removesuffix(".")
 
 
 def _listed_files(index: Path) -> list[Path]:

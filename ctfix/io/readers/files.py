@@ -52,7 +52,7 @@ def check_alike(path: Path, own: tuple[int, int, str], first: tuple[int, int, st
         )
 
 
-def folded(name: str) -> str:
+def fold_case(name: str) -> str:
     """Names as Windows and macOS compare them."""
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -63,7 +63,7 @@ def files_in(folder: Path, suffixes: tuple[str, ...] = ("",)) -> list[Path]:
         return []
     with os.scandir(folder) as entries:  # which know their kind without a call to stat for each
         names = [entry.name for entry in entries if entry.name[0] != "." and entry.is_file()]
-    return [folder / name for name in sorted(names) if folded(name).endswith(suffixes)]
+    return [folder / name for name in sorted(names) if fold_case(name).endswith(suffixes)]
 
 
 def folders_in(folder: Path) -> list[Path]:
@@ -73,8 +73,8 @@ def folders_in(folder: Path) -> list[Path]:
 
 def child(folder: Path, *names: str) -> Path | None:
     """The first of ``names`` that is in the folder, in any letter case."""
-    present = {folded(name): name for name in os.listdir(folder)}  # noqa: PTH208 (no Path each)
-    return next((folder / present[name] for name in map(folded, names) if name in present), None)
+    present = {fold_case(name): name for name in os.listdir(folder)}  # noqa: PTH208 (no Path each)
+    return next((folder / present[name] for name in map(fold_case, names) if name in present), None)
 
 
 def is_dicom(path: Path) -> bool:
@@ -91,10 +91,12 @@ def is_dicom(path: Path) -> bool:
 
 def numbered(paths: Iterable[Path], prefix: str, tail: str = "") -> dict[int, Path]:
     """The files named ``prefix`` + digits + ``tail``, by their number."""
-    pattern = re.compile(f"{re.escape(folded(prefix))}([0-9]{{1,18}}){re.escape(folded(tail))}")
+    pattern = re.compile(
+        f"{re.escape(fold_case(prefix))}([0-9]{{1,18}}){re.escape(fold_case(tail))}"
+    )
     found: dict[int, Path] = {}
     for path in paths:
-        if match := pattern.fullmatch(folded(path.stem)):
+        if match := pattern.fullmatch(fold_case(path.stem)):
             other = found.setdefault(int(match[1]), path)
             if other != path:
                 raise InputError(f"{path}: has the same number as {other.name}. Remove one.")

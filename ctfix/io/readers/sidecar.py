@@ -9,7 +9,7 @@ from pathlib import Path
 from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.settings.profile import SUFFIXES, Keys, Profile, load_profile
-from ctfix.text import read_start
+from ctfix.settings.text_files import read_start
 
 _TOP_KEY = re.compile(r"^[\"']?(\w[\w .-]*)[\"']?\s*:", re.MULTILINE)
 

@@ -42,7 +42,7 @@ def turned_frames(frames: Frames, degrees: int) -> Frames:
         return block[:, ::-step, ::-1].copy()
 
     def read_sideways(views: np.ndarray, rows: slice) -> np.ndarray:
-        step = max(frames.grain, _PIXELS_AT_ONCE // (height * width))
+        step = max(frames.chunk_frames, _PIXELS_AT_ONCE // (height * width))
         pieces = [
             np.rot90(frames.read(some, slice(None)), -degrees // 90, (1, 2))[:, rows].copy()
             for some in np.split(views, range(step, len(views), step))
@@ -51,7 +51,9 @@ def turned_frames(frames: Frames, degrees: int) -> Frames:
 
     if degrees == 180:
         return replace(frames, read=read_inverted)
-    return replace(frames, shape=(count, width, height), read=read_sideways, is_slow=True)
+    return replace(
+        frames, shape=(count, width, height), read=read_sideways, reads_whole_frames=True
+    )
 
 
 def _turning_matrix(rows: int, columns: int, degrees: int) -> np.ndarray:

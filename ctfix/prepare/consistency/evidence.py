@@ -55,7 +55,9 @@ class Evidence:
 
     def read(self, views: np.ndarray) -> np.ndarray:
         frames = detector.upright(self.lines, self.settings.keys, self.scan.warps, flatten=False)
-        return sampling.read_bands(frames.take(views), self.bands, self.backend, self.lines.is_slow)
+        return sampling.read_bands(
+            frames.take(views), self.bands, self.backend, self.lines.reads_whole_frames
+        )
 
     def stated(self) -> Agreement | None:
         keys, binning = self.settings.keys, self.sample.binning

@@ -75,9 +75,11 @@ def inexact_shares(keys: Keys, bands: list[slice]) -> np.ndarray:
     return np.minimum(np.square(heights * fan * (keys.beam == "cone")) / 2, 1)
 
 
-def read_bands(frames: Frames, bands: list[slice], backend: Backend, is_slow: bool) -> np.ndarray:
+def read_bands(
+    frames: Frames, bands: list[slice], backend: Backend, reads_whole_frames: bool
+) -> np.ndarray:
     """The mean of each band, ``[view, band, column]``. Compressed frames are unpacked only once."""
-    if is_slow or sum(band.stop - band.start for band in bands) > frames.shape[1] / 2:
+    if reads_whole_frames or sum(band.stop - band.start for band in bands) > frames.shape[1] / 2:
 
         def means(_: slice, block: np.ndarray) -> np.ndarray:
             return np.stack([block[:, band].mean(axis=1) for band in bands], axis=1)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ctfix.air import air_value
 from ctfix.compute.backend import Backend
 from ctfix.corrections import Request, metal, truncation
 from ctfix.corrections.metal import learned_parts, scene
@@ -14,6 +13,7 @@ from ctfix.networks.weights import Weights
 from ctfix.physics.spectrum import attenuation_per_mm, tube_spectrum
 from ctfix.pipeline.steps import as_volume, correct
 from ctfix.settings.profile import Keys
+from ctfix.stack.grey_scale import air_value
 from tests.operators import spheres
 
 FINE = {"columns": 161, "column_mm": 0.4, "rows": 1}

@@ -5,7 +5,7 @@ import numpy as np
 from ctfix.compute.backend import Backend
 from ctfix.io.readers import open_input
 from ctfix.prepare import prepare
-from ctfix.settings.profile import read_choices
+from ctfix.settings.profile import load_user_settings
 from ctfix.settings.resolve import resolve
 
 PARALLEL = ("beam=parallel", "arc_deg=180")
@@ -13,7 +13,7 @@ PARALLEL = ("beam=parallel", "arc_deg=180")
 
 def opened(path, *assignments, profile=None, **how):
     """The first part and its settings."""
-    choices = read_choices(profile, assignments)
+    choices = load_user_settings(profile, assignments)
     part = open_input(path, choices, **how)[0]
     return part, resolve(part, choices)
 

@@ -9,7 +9,7 @@ import tifffile
 from ctfix.errors import InputError
 from ctfix.io.readers.angle_lists import read_angles
 from ctfix.scan import Frames, Scan
-from ctfix.settings.profile import Choices
+from ctfix.settings.profile import UserSettings
 from ctfix.settings.resolve import angles_rad, resolve
 from tests.io.readers.opening import opened, ramp
 from tests.io.readers.test_hdf5 import ANGLES, DATA, write
@@ -51,16 +51,16 @@ def scan_at(angles):
 )
 def test_the_arc_is_what_the_views_cover_and_each_keeps_its_direction(angles, arc):
     scan = scan_at(angles)
-    settings = resolve(scan, Choices(None, {"beam": "parallel"}))
+    settings = resolve(scan, UserSettings(None, {"beam": "parallel"}))
     assert settings.keys.arc_deg == pytest.approx(arc, abs=1)
     used = angles_rad(scan, settings)
     np.testing.assert_allclose(np.exp(1j * used), np.exp(1j * np.radians(angles)), atol=1e-9)
     assert np.ptp(np.degrees(used)) <= abs(arc)
     if abs(arc) < 182:
-        assert resolve(scan, Choices()).keys.beam == "parallel"
+        assert resolve(scan, UserSettings()).keys.beam == "parallel"
     else:
         with pytest.raises(InputError, match="lacks beam"):
-            resolve(scan, Choices())
+            resolve(scan, UserSettings())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

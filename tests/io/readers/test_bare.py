@@ -148,7 +148,7 @@ def test_imagej_calibration_is_read_and_dots_per_inch_are_not(tmp_path):
 
 @pytest.mark.parametrize("scale", [None, Scale(0.5, -10)])
 def test_a_result_reads_back_as_the_stack_that_it_was(tmp_path, scale):
-    volume = Volume(DATA.astype(np.float32), (0.3, 0.2, 0.1), "1/mm")
+    volume = Volume.of(DATA.astype(np.float32), (0.3, 0.2, 0.1), "1/mm")
     tiffs = Tiffs.create(DATA.shape[1:], volume.unit, volume.spacing_mm, scale)
     for index, image in enumerate(volume.data):
         tiffs.write(tmp_path / f"slice_{index:05}.tif", image)

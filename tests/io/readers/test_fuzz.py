@@ -13,7 +13,7 @@ from ctfix.errors import InputError
 from ctfix.inspection.summary import summarise
 from ctfix.io.readers import open_input
 from ctfix.pipeline.job import Options
-from ctfix.settings.profile import read_choices
+from ctfix.settings.profile import load_user_settings
 from tests.io.readers import dumps
 from tests.io.readers.compound import write_txrm
 from tests.io.readers.opening import PARALLEL, loaded, ramp
@@ -58,7 +58,7 @@ def refusals(path, count, use):
 
 
 def inspect(source, profile=None):
-    choices = read_choices(profile)
+    choices = load_user_settings(profile)
     json.dumps(summarise(open_input(source, choices), choices, Options()), allow_nan=False)
 
 
@@ -101,7 +101,7 @@ def test_the_sector_chains_of_a_zeiss_file(tmp_path):
         table[rng.integers(20)] = rng.choice([rng.integers(30), 1 << 31, 0xFFFFFFFE])
         path.write_bytes(data[:-4096] + table.tobytes())
         try:
-            assert open_input(path, read_choices())[0].frames[:].shape == (4, 80, 80)
+            assert open_input(path, load_user_settings())[0].frames[:].shape == (4, 80, 80)
         except InputError:
             refused += 1
     assert refused > 10

@@ -63,7 +63,7 @@ def test_a_chunk_that_skipped_its_filter(tmp_path):
 def test_any_compression_of_whole_frames_is_slow(tmp_path):
     for name, how in {"plain": {}, "lzf": {"compression": "lzf"}, "lz4": hdf5plugin.LZ4()}.items():
         path = store(tmp_path / f"{name}.h5", chunks=(1, 7, 10), **how)
-        assert scan_in(path).frames.is_slow == bool(how)
+        assert scan_in(path).frames.reads_whole_frames == bool(how)
 
 
 def test_a_missing_filter_is_named(tmp_path):
@@ -102,7 +102,7 @@ def test_virtual_frames_come_from_wherever_they_lie(tmp_path, monkeypatch):
     scan = scan_in(virtual(Path("a.h5"), sources))
     monkeypatch.chdir(tmp_path / "raw")
     assert_reads_as(scan.frames, DATA)
-    assert scan.frames.is_slow and not scan.missing
+    assert scan.frames.reads_whole_frames and not scan.missing
 
 
 def test_virtual_modules_that_grow_with_their_sources(tmp_path):

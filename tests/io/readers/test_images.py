@@ -4,7 +4,7 @@ import tifffile
 from PIL import Image
 
 from ctfix.errors import InputError
-from ctfix.io.readers.images import file_frames, series_frames
+from ctfix.io.readers.images.frames import file_frames, series_frames
 from tests.io.readers.opening import assert_reads_as, ramp
 
 DATA = ramp((5, 70, 40)) % 4096
@@ -18,7 +18,7 @@ def tiffs(folder, images, **how):
 
 
 @pytest.mark.parametrize(
-    ("data", "how", "is_slow"),
+    ("data", "how", "reads_whole_frames"),
     [
         (DATA, {"byteorder": ">", "rowsperstrip": 3}, False),
         (DATA, {"photometric": "miniswhite"}, False),
@@ -35,11 +35,11 @@ def tiffs(folder, images, **how):
         ),
     ],
 )
-def test_tiff_layouts(tmp_path, data, how, is_slow):
+def test_tiff_layouts(tmp_path, data, how, reads_whole_frames):
     tifffile.imwrite(tmp_path / "all.tif", data, **how)
     for frames in (series_frames(tiffs(tmp_path, data, **how)), file_frames(tmp_path / "all.tif")):
         assert_reads_as(frames, data)
-        assert frames.is_slow == is_slow
+        assert frames.reads_whole_frames == reads_whole_frames
 
 
 def test_jpeg_strips_read_as_tifffile_reads_them(tmp_path):

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import ctfix
 from ctfix.cli.app import app
 from ctfix.errors import InputError
-from ctfix.settings.profile import load_profile, read_choices
+from ctfix.settings.profile import load_profile, load_user_settings
 from ctfix.settings.resolve import resolve
 from tests.io.readers.opening import PARALLEL, opened
 from tests.io.readers.test_hdf5 import write
@@ -72,12 +72,12 @@ def test_one_message_names_all_that_is_lacking_and_its_advice_works(tmp_path):
 
 
 def test_a_shipped_scale_is_a_warning_and_a_labs_own_is_not(own_profiles):
-    [finding] = resolve(scan(), read_choices("industrial")).findings
+    [finding] = resolve(scan(), load_user_settings("industrial")).findings
     assert finding.level == "warn"
     assert "shipped reference profile industrial" in finding.text
-    assert not resolve(scan(metadata=FAN), read_choices("industrial")).findings
+    assert not resolve(scan(metadata=FAN), load_user_settings("industrial")).findings
     (own_profiles / "industrial.yaml").write_text(load_profile("industrial").path.read_text())
-    assert not resolve(scan(), read_choices("industrial")).findings
+    assert not resolve(scan(), load_user_settings("industrial")).findings
 
 
 def test_the_scans_own_profile_lies_between_set_and_the_general_one(tmp_path, own_profiles):
@@ -96,7 +96,7 @@ def test_a_file_named_for_one_scan_comes_before_the_one_beside_it(tmp_path, monk
     scan, settings = opened(path, profile=fixed)
     assert (settings.keys.beam, settings.keys.pixel_mm) == ("parallel", 0.1)
     assert "pixel_mm came from profile fixed" in scan.findings[0].text
-    assert not read_choices(fixed, is_batch=True).is_profile_first
+    assert not load_user_settings(fixed, is_batch=True).is_profile_first
     monkeypatch.setenv("CTFIX_PROFILE", str(fixed))
     assert opened(path, profile=str(fixed))[1].keys.pixel_mm == 0.2
 
@@ -127,4 +127,6 @@ def test_a_mistake_in_the_scans_own_profile_is_not_passed_over(tmp_path):
 
 @pytest.mark.parametrize("key", ["description", "series", "frames_dataset"])
 def test_text_stays_text(key):
-    assert read_choices(None, [f"{key}=[Hall 2, A] Nikon"]).overrides[key] == "[Hall 2, A] Nikon"
+    assert (
+        load_user_settings(None, [f"{key}=[Hall 2, A] Nikon"]).overrides[key] == "[Hall 2, A] Nikon"
+    )

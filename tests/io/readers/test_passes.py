@@ -16,6 +16,6 @@ def test_frames_compressed_by_sinogram_are_unpacked_once_in_little_memory(monkey
         unpacked.extend(range(50)[rows])
         return data[views, rows]
 
-    result = fill("", Frames(data.shape, read, grain=40), slice(3, 48), Backend())
+    result = fill("", Frames(data.shape, read, chunk_frames=40), slice(3, 48), Backend())
     np.testing.assert_array_equal(result[:], data[:, 3:48])
     assert sorted(unpacked) == list(range(3, 48))

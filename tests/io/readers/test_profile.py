@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from ctfix.errors import InputError
-from ctfix.settings.lacking import lacking_keys
-from ctfix.settings.profile import Keys, as_yaml, load_profile, named_profiles, read_choices
+from ctfix.settings.missing_keys import missing_keys
+from ctfix.settings.profile import Keys, as_yaml, load_profile, load_user_settings, named_profiles
 from ctfix.settings.resolve import impossibility
 
 CLEAN = "beam: cone\npixel_mm: [0.2, 0.1]\nviews: 360\nvoxel_mm: 0.001\nflip_rows: true\n"
@@ -65,10 +65,10 @@ def test_weights_are_found_beside_the_profile(tmp_path):
 
 
 def test_overrides_are_typed_and_the_last_wins():
-    choices = read_choices(None, ["pixel_mm=[0.2, 0.1]", "rings=off", "kvp=80", " KVP = 90"])
+    choices = load_user_settings(None, ["pixel_mm=[0.2, 0.1]", "rings=off", "kvp=80", " KVP = 90"])
     assert choices.overrides == {"pixel_mm": (0.2, 0.1), "rings": False, "kvp": 90}
     with pytest.raises(InputError, match="KEY=VALUE"):
-        read_choices(None, ["kvp"])
+        load_user_settings(None, ["kvp"])
 
 
 def test_a_labs_own_profile_replaces_the_shipped_one(own_profiles):
@@ -81,7 +81,7 @@ def test_a_labs_own_profile_replaces_the_shipped_one(own_profiles):
 @pytest.mark.parametrize("name", ["microct", "industrial", "clinical", "synchrotron"])
 def test_shipped_profiles_are_complete_and_cannot_mislead(name, tmp_path):
     values = load_profile(named_profiles()[name]).values
-    assert not lacking_keys(Keys(**values)) and not impossibility(Keys(**values))
+    assert not missing_keys(Keys(**values)) and not impossibility(Keys(**values))
     assert ("columns" in values) == ("source_to_axis_mm" in values)
     assert not values.keys() & {"values", "rotation", "flip_rows", "flip_columns"}
     assert load(tmp_path, as_yaml(values)) == values

@@ -6,7 +6,7 @@ import pytest
 import tifffile
 
 from ctfix.errors import InputError
-from ctfix.io.readers import is_reference_file
+from ctfix.io.readers import is_flat_dark_file
 from tests.io.readers.opening import PARALLEL, opened
 from tests.io.readers.test_hdf5 import write
 
@@ -193,7 +193,7 @@ def test_nexus_count_times_in_one_file_or_two(tmp_path):
     ],
 )
 def test_a_scan_of_something_flat_or_dark_is_still_a_scan(tmp_path, name, arrays, expected):
-    assert is_reference_file(write(tmp_path / f"{name}.h5", arrays)) is expected
+    assert is_flat_dark_file(write(tmp_path / f"{name}.h5", arrays)) is expected
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import ctfix
 from ctfix.errors import InputError
 from ctfix.io.readers.turning import turned_frames, turned_scan
 from ctfix.scan import Frames, Scan
-from ctfix.settings.profile import as_yaml, read_choices
+from ctfix.settings.profile import as_yaml, load_user_settings
 from tests.io.readers.opening import PARALLEL, assert_reads_as, opened, ramp
 from tests.io.readers.test_hdf5 import ANGLES, DATA, write
 
@@ -69,4 +69,4 @@ def test_a_saved_profile_reads_raw_frames_as_before(tmp_path):
 
 def test_only_quarter_turns():
     with pytest.raises(InputError, match="should be 0, 90, 180 or 270"):
-        read_choices(None, ["turn_frames_deg=45"])
+        load_user_settings(None, ["turn_frames_deg=45"])

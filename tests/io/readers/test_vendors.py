@@ -9,7 +9,7 @@ from ctfix.algorithms.fdk import reconstruct
 from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
 from ctfix.io.readers import open_input
-from ctfix.settings.profile import Choices
+from ctfix.settings.profile import UserSettings
 from tests.io.readers import dumps
 from tests.io.readers.compound import write_txrm
 from tests.io.readers.opening import assert_reads_as, loaded, opened, ramp
@@ -149,8 +149,8 @@ def test_a_helical_nikon_scan_is_refused(tmp_path):
 def test_a_stacked_scan_has_parts_and_unrelated_scans_need_a_choice(tmp_path):
     logs = [dumps.bruker(tmp_path, f"bone~0{part}", parts=2) for part in (0, 1)]
     (tmp_path / "bone.log").write_bytes(logs[1].read_bytes())
-    assert [part.path for part in open_input(tmp_path, Choices())] == logs
-    assert [part.path for part in open_input(logs[1], Choices())] == logs[1:]
+    assert [part.path for part in open_input(tmp_path, UserSettings())] == logs
+    assert [part.path for part in open_input(logs[1], UserSettings())] == logs[1:]
     dumps.bruker(tmp_path, "tooth")
     with pytest.raises(InputError, match="several scans"):
         opened(tmp_path)

@@ -11,7 +11,7 @@ from ctfix.data import Finding, Volume
 from ctfix.errors import InputError
 from ctfix.io.readers.dicom.slices import Slice, slices_in
 from ctfix.io.readers.dicom.values import padding_value, unit_of
-from ctfix.io.readers.raw import one_by_one
+from ctfix.io.readers.images.raw import one_by_one
 from ctfix.scan import Stack, check_size
 
 

@@ -19,6 +19,9 @@ from ctfix.io.readers.hdf5.acquisition import (
     stated_levels,
 )
 from ctfix.io.readers.hdf5.arrays import Stored, find_dataset, open_file, source_path, stored_frames
+from ctfix.io.readers.hdf5.attributes import noted_angles, noted_keys
+from ctfix.io.readers.hdf5.axis_order import axis_order
+from ctfix.io.readers.hdf5.flat_dark import image_keys, is_placeholder, own_references
 from ctfix.io.readers.hdf5.layout import (
     IMAGE_KEYS,
     find_angles,
@@ -26,15 +29,12 @@ from ctfix.io.readers.hdf5.layout import (
     objects_in,
     read_angles,
 )
-from ctfix.io.readers.hdf5.notes import noted_angles, noted_keys
-from ctfix.io.readers.hdf5.order import axis_order
-from ctfix.io.readers.hdf5.references import image_keys, is_placeholder, own_references
 from ctfix.io.readers.hdf5.values import length_mm, plain
 from ctfix.scan import Scan, check_size
-from ctfix.settings.profile import Choices
+from ctfix.settings.profile import UserSettings
 
 
-def read(path: Path, choices: Choices) -> Scan:
+def read(path: Path, choices: UserSettings) -> Scan:
     keys = choices.keys
     with reading(path), open_file(path) as file:
         name = keys.frames_dataset or find_frames(path, file, keys.series)

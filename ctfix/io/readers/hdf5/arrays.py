@@ -103,7 +103,11 @@ def _views_last(path: Path, name: str, dataset: h5py.Dataset) -> Stored:
         return np.stack([line.T[indices] for line in lines], axis=1)
 
     frames = replace(
-        stored.frames, shape=(views, rows, columns), read=read, grain=views, is_slow=True
+        stored.frames,
+        shape=(views, rows, columns),
+        read=read,
+        chunk_frames=views,
+        reads_whole_frames=True,
     )
     return Stored(frames, np.full(views, stored.is_written.all()))
 
@@ -117,8 +121,10 @@ def _stored(path: Path, name: str, dataset: h5py.Dataset, by_rows: bool, depth: 
     if dataset.is_virtual:
         return _virtual(path, dataset, by_rows, frames, depth)
     if chunks.are_read_whole(dataset):
-        grain, band, _ = _by_view(dataset.chunks, by_rows)
-        frames = replace(frames, grain=grain, is_slow=4 * grain * band > shape[1])
+        chunk_frames, band, _ = _by_view(dataset.chunks, by_rows)
+        frames = replace(
+            frames, chunk_frames=chunk_frames, reads_whole_frames=4 * chunk_frames * band > shape[1]
+        )
     is_written = chunks.written(dataset, int(by_rows))
     return Stored(frames, np.array([is_written.all()]) if len(frames) == 1 else is_written)
 
@@ -177,9 +183,14 @@ def _virtual(path: Path, dataset: h5py.Dataset, by_rows: bool, whole: Frames, de
             block[owners == each] = parts[each].read(place[indices[owners == each]], rows)
         return block
 
-    grain, is_slow = max(part.grain for part in parts), any(part.is_slow for part in parts)
+    chunk_frames, reads_whole_frames = (
+        max(part.chunk_frames for part in parts),
+        any(part.reads_whole_frames for part in parts),
+    )
     files = tuple({*homes, *(file for part in parts for file in part.files)})
-    return Stored(Frames(whole.shape, read, grain, is_slow, files=files), is_written)
+    return Stored(
+        Frames(whole.shape, read, chunk_frames, reads_whole_frames, files=files), is_written
+    )
 
 
 def _extent(space: h5py.h5s.SpaceID, axis: int) -> slice:

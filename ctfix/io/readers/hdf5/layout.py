@@ -12,10 +12,10 @@ import numpy as np
 
 from ctfix.data import Finding
 from ctfix.errors import InputError
-from ctfix.io.readers.files import folded
+from ctfix.io.readers.files import fold_case
+from ctfix.io.readers.flat_dark.names import Kind, kind_in_name
 from ctfix.io.readers.hdf5.arrays import find_dataset
 from ctfix.io.readers.hdf5.values import unit_of
-from ctfix.io.readers.references import Kind, kind_of
 from ctfix.io.readers.units import angle_unit_in
 from ctfix.scan import MAX_VIEWS
 
@@ -53,7 +53,7 @@ def array_kind(name: str) -> Kind | None:
     if re.search("correct|normal", name, re.IGNORECASE):
         return None
     words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name)
-    return next(filter(None, map(kind_of, reversed(folded(words).split("/")))), None)
+    return next(filter(None, map(kind_in_name, reversed(fold_case(words).split("/")))), None)
 
 
 def keyed_frames(objects: dict[str, Any]) -> dict[str, str]:
@@ -87,7 +87,7 @@ def find_frames(path: Path, file: h5py.File, series: str | None) -> str:
         for name, item in arrays_in(objects).items()
         if name in arrays and sorted(item.shape)[-2] > 1 and not array_kind(name)
     ]
-    named = [name for name in images if _VIEWS_NAME.search(folded(basename(name)))]
+    named = [name for name in images if _VIEWS_NAME.search(fold_case(basename(name)))]
     for candidates in (arrays, images, named):
         if len(candidates) == 1:
             return candidates[0]

@@ -6,9 +6,9 @@ from importlib import import_module
 from itertools import compress
 from pathlib import Path
 
-from ctfix.io.readers.files import files_in, folded
+from ctfix.io.readers.files import files_in, fold_case
 from ctfix.scan import Scan, Stack
-from ctfix.text import read_start
+from ctfix.settings.text_files import read_start
 
 # Module, the metadata file's name, and text near its start if that name is a common one.
 # Each module has `read(files)`, given the folder's metadata files or the one that was named.
@@ -40,9 +40,9 @@ def claims(folder: Path, names: Iterable[str]) -> bool:
 
 
 def _recognise(files: list[Path]) -> tuple[str, list[Path]]:
-    names = [folded(file.name) for file in files]
+    names = [fold_case(file.name) for file in files]
     for module, pattern, text in _VENDORS.values():
         named = compress(files, map(re.compile(pattern).fullmatch, names))
-        if found := [file for file in named if not text or text in folded(read_start(file))]:
+        if found := [file for file in named if not text or text in fold_case(read_start(file))]:
             return module, found
     return "", []

@@ -8,10 +8,10 @@ import numpy as np
 from ctfix.data import Finding, Volume
 from ctfix.errors import InputError
 from ctfix.io.readers.files import PICTURES, child, refuse
-from ctfix.io.readers.images import stack_frames
+from ctfix.io.readers.images.frames import stack_frames
 from ctfix.io.readers.vendors.fields import Fields, cone_scan, find_frames, only, unapplied
 from ctfix.scan import Scan, Stack
-from ctfix.text import read_text
+from ctfix.settings.text_files import read_text
 
 MAX_PARTS = 100
 _PART = re.compile(r"~[0-9]{2}$")

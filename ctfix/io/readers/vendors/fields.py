@@ -13,10 +13,10 @@ import numpy as np
 from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.io.readers.files import TIFF, files_in, numbered, reading
-from ctfix.io.readers.images import numbered_views
-from ctfix.io.readers.raw import RawLayout
+from ctfix.io.readers.images.frames import numbered_views
+from ctfix.io.readers.images.raw import RawLayout
 from ctfix.scan import Scan, check_size
-from ctfix.text import read_text
+from ctfix.settings.text_files import read_text
 
 
 @dataclass(frozen=True)

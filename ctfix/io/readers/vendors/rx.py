@@ -7,10 +7,10 @@ import numpy as np
 
 from ctfix.errors import InputError
 from ctfix.io.readers.files import child, refuse
-from ctfix.io.readers.images import series_frames
+from ctfix.io.readers.images.frames import series_frames
 from ctfix.io.readers.vendors.fields import Fields, cone_scan, find_frames, parse_number, unapplied
 from ctfix.scan import Scan, check_size
-from ctfix.text import read_text
+from ctfix.settings.text_files import read_text
 
 # A frame's prefix and number, then the separator, which a spreadsheet may have changed.
 _PROJECTION = re.compile(r'(?:^|["\\/])proj[\\/]+([^\\/]*?)([0-9]+)\.tiff?[" ]*([;,\t])', re.I)

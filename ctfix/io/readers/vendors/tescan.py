@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ctfix.io.readers.files import refuse
-from ctfix.io.readers.images import reference_frames
+from ctfix.io.readers.images.frames import reference_frames
 from ctfix.io.readers.vendors.fields import Fields, cone_scan, find_frames
 from ctfix.scan import Scan
 

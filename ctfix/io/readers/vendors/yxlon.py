@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ctfix.io.readers.files import RAW, TIFF, child, files_in, numbered, refuse
-from ctfix.io.readers.raw import RawLayout
+from ctfix.io.readers.images.raw import RawLayout
 from ctfix.io.readers.vendors.fields import Fields, cone_scan, pitch
 from ctfix.scan import Scan
 

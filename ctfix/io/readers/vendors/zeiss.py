@@ -8,7 +8,7 @@ import numpy as np
 
 from ctfix.errors import InputError
 from ctfix.io.readers.files import reading
-from ctfix.io.readers.raw import one_by_one
+from ctfix.io.readers.images.raw import one_by_one
 from ctfix.io.readers.vendors.compound import CompoundFile
 from ctfix.io.readers.vendors.fields import only
 from ctfix.scan import Frames, Scan, check_size

@@ -5,8 +5,8 @@ from typing import Any
 
 from ctfix.data import Finding
 from ctfix.scan import Scan, Stack
-from ctfix.settings.lacking import LENGTHS, lacking_keys
-from ctfix.settings.profile import Choices, Keys, Profile
+from ctfix.settings.missing_keys import LENGTHS, missing_keys
+from ctfix.settings.profile import Keys, Profile, UserSettings
 
 # What a profile that states `columns` keeps back from data of another width.
 _ONE_MACHINE = (
@@ -16,8 +16,8 @@ _ONE_MACHINE = (
 )
 
 
-def lent_values(
-    profile: Profile, found: Scan | Stack, choices: Choices, known: Mapping[str, Any]
+def applicable_values(
+    profile: Profile, found: Scan | Stack, choices: UserSettings, known: Mapping[str, Any]
 ) -> tuple[dict[str, Any], tuple[Finding, ...]]:
     """The profile's values that hold for an input of which ``known`` is known already."""
     values, stated = dict(profile.values), profile.values.get("columns")
@@ -27,7 +27,7 @@ def lent_values(
     else:
         width, fits = found.frames.shape[2], choices.describes(profile, found.frames.shape)
         if profile.is_shipped:  # a reference scanner only fills in what the scan leaves open
-            is_described = set(lacking_keys(Keys(**known))) <= {"arc_deg"}
+            is_described = set(missing_keys(Keys(**known))) <= {"arc_deg"}
             open_keys = ({"arc_deg"} if is_described else values.keys()) - known.keys()
             values = {key: value for key, value in values.items() if key in open_keys}
             fits |= is_described
@@ -45,7 +45,7 @@ def lent_values(
     return lent, (Finding("info", note),)
 
 
-def from_shipped(sources: Mapping[str, str], choices: Choices) -> dict[str, Any]:
+def values_from_shipped(sources: Mapping[str, str], choices: UserSettings) -> dict[str, Any]:
     """The keys whose values only a shipped profile gives."""
     profile, own = choices.profile, choices.own.values if choices.own else {}
     if profile is None or not profile.is_shipped:
@@ -57,7 +57,7 @@ def from_shipped(sources: Mapping[str, str], choices: Choices) -> dict[str, Any]
     }
 
 
-def on_borrowed(profile: Profile, borrowed: Mapping[str, Any]) -> tuple[Finding, ...]:
+def warn_of_shipped_values(profile: Profile, borrowed: Mapping[str, Any]) -> tuple[Finding, ...]:
     """A shipped profile describes a reference scanner, which is seldom the user's."""
     findings = []
     if scale := ", ".join(f"{key}={borrowed[key]:g}" for key in LENGTHS if key in borrowed):

@@ -16,7 +16,7 @@ KEYS = ("rotation", "flip_columns", "flip_rows")
 _DEFAULTS = {key: Keys.model_fields[key].default for key in KEYS}
 
 
-def reconcile(
+def reconcile_orientation(
     scan: Scan, stated: Mapping[str, Any], is_parallel: bool
 ) -> tuple[dict[str, Any], tuple[Finding, ...]]:
     """Defaults for the convention's keys that must go, and a finding if the volume is mirrored.

@@ -6,7 +6,7 @@ from typing import Any
 
 from ctfix.errors import InputError
 from ctfix.scan import Scan
-from ctfix.settings.profile import Choices, Keys
+from ctfix.settings.profile import Keys, UserSettings
 
 LENGTHS = ("source_to_axis_mm", "source_to_detector_mm", "pixel_mm")
 _MEANINGS = {
@@ -18,7 +18,7 @@ _MEANINGS = {
 _PLACEHOLDERS = {"beam": "BEAM", "arc_deg": "DEGREES", "values": "KIND"}
 
 
-class LackingKeysError(InputError):
+class MissingKeysError(InputError):
     """A scan cannot be reconstructed until the user gives ``keys``.
 
     ``assumed`` holds what a shipped profile lent, which the user should confirm along with them.
@@ -27,7 +27,7 @@ class LackingKeysError(InputError):
     def __init__(
         self,
         scan: Scan,
-        choices: Choices,
+        choices: UserSettings,
         keys: Iterable[str],
         assumed: Mapping[str, Any],
         notes: Iterable[str],
@@ -36,9 +36,9 @@ class LackingKeysError(InputError):
         self.scan, self.choices, self.assumed = scan, choices, assumed
         super().__init__(self._message())
 
-    def with_key(self, key: str) -> "LackingKeysError":
+    def with_key(self, key: str) -> "MissingKeysError":
         keys = [*self.keys, key]
-        return LackingKeysError(self.scan, self.choices, keys, self.assumed, self.notes)
+        return MissingKeysError(self.scan, self.choices, keys, self.assumed, self.notes)
 
     def _message(self) -> str:
         wanted = {**self.assumed, **{key: _PLACEHOLDERS.get(key, "MM") for key in self.keys}}
@@ -62,7 +62,7 @@ class LackingKeysError(InputError):
         )
 
 
-def lacking_keys(keys: Keys) -> list[str]:
+def missing_keys(keys: Keys) -> list[str]:
     """The keys without which nothing can be reconstructed."""
     needed = ["beam", "arc_deg", *(LENGTHS if keys.beam != "parallel" else ())]
     return [key for key in needed if getattr(keys, key) is None]

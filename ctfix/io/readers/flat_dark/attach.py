@@ -10,14 +10,20 @@ import numpy as np
 from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.io.readers.angle_lists import read_angles
-from ctfix.io.readers.evidence import could_calibrate, lack_pattern
-from ctfix.io.readers.files import HDF5, folded
-from ctfix.io.readers.named import frames_at, named_frames
-from ctfix.io.readers.references import KINDS, MOST_REFERENCE_FRAMES, Kind, is_from_after, kind_of
-from ctfix.io.readers.siblings import images_in, siblings_of
+from ctfix.io.readers.files import HDF5, fold_case
+from ctfix.io.readers.flat_dark.beside import find_beside, images_in
+from ctfix.io.readers.flat_dark.content import could_calibrate, lack_pattern
+from ctfix.io.readers.flat_dark.load import frames_at, named_frames
+from ctfix.io.readers.flat_dark.names import (
+    KINDS,
+    MAX_FLAT_DARK_FRAMES,
+    Kind,
+    is_from_after,
+    kind_in_name,
+)
 from ctfix.io.readers.turning import turned_scan
 from ctfix.scan import Frames, Scan
-from ctfix.settings.profile import Choices, Keys, split_reference
+from ctfix.settings.profile import Keys, UserSettings, split_dataset_path
 
 Found = dict[Path, Frames]
 
@@ -26,14 +32,14 @@ SAME_ANGLE_DEG = 0.01
 _LOOSE_FORMATS = ("Data Exchange", "NeXus", "HDF5", "TIFF projections", "raw projections")
 
 
-def completed(scan: Scan, choices: Choices) -> Scan:
+def complete_scan(scan: Scan, choices: UserSettings) -> Scan:
     """Apply ``angles_file``, ``flats``, ``darks`` and ``turn_frames_deg``, in that order."""
     choices = replace(choices, own=scan.own_profile)
     scan = _with_references(_with_angles(scan, choices), choices)
     return turned_scan(scan, choices.keys.turn_frames_deg)
 
 
-def _with_angles(scan: Scan, choices: Choices) -> Scan:
+def _with_angles(scan: Scan, choices: UserSettings) -> Scan:
     """A scan's own angles yield to a list that was named for it, but not to a general profile's."""
     path, views = choices.keys.angles_file, len(scan.frames)
     is_for_this_scan = "angles_file" in replace(choices, profile=None).values
@@ -56,7 +62,7 @@ def _with_angles(scan: Scan, choices: Choices) -> Scan:
     )
 
 
-def _with_references(scan: Scan, choices: Choices) -> Scan:
+def _with_references(scan: Scan, choices: UserSettings) -> Scan:
     """Those that a key names come first, then the scan's own, then those that lie beside it."""
     if choices.profile and not choices.describes(choices.profile, scan.frames.shape):
         choices = replace(choices, profile=None)
@@ -94,14 +100,14 @@ def _lacks(scan: Scan, kind: Kind, keys: Keys) -> bool:
 def _named(scan: Scan, kind: Kind, text: str, keys: Keys) -> tuple[Scan, Found]:
     if getattr(scan, kind):
         scan = _noted(scan, "info", f"The {kind} in {text} replaced the scan's own.")
-    return scan, {split_reference(text)[0]: named_frames(scan, kind, keys)}
+    return scan, {split_dataset_path(text)[0]: named_frames(scan, kind, keys)}
 
 
 def _beside(scan: Scan, kind: Kind, keys: Keys) -> tuple[Scan, Found]:
     """Those that are named after the scan or after none, and look like what they are named."""
     if not _present(scan):
         return scan, {}
-    siblings = siblings_of(scan.path, kind)
+    siblings = find_beside(scan.path, kind)
     found, unused = {}, []
     for path in siblings.own or siblings.unclaimed:
         try:
@@ -156,19 +162,21 @@ def _with_those_stored_along(scan: Scan, kind: Kind, places: list[Path], keys: K
 
 def _marks_frames_as(path: Path, kind: Kind) -> bool:
     if path.suffix.lower() in HDF5 and path.is_file():
-        from ctfix.io.readers.hdf5.references import marks_frames_as
+        from ctfix.io.readers.hdf5.flat_dark import marks_frames_as
 
         return marks_frames_as(path, kind)
-    return path.is_dir() and any(kind_of(folded(file.stem)) == kind for file in images_in(path))
+    return path.is_dir() and any(
+        kind_in_name(fold_case(file.stem)) == kind for file in images_in(path)
+    )
 
 
 def _holds_references(path: Path) -> bool:
     """Whether what is named like a flat or a dark is one, and no scan of a flat or dark thing."""
     if path.suffix.lower() in HDF5 and not path.is_dir():
-        from ctfix.io.readers.hdf5.references import holds_only_references
+        from ctfix.io.readers.hdf5.flat_dark import holds_only_references
 
         return holds_only_references(path)
-    return 0 < len(images_in(path)) <= MOST_REFERENCE_FRAMES
+    return 0 < len(images_in(path)) <= MAX_FLAT_DARK_FRAMES
 
 
 def _with(scan: Scan, kind: Kind, found: Found) -> Scan:
@@ -179,7 +187,7 @@ def _with(scan: Scan, kind: Kind, found: Found) -> Scan:
         return replace(scan, darks=Frames.joined(list(found.values())))
     by_view: dict[float, list[Frames]] = {}
     for path, frames in found.items():
-        view = len(scan.frames) - 1 if is_from_after(folded(path.stem)) else 0
+        view = len(scan.frames) - 1 if is_from_after(fold_case(path.stem)) else 0
         by_view.setdefault(view, []).append(frames)
     flats = {view: Frames.joined(some) for view, some in by_view.items()}
     return replace(scan, flats=flats, flat_exposure=_flat_exposure(scan, next(iter(found))))

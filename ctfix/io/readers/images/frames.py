@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ctfix.errors import InputError
-from ctfix.io.readers import tiff
 from ctfix.io.readers.files import TIFF, absences, as_ranges, reading
-from ctfix.io.readers.raw import RawLayout, one_by_one
+from ctfix.io.readers.images import tiff
+from ctfix.io.readers.images.raw import RawLayout, one_by_one
 from ctfix.scan import Frames, check_size
 
 
@@ -22,9 +22,9 @@ def series_frames(paths: Sequence[Path | None], raw: RawLayout | None = None) ->
     elif first.suffix.lower() in TIFF:
         frames = tiff.series(paths, first)
     else:
-        from ctfix.io.readers import pictures
+        from ctfix.io.readers.images import png_bmp
 
-        frames = pictures.series(paths, first)
+        frames = png_bmp.series(paths, first)
     check_size(first, *frames.shape)
     return replace(frames, files=tuple(filter(None, paths)))
 

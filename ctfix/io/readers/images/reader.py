@@ -10,22 +10,22 @@ import numpy as np
 
 from ctfix.data import Finding
 from ctfix.errors import InputError
-from ctfix.io.readers import tiff
-from ctfix.io.readers.files import HDF5, PICTURES, RAW, TIFF, files_in, folded, numbered
-from ctfix.io.readers.image_stack import read_stack
-from ctfix.io.readers.images import (
+from ctfix.io.readers.files import HDF5, PICTURES, RAW, TIFF, files_in, fold_case, numbered
+from ctfix.io.readers.flat_dark.beside import find_beside
+from ctfix.io.readers.flat_dark.names import find_references, is_flat_dark_name, kind_in_name
+from ctfix.io.readers.images import tiff
+from ctfix.io.readers.images.appearance import like_projection, like_slice
+from ctfix.io.readers.images.frames import (
     file_frames,
     numbered_views,
     numbering,
     reference_frames,
     stack_frames,
 )
-from ctfix.io.readers.looks import like_projection, like_slice
-from ctfix.io.readers.raw import RawLayout, raw_layout
-from ctfix.io.readers.references import find_references, is_reference, kind_of
-from ctfix.io.readers.siblings import siblings_of
+from ctfix.io.readers.images.image_stack import read_stack
+from ctfix.io.readers.images.raw import RawLayout, raw_layout
 from ctfix.scan import Frames, Scan, Stack
-from ctfix.settings.profile import Choices, Keys
+from ctfix.settings.profile import Keys, UserSettings
 
 Holds = Literal["projections", "stack"]
 
@@ -35,7 +35,7 @@ _VALUE = re.compile(r"[-+]?[0-9]{1,18}(?:[.,p][0-9]+)?")
 _SINOGRAM = re.compile("(?<![a-z])sino(gram)?s?(?![a-z])")
 
 
-def read(path: Path, choices: Choices, holds: Holds | None, insist: bool) -> Scan | Stack:
+def read(path: Path, choices: UserSettings, holds: Holds | None, insist: bool) -> Scan | Stack:
     """A file or a folder of numbered files. ``insist`` overrules what the images look like."""
     files = (files_in(path, PICTURES) or files_in(path, RAW)) if path.is_dir() else [path]
     series = _main_series(path, files, choices.keys.series)
@@ -75,9 +75,9 @@ def _main_series(path: Path, files: list[Path], wanted: str | None) -> dict[int,
     families = _families(files)
     names = sorted(families, key=lambda name: -len(families[name]))
     if wanted and path.is_dir():
-        fitting = [name for name in names if "#".join(name) == folded(wanted)]
+        fitting = [name for name in names if "#".join(name) == fold_case(wanted)]
     else:
-        plain = [name for name in names if not is_reference(name[0])]
+        plain = [name for name in names if not is_flat_dark_name(name[0])]
         # Unless nothing else could be a scan: the sample may be a flat bar of white oak.
         if plain and _count_images(families[plain[0]]) >= min(MIN_SERIES, len(families[names[0]])):
             names = plain
@@ -110,12 +110,12 @@ def _families(files: list[Path]) -> dict[tuple[str, ...], list[Path]]:
     """
     patterns = defaultdict(list)
     for file in files:
-        patterns[tuple(_VALUE.split(folded(file.stem)))].append(file)
+        patterns[tuple(_VALUE.split(fold_case(file.stem)))].append(file)
     families: dict[tuple[str, ...], list[Path]] = defaultdict(list)
     for texts, members in patterns.items():
         plain = defaultdict(list)
         for file in members:
-            parts = _NUMBERED.fullmatch(name := folded(file.stem))
+            parts = _NUMBERED.fullmatch(name := fold_case(file.stem))
             plain[parts.groups() if parts else (name, "")].append(file)
         if len(texts) > 2 and len(plain) >= MIN_SERIES and _by_counter(members):
             families["#".join(texts[:-1]), texts[-1]] = members
@@ -127,7 +127,7 @@ def _families(files: list[Path]) -> dict[tuple[str, ...], list[Path]]:
 
 def _by_counter(files: list[Path]) -> dict[int, Path]:
     """By that number in their names which counts them most closely; empty if none counts them."""
-    fields = zip(*(_VALUE.findall(folded(file.stem)) for file in files), strict=False)
+    fields = zip(*(_VALUE.findall(fold_case(file.stem)) for file in files), strict=False)
     counters = [
         [int(value) for value in values]
         for values in ([value.lstrip("-+") for value in field] for field in fields)
@@ -151,7 +151,7 @@ def _scan(
     first, kind = next(iter(series.values())), "raw" if raw else "TIFF"
     if len(series) == 1:
         views: dict[str, Any] = {"frames": pages if len(pages) > 1 else _from_sinograms(pages)}
-    elif _SINOGRAM.search(folded(first.stem)) or folded(path.name) == "sinograms":
+    elif _SINOGRAM.search(fold_case(first.stem)) or fold_case(path.name) == "sinograms":
         views = {"frames": _from_sinograms(stack_frames(path, series, raw))}
     else:
         numbers = numbering(path, series)
@@ -168,7 +168,7 @@ def _scan(
     before, after, darks = (reference_frames(files, raw) for files in found.values())
     flats = {0: before, len(views["frames"]) - 1: after}
     findings = []
-    if others and not (before or after or keys.flats or siblings_of(path, "flats").own):
+    if others and not (before or after or keys.flats or find_beside(path, "flats").own):
         note = f"No flats were found. If {others[0].name} is one, put the word flat in its name."
         findings.append(Finding("info", note))
     return Scan(
@@ -178,7 +178,9 @@ def _scan(
         darks=darks,
         findings=tuple(findings),
         unused_references={
-            held: file.name for file in files_in(path, HDF5) if (held := kind_of(folded(file.stem)))
+            held: file.name
+            for file in files_in(path, HDF5)
+            if (held := kind_in_name(fold_case(file.stem)))
         },
         **views,
     )
@@ -194,4 +196,10 @@ def _from_sinograms(images: Frames) -> Frames:
         lines = [images.read(np.array([row]), span)[0, wanted] for row in range(rows)[chosen]]
         return np.stack(lines, axis=1)
 
-    return Frames((count, rows, columns), read, grain=count, is_slow=True, files=images.files)
+    return Frames(
+        (count, rows, columns),
+        read,
+        chunk_frames=count,
+        reads_whole_frames=True,
+        files=images.files,
+    )

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from ctfix.errors import InputError
-from ctfix.io.readers.files import HDF5, PICTURES, RAW, TIFF, files_in, folded, folders_in
+from ctfix.io.readers.files import HDF5, PICTURES, RAW, TIFF, files_in, fold_case, folders_in
 
 Kind = Literal["flats", "darks"]
 
 KINDS: tuple[Kind, ...] = ("flats", "darks")
 MOST_LOOSE_FILES = 9
-MOST_REFERENCE_FRAMES = 100  # with more, what is named `ref` or `white` may be a sample
+MAX_FLAT_DARK_FRAMES = 100  # with more, what is named `ref` or `white` may be a sample
 _FLAT = (
     "flat|white|bright|gain|ref|reference|(?:open|empty)[_ -]?beam|blank|flood|background|bkg|bg|"
     "air|ob|ff|io|i0(?![0-9])"
@@ -36,11 +36,11 @@ _ROLE = re.compile(
 _HOLDS_SLICES = re.compile("rec(?:on(?:struction)?)?s?").fullmatch
 
 
-def is_reference(name: str) -> bool:
+def is_flat_dark_name(name: str) -> bool:
     return bool(_IS_FLAT(name) or _IS_DARK(name))
 
 
-def kind_of(name: str) -> Kind | None:
+def kind_in_name(name: str) -> Kind | None:
     """What a file, folder or array of this name, in lower case, holds."""
     return "darks" if _IS_DARK(name) else "flats" if _IS_FLAT(name) else None
 
@@ -50,7 +50,7 @@ def is_from_after(name: str) -> bool:
     return bool(_IS_AFTER(name))
 
 
-def name_words(name: str, is_counted: bool = False) -> set[str]:
+def identifying_words(name: str, is_counted: bool = False) -> set[str]:
     """The words and numbers in a name that tell which scan it belongs to.
 
     If ``is_counted``, a number at its end only counts the files, and is left out.
@@ -63,14 +63,14 @@ def name_words(name: str, is_counted: bool = False) -> set[str]:
 def views_below(folder: Path) -> Path | None:
     """The one subfolder of images, in a folder whose own frames are all flats or darks."""
     loose = files_in(folder, (*HDF5, *PICTURES, *RAW))
-    if not 0 < len(loose) <= MOST_REFERENCE_FRAMES or not all(
-        is_reference(folded(file.stem)) for file in loose
+    if not 0 < len(loose) <= MAX_FLAT_DARK_FRAMES or not all(
+        is_flat_dark_name(fold_case(file.stem)) for file in loose
     ):
         return None
     inside = [
         each
         for each in folders_in(folder)
-        if not (is_reference(folded(each.name)) or _HOLDS_SLICES(folded(each.name)))
+        if not (is_flat_dark_name(fold_case(each.name)) or _HOLDS_SLICES(fold_case(each.name)))
         and len(files_in(each, PICTURES + RAW)) > MOST_LOOSE_FILES
     ]
     if len(inside) > 1:
@@ -83,7 +83,7 @@ def views_below(folder: Path) -> Path | None:
 
 def views_folder(folder: Path) -> Path | None:
     """``proj`` in a scan that is laid out as ``proj/``, ``flats/`` and ``darks/``."""
-    inside = {folded(each.name): each for each in folders_in(folder)}
+    inside = {fold_case(each.name): each for each in folders_in(folder)}
     views = [each for name, each in inside.items() if _HOLDS_VIEWS(name)]
     is_scan = len(views) == 1 and any(map(_HOLDS_REFERENCES, inside))
     if not is_scan or files_in(folder, HDF5) or len(files_in(folder)) > MOST_LOOSE_FILES:
@@ -93,7 +93,7 @@ def views_folder(folder: Path) -> Path | None:
 
 def holds_nothing_else(folder: Path) -> bool:
     """Whether no subfolder could be another scan."""
-    names = (folded(each.name) for each in folders_in(folder))
+    names = (fold_case(each.name) for each in folders_in(folder))
     return all(_HOLDS_VIEWS(n) or _HOLDS_REFERENCES(n) or _HOLDS_SLICES(n) for n in names)
 
 
@@ -106,17 +106,19 @@ def find_references(folder: Path, first: Path, others: Sequence[Path]) -> dict[s
     nearby = folders_in(folder)
     if folder.is_dir() and views_folder(folder.parent) == folder:
         nearby += [
-            each for each in folders_in(folder.parent) if _HOLDS_REFERENCES(folded(each.name))
+            each for each in folders_in(folder.parent) if _HOLDS_REFERENCES(fold_case(each.name))
         ]
-    sample = folded(first.stem).rstrip("0123456789")
-    names = {file: folded(file.stem).removeprefix(sample) for file in others}
+    sample = fold_case(first.stem).rstrip("0123456789")
+    names = {file: fold_case(file.stem).removeprefix(sample) for file in others}
     for each in nearby:
         suffixes = (RAW,) if first.suffix.lower() in RAW else (TIFF, (first.suffix.lower(),))
         for file in next(filter(None, (files_in(each, some) for some in suffixes)), []):
-            names[file] = "/".join(folded(n).removeprefix(sample) for n in (each.name, file.stem))
+            names[file] = "/".join(
+                fold_case(n).removeprefix(sample) for n in (each.name, file.stem)
+            )
     found: dict[str, list[Path]] = {"before": [], "after": [], "darks": []}
     for file, name in names.items():
-        if is_reference(name):
+        if is_flat_dark_name(name):
             kind = "darks" if _IS_DARK(name) else "after" if _IS_AFTER(name) else "before"
             found[kind].append(file)
     return found

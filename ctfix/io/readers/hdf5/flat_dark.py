@@ -7,8 +7,9 @@ import h5py
 import numpy as np
 
 from ctfix.errors import InputError
-from ctfix.io.readers.evidence import is_gain_map, shows_a_sample
-from ctfix.io.readers.files import folded, reading
+from ctfix.io.readers.files import fold_case, reading
+from ctfix.io.readers.flat_dark.content import is_gain_map, shows_a_sample
+from ctfix.io.readers.flat_dark.names import MAX_FLAT_DARK_FRAMES, Kind, is_flat_dark_name
 from ctfix.io.readers.hdf5.arrays import Stored, find_dataset, open_file, stored_frames
 from ctfix.io.readers.hdf5.layout import (
     IMAGE_KEYS,
@@ -18,7 +19,6 @@ from ctfix.io.readers.hdf5.layout import (
     keyed_frames,
     objects_in,
 )
-from ctfix.io.readers.references import MOST_REFERENCE_FRAMES, Kind, is_reference
 from ctfix.scan import MAX_VIEWS, Frames
 
 
@@ -100,7 +100,7 @@ def holds_only_references(path: Path, is_named: bool = False) -> bool:
             keys = np.concatenate([np.ravel(file[f"{dirname(name)}/image_key"]) for name in keyed])
             if not np.any(keys == IMAGE_KEYS["views"]):
                 return bool(keys.size)
-        if not (is_named or is_reference(folded(path.stem))):
+        if not (is_named or is_flat_dark_name(fold_case(path.stem))):
             return False
         plain = keyed or [name for name in stacks if not array_kind(name)]
         if not plain:
@@ -108,7 +108,7 @@ def holds_only_references(path: Path, is_named: bool = False) -> bool:
         count = len(file[plain[0]]) if file[plain[0]].ndim == 3 else 1
         if _turns(file, plain[0]):
             return False
-        is_few = is_named or count <= MOST_REFERENCE_FRAMES
+        is_few = is_named or count <= MAX_FLAT_DARK_FRAMES
         return is_few and not _shows_a_sample(file[plain[0]])
 
 

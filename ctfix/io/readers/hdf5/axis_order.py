@@ -8,14 +8,14 @@ import numpy as np
 from ctfix.compute.spans import spread
 from ctfix.data import Finding
 from ctfix.io.readers.hdf5.arrays import Order
-from ctfix.settings.profile import Choices
+from ctfix.settings.profile import UserSettings
 
 FEWEST_VIEWS = 16  # a shorter first axis, before a long one, counts detector rows
 MOST_PIXELS = 1 << 23  # of the one sinogram that is looked at
 
 
 def axis_order(
-    frames: h5py.Dataset, angles: int | None, choices: Choices
+    frames: h5py.Dataset, angles: int | None, choices: UserSettings
 ) -> tuple[Order, list[Finding]]:
     """Views come first, unless the count of ``angles``, the keys or the data say otherwise."""
     shape = frames.shape
@@ -40,7 +40,7 @@ def _by_count(frames: h5py.Dataset, views: int) -> Order:
     return "views" if len(shape) == 3 and frames.name == "/exchange/data" else "views last"
 
 
-def _without_angles(frames: h5py.Dataset, choices: Choices) -> Order:
+def _without_angles(frames: h5py.Dataset, choices: UserSettings) -> Order:
     shape, keys = frames.shape, choices.keys
     if views := replace(choices, profile=None).keys.views:  # given for this very scan
         return _by_count(frames, views)

@@ -10,7 +10,7 @@ from PIL.PngImagePlugin import PngImageFile
 
 from ctfix.errors import InputError
 from ctfix.io.readers.files import check_alike, reading
-from ctfix.io.readers.raw import one_by_one
+from ctfix.io.readers.images.raw import one_by_one
 from ctfix.scan import Frames
 
 
@@ -25,7 +25,7 @@ def series(paths: Sequence[Path | None], first: Path) -> Frames:
             check_alike(path, _kind(picture), kind)
             return _grey_values(path, picture)[rows]
 
-    return one_by_one((len(paths), *kind[:2]), read_one, is_slow=True)
+    return one_by_one((len(paths), *kind[:2]), read_one, reads_whole_frames=True)
 
 
 def _open(path: Path) -> ImageFile:

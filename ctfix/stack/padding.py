@@ -71,7 +71,7 @@ class Encoding:
         return image
 
 
-def as_in_source(volume: Volume) -> Volume:
+def restore_source_values(volume: Volume) -> Volume:
     """The volume in its source's own values, and with its padding."""
     if not (encoding := volume.encoding):
         return volume

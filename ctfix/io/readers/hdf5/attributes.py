@@ -15,7 +15,7 @@ from ctfix.errors import InputError
 from ctfix.io.readers.hdf5.layout import in_degrees
 from ctfix.io.readers.hdf5.values import plain, unit_of
 from ctfix.io.readers.units import angle_unit_in, in_mm
-from ctfix.settings.profile import check
+from ctfix.settings.profile import validate_keys
 
 MOST_NOTES = 200  # read in each group
 _AXIS = "(?:axis|object|obj|origin|sample|cent(?:er|re)|iso(?:cent(?:er|re))?)"
@@ -51,7 +51,7 @@ def noted_keys(
             continue
         with suppress(InputError, TypeError):
             given = np.squeeze(np.multiply(value, factor) if key in _LENGTHS else value)
-            keys |= check({key: plain(given)}, name)
+            keys |= validate_keys({key: plain(given)}, name)
             read.append(shown)
     if {"source_to_axis_mm", "source_to_detector_mm"} <= keys.keys():
         keys.setdefault("beam", "cone" if rows > 1 else "fan")

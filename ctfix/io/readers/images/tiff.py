@@ -15,8 +15,12 @@ from tifffile import TiffFile, TiffFrame, TiffPage, imread
 
 from ctfix.errors import InputError
 from ctfix.io.readers.files import check_alike, reading
-from ctfix.io.readers.raw import RawLayout, one_by_one
-from ctfix.io.readers.tiff_metadata import check_one_stack, imagej_calibration, ome_calibration
+from ctfix.io.readers.images.raw import RawLayout, one_by_one
+from ctfix.io.readers.images.tiff_metadata import (
+    check_one_stack,
+    imagej_calibration,
+    ome_calibration,
+)
 from ctfix.scan import Frames
 
 # What tifffile would log about a damaged file is raised as an error here.
@@ -29,14 +33,14 @@ class _Kind:
 
     size: tuple[int, int]
     dtype: np.dtype
-    is_slow: bool
+    reads_whole_frames: bool
 
     @classmethod
     def of(cls, path: Path, page: TiffPage) -> "_Kind":
         if page.samplesperpixel > 1 or page.dtype is None or page.dtype.kind not in "uif":
             raise InputError(f"{path}: is a colour or bilevel picture. Export it with grey values.")
-        is_slow = not page.is_final and 4 * _segment_size(page)[0] > page.imagelength
-        return cls((page.imagelength, page.imagewidth), page.dtype, is_slow)
+        reads_whole_frames = not page.is_final and 4 * _segment_size(page)[0] > page.imagelength
+        return cls((page.imagelength, page.imagewidth), page.dtype, reads_whole_frames)
 
     def layout(self, path: Path, page: TiffPage) -> RawLayout | None:
         """Where the pixels of a page of this kind lie, unless they are compressed."""
@@ -66,7 +70,7 @@ def series(paths: Sequence[Path | None], first: Path) -> Frames:
                 layouts[index] = layout
             return layouts[index].read(path, 0, rows)
 
-    return one_by_one((len(paths), *kind.size), read_one, kind.is_slow)
+    return one_by_one((len(paths), *kind.size), read_one, kind.reads_whole_frames)
 
 
 def pages(path: Path) -> Frames:
@@ -97,7 +101,7 @@ def pages(path: Path) -> Frames:
             tiff.filehandle.seek(place)
             return _decode(TiffPage(tiff, index), rows)
 
-    return one_by_one((len(places), *kind.size), read_one, kind.is_slow)
+    return one_by_one((len(places), *kind.size), read_one, kind.reads_whole_frames)
 
 
 def tags(path: Path) -> dict[str, Any]:

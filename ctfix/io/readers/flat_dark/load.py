@@ -5,19 +5,19 @@ from pathlib import Path
 import numpy as np
 
 from ctfix.errors import InputError
-from ctfix.io.readers.files import HDF5, PICTURES, RAW, files_in, folded
-from ctfix.io.readers.images import file_frames, reference_frames
-from ctfix.io.readers.raw import raw_layout
-from ctfix.io.readers.references import Kind, kind_of
+from ctfix.io.readers.files import HDF5, PICTURES, RAW, files_in, fold_case
+from ctfix.io.readers.flat_dark.names import Kind, kind_in_name
+from ctfix.io.readers.images.frames import file_frames, reference_frames
+from ctfix.io.readers.images.raw import raw_layout
 from ctfix.scan import Frames, Scan
-from ctfix.settings.profile import Keys, split_reference
+from ctfix.settings.profile import Keys, split_dataset_path
 
 _SUFFIXES = (*HDF5, *PICTURES, *RAW)
 
 
 def named_frames(scan: Scan, kind: Kind, keys: Keys) -> Frames:
     """The frames that the key ``kind`` names, which must be the size of the scan's."""
-    path, dataset = split_reference(getattr(keys, kind))
+    path, dataset = split_dataset_path(getattr(keys, kind))
     is_hdf5 = scan.path.suffix.lower() in HDF5
     if path.name.replace(".", "", 1).isdigit() and not path.exists():
         level = "dark_level" if kind == "darks" else "white_level"
@@ -34,7 +34,7 @@ def frames_at(path: Path, dataset: str | None, kind: Kind, scan: Scan, keys: Key
     size = scan.frames.shape[1:]
     files = _chosen(path, kind) if path.is_dir() else [path]
     if files[0].suffix.lower() in HDF5 or dataset:
-        from ctfix.io.readers.hdf5.references import frames_in_file
+        from ctfix.io.readers.hdf5.flat_dark import frames_in_file
 
         frames = Frames.joined([frames_in_file(file, dataset, kind, size) for file in files])
     elif files[0].suffix.lower() in _SUFFIXES:
@@ -54,7 +54,7 @@ def frames_at(path: Path, dataset: str | None, kind: Kind, scan: Scan, keys: Key
 
 def _dataset_name(scan: Path, path: Path) -> str:
     """``/dataset`` cannot be told from the path of a folder until one of them is found."""
-    from ctfix.io.readers.hdf5.references import has_array
+    from ctfix.io.readers.hdf5.flat_dark import has_array
 
     if not has_array(scan, path.as_posix()):
         raise InputError(
@@ -67,7 +67,7 @@ def _dataset_name(scan: Path, path: Path) -> str:
 def _chosen(folder: Path, kind: Kind) -> list[Path]:
     """The files named like that kind if there are any, since flats and darks may share a folder."""
     files = files_in(folder, PICTURES) or files_in(folder, RAW) or files_in(folder, HDF5)
-    kinds = {file: kind_of(folded(file.stem)) for file in files}
+    kinds = {file: kind_in_name(fold_case(file.stem)) for file in files}
     chosen = [file for file in files if kinds[file] == kind]
     if chosen := chosen or [file for file in files if kinds[file] is None]:
         return chosen

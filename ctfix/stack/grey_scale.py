@@ -6,7 +6,7 @@ import numpy as np
 
 from ctfix.compute.spans import spread
 from ctfix.data import Unit, Volume
-from ctfix.padding import Filler, from_border, holds
+from ctfix.stack.padding import Filler, from_border, holds
 
 _AIR = {"HU": -1000.0, "1/mm": 0.0, "1/pixel": 0.0}
 # What programs add to HU to store them without a sign: nothing, DICOM's usual, and ImageJ's.
@@ -28,7 +28,7 @@ def air_value(volume: Volume) -> float:
     """What a stack shows where nothing attenuates."""
     if volume.air is not None:
         return volume.air
-    return _AIR[volume.unit] if volume.unit in _AIR else grey_scale(volume).air
+    return _AIR[volume.unit] if volume.unit in _AIR else estimate_grey_scale(volume).air
 
 
 def is_air_known(volume: Volume) -> bool:
@@ -38,7 +38,7 @@ def is_air_known(volume: Volume) -> bool:
     return air_value(volume) == 0 and not _are_grey_values(_sample(volume))
 
 
-def grey_scale(volume: Volume, declared_padding: float | None = None) -> GreyScale:
+def estimate_grey_scale(volume: Volume, declared_padding: float | None = None) -> GreyScale:
     """Judge a stack's values from a few of its slices, spread over all of it."""
     images = _sample(volume)
     corner = _corner_value(images)

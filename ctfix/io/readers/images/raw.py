@@ -62,7 +62,9 @@ def raw_layout(path: Path, keys: Keys) -> RawLayout:
     return RawLayout(dtype, keys.rows, keys.columns, keys.raw_header_bytes)
 
 
-def one_by_one(shape: tuple[int, int, int], read_one: ReadOne, is_slow: bool = False) -> Frames:
+def one_by_one(
+    shape: tuple[int, int, int], read_one: ReadOne, reads_whole_frames: bool = False
+) -> Frames:
     """Frames from a function that reads some rows of one, in any byte order."""
 
     def read(indices: np.ndarray, rows: slice) -> np.ndarray:
@@ -70,4 +72,4 @@ def one_by_one(shape: tuple[int, int, int], read_one: ReadOne, is_slow: bool = F
         block = images[0][None] if len(images) == 1 else np.stack(images)
         return np.require(block, block.dtype.newbyteorder("="), ["C", "W"])
 
-    return Frames(shape, read, is_slow=is_slow)
+    return Frames(shape, read, reads_whole_frames=reads_whole_frames)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ctfix.io.readers.files import HDF5, PICTURES, RAW, files_in, folded
-from ctfix.io.readers.references import Kind, kind_of, name_words, views_folder
+from ctfix.io.readers.files import HDF5, PICTURES, RAW, files_in, fold_case
+from ctfix.io.readers.flat_dark.names import Kind, identifying_words, kind_in_name, views_folder
 
 _SUFFIXES = (*HDF5, *PICTURES, *RAW)
 _LONGEST_COUNTER = 4  # digits; a longer number is a date or a run's
@@ -23,26 +23,28 @@ class Siblings:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class FolderListing:
     """The names of the folders, and of the files of frames, in one folder."""
 
     references: dict[Path, str]  # those named like flats or darks, in lower case without a suffix
-    scans: dict[Path, set[str]]  # the others, as `name_words`
+    scans: dict[Path, set[str]]  # the others, as `identifying_words`
 
     @classmethod
-    def of(cls, folder: Path) -> "Shelf":
+    def of(cls, folder: Path) -> "FolderListing":
         try:
             with os.scandir(folder) as entries:
                 found = [(each.name, each.is_dir()) for each in entries if each.name[0] != "."]
         except OSError:
             found = []
         stems = {
-            folder / name: folded(name) if is_folder else folded(name).rpartition(".")[0]
+            folder / name: fold_case(name) if is_folder else fold_case(name).rpartition(".")[0]
             for name, is_folder in sorted(found)
-            if is_folder or folded(name).endswith(_SUFFIXES)
+            if is_folder or fold_case(name).endswith(_SUFFIXES)
         }
-        references = {path: stem for path, stem in stems.items() if kind_of(stem)}
-        scans = {path: name_words(stem) for path, stem in stems.items() if path not in references}
+        references = {path: stem for path, stem in stems.items() if kind_in_name(stem)}
+        scans = {
+            path: identifying_words(stem) for path, stem in stems.items() if path not in references
+        }
         return cls(references, scans)
 
     @cached_property
@@ -52,27 +54,31 @@ class Shelf:
         return {letters for letters, count in counts.items() if count > 1}
 
 
-def siblings_of(source: Path, kind: Kind, shelf_of: Callable[[Path], Shelf] = Shelf.of) -> Siblings:
+def find_beside(
+    source: Path, kind: Kind, list_folder: Callable[[Path], FolderListing] = FolderListing.of
+) -> Siblings:
     """``rod_flat.h5`` belongs to ``rod.h5`` and to ``rod_2.h5``, and ``flat.h5`` to any scan.
 
     The closest names win. A last number pairs ``flat_2`` with ``scan_2`` where there are several
     scans, and otherwise only counts the flats. Others, as in ``flat_80kV``, must be the scan's.
     """
     source = Path(os.path.normpath(source.absolute()))
-    shelf = shelf_of(source.parent)
+    shelf = list_folder(source.parent)
     stems = {
         path: stem
         for path, stem in shelf.references.items()
-        if path != source and kind_of(stem) == kind
+        if path != source and kind_in_name(stem) == kind
     }
     if not stems or views_folder(source.parent) not in (None, source):  # they are that folder's
         return Siblings([], list(stems))
-    words = scan_words(source)
+    words = path_words(source)
     dates = {word for word in words if word.isdigit() and len(word) > _LONGEST_COUNTER}
     is_paired = _letters(words) in shelf.numbered or any(
-        dates & name_words(stem) for stem in stems.values()
+        dates & identifying_words(stem) for stem in stems.values()
     )
-    named = {path: name_words(stem, is_counted=not is_paired) for path, stem in stems.items()}
+    named = {
+        path: identifying_words(stem, is_counted=not is_paired) for path, stem in stems.items()
+    }
     related = {path: len(each) for path, each in named.items() if each <= words}
     closest = max(related.values(), default=0)
     own = [path for path, shared in related.items() if shared == closest]
@@ -84,9 +90,9 @@ def siblings_of(source: Path, kind: Kind, shelf_of: Callable[[Path], Shelf] = Sh
     return Siblings(own, unclaimed)
 
 
-def scan_words(source: Path) -> set[str]:
-    """The `name_words` of a file or a folder."""
-    return name_words(folded(source.name if source.is_dir() else source.stem))
+def path_words(source: Path) -> set[str]:
+    """The `identifying_words` of a file or a folder."""
+    return identifying_words(fold_case(source.name if source.is_dir() else source.stem))
 
 
 def images_in(path: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ctfix.compute.spans import spread
-from ctfix.io.readers.references import Kind
+from ctfix.io.readers.flat_dark.names import Kind
 from ctfix.scan import Frames
 
 _ROWS, _VIEWS = 32, 3

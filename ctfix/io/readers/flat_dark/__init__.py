@@ -1,0 +1,1 @@
+"""Finding and loading flat fields and dark fields that no standard or vendor locates."""
