@@ -12,14 +12,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from ctfix.algorithms.fdk import reconstruct
-from ctfix.compute.backend import Backend
+from ctfix.algorithms.fdk import fdk
 from ctfix.compute.blocks import Blocks
 from ctfix.corrections import Request
 from ctfix.corrections.metal.scene import Scene
-from ctfix.data import Finding, Outcome, Projections
-from ctfix.geometry import CircularGeometry
-from ctfix.recon.projection import project
+from ctfix.data import Finding, Outcome
+from ctfix.operators import CircularProjector, Projector
 
 _SIZE, _VIEWS = 256, 120  # at most; the test runs on a binned volume and on some of the views
 _BLUR_VOXELS = 1.5  # binned ones; evens out noise, which is negative in places
@@ -68,15 +66,15 @@ def misfit(scene: Scene, volume: Blocks, slices: Sequence[int]) -> list[float]:
 
 
 def _misfit_of_row(scene: Scene, volume: Blocks, index: int) -> float:
-    whole = scene.geometry
-    row = sum(whole.rows_needed(index, index + 1)) // 2 if whole.beam == "cone" else index
-    first, stop = whole.slices_crossed(row, row + 1)
-    binning, stride = math.ceil(whole.size / _SIZE), math.ceil(whole.views / _VIEWS)
-    geometry = replace(
-        whole.take_rows(row, row + 1).take_slices(first, stop),
-        angles_rad=whole.angles_rad[::stride],
-        size=math.ceil(whole.size / binning),
-        voxel_mm=whole.voxel_mm * binning,
+    whole, grid = scene.geometry, scene.grid
+    row = sum(whole.rows_needed(grid, index, index + 1)) // 2 if whole.beam == "cone" else index
+    first, stop = whole.slices_crossed(grid, row, row + 1)
+    binning, stride = math.ceil(grid.size / _SIZE), math.ceil(whole.views / _VIEWS)
+    A = Projector(
+        whole.take_rows(row, row + 1).take_views(np.s_[::stride]),
+        grid.take_slices(first, stop).resized(
+            math.ceil(grid.size / binning), grid.voxel_mm * binning
+        ),
     )
 
     def coarse(blocks: Blocks) -> np.ndarray:
@@ -85,7 +83,7 @@ def _misfit_of_row(scene: Scene, volume: Blocks, index: int) -> float:
     images = coarse(volume)
     matter = np.maximum(images, 0)
     path, matter_path, dense_path = (
-        _projected(one, geometry) for one in (images, matter, matter * matter)
+        _projected(one, A) for one in (images, matter, matter * matter)
     )
     scale, dense_path = matter_path.max() or 1, dense_path / (dense_path.max() or 1)
     terms = np.concatenate(
@@ -93,11 +91,9 @@ def _misfit_of_row(scene: Scene, volume: Blocks, index: int) -> float:
     )
     if scene.measured is None:
         # A stack has lost the part of its rays that no image explains. So must the curve.
-        both = _reprojected(
-            np.concatenate([_projected(coarse(scene.raw), geometry), terms], 1), geometry
-        )
+        both = _reprojected(np.concatenate([_projected(coarse(scene.raw), A), terms], 1), A)
         return _unexplained(both[:, :1], both[:, 1:])
-    sigma = _BLUR_VOXELS * geometry.voxel_mm / geometry.pitch_at_axis_mm
+    sigma = _BLUR_VOXELS * A.grid.voxel_mm / whole.pitch_at_axis_mm
     rays = ndimage.gaussian_filter1d(scene.measured[:, row : row + 1][::stride], sigma, axis=2)
     left, right = whole.added_columns
     measured = np.s_[..., left : whole.columns - right]
@@ -132,11 +128,11 @@ def _binned(image: np.ndarray, binning: int) -> np.ndarray:
     return ndimage.gaussian_filter(ndimage.shift(binned, off_centre, order=1), _BLUR_VOXELS)
 
 
-def _projected(images: np.ndarray, geometry: CircularGeometry) -> np.ndarray:
-    return project(images.astype(np.float32), geometry, Backend())[:]
+def _projected(images: np.ndarray, A: CircularProjector) -> np.ndarray:
+    return A.forward(images.astype(np.float32))[:]
 
 
-def _reprojected(sinograms: np.ndarray, geometry: CircularGeometry) -> np.ndarray:
+def _reprojected(sinograms: np.ndarray, A: CircularProjector) -> np.ndarray:
     """The projections of each sinogram's reconstruction."""
-    stacked = replace(geometry, rows=sinograms.shape[1], slices=sinograms.shape[1])
-    return _projected(reconstruct(Projections(sinograms, stacked), Backend()).data[:], stacked)
+    stacked = A.for_batch(sinograms.shape[1])
+    return _projected(fdk(stacked, sinograms)[:], stacked)

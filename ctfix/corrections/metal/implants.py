@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ctfix.algorithms.fdk import fdk
 from ctfix.compute.blocks import Blocks
 from ctfix.corrections import Request
 from ctfix.corrections.metal.consistency import checked
@@ -25,7 +26,6 @@ from ctfix.corrections.metal.trace import (
     tissue_classes,
 )
 from ctfix.data import Finding, Outcome
-from ctfix.networks import resident
 from ctfix.networks.blockwise import map_rows, map_slices
 from ctfix.networks.weights import Weights
 
@@ -65,19 +65,29 @@ class Traced:
         scans = _SCANS_HELD + scene.is_virtual
         backend.check_room(*[scene.raw.shape] * _VOLUMES_HELD, *[geometry.projection_shape] * scans)
         self.scene, self.found = scene, found
-        self.ray_unit = found.body * geometry.voxel_mm  # the line integral of one voxel of body
-        self.project = partial(resident.project, geometry=geometry, backend=backend)
-        self.fbp = partial(resident.fbp, geometry=geometry, filter=scene.filter, backend=backend)
-        self.raw = resident.near_models(scene.raw, backend)
+        self.ray_unit = found.body * scene.grid.voxel_mm  # the line integral of one voxel of body
+        self.raw = backend.moved_to(scene.raw, backend.model_device)
         self.rays = (
             self.project(self.raw)
             if scene.is_virtual
-            else resident.near_models(scene.rays, backend)
+            else backend.moved_to(scene.rays, backend.model_device)
         )
         inner = torch.from_numpy(scene.clear_of_rim).to(backend.model_device)
         self.mask = self.slices(lambda raw: segment(raw * inner, found.threshold), self.raw)
-        extent = self.slices(lambda *v: casters(*v)[0] / geometry.voxel_mm, self.raw, self.mask)
+        extent = self.slices(lambda *v: casters(*v)[0] / scene.grid.voxel_mm, self.raw, self.mask)
         self.extent_rays = self.project(extent)
+
+    def project(self, volume: Blocks) -> Blocks:
+        A = self.scene.projector
+        return A.forward(
+            volume, A.backend.allocate(A.geometry.projection_shape, A.backend.model_device)
+        )
+
+    def fbp(self, rays: Blocks) -> Blocks:
+        A = self.scene.projector
+        return fdk(
+            A, rays, self.scene.filter, A.backend.allocate(A.grid.shape, A.backend.model_device)
+        )
 
     def slices(self, step: Callable[..., Tensor], *volumes: Blocks) -> Blocks:
         return map_slices("Correcting slices", step, self.scene.backend, *volumes)

@@ -17,11 +17,9 @@ from ctfix.corrections.metal import erased
 from ctfix.corrections.metal.dual_domain import TRAINING_VOXEL_MM, DualDomain
 from ctfix.corrections.metal.networks import PartModel
 from ctfix.corrections.metal.scene import Scene
-from ctfix.corrections.metal.virtual import virtual_geometry
-from ctfix.networks.blockwise import batch_length, map_rows, map_slices
-from ctfix.networks.resident import allocate, read
+from ctfix.corrections.metal.virtual import virtual_projector
+from ctfix.networks.blockwise import batch_length, map_rows, map_slices, read_tensor
 from ctfix.networks.weights import Weights
-from ctfix.recon.projection import project
 
 # A stack's rays were not measured, and lack what its reconstruction threw outside the field.
 _LARGEST_DEPARTURE, _LARGEST_VIRTUAL_DEPARTURE = 0.03, 0.07
@@ -39,7 +37,7 @@ def denoised(
     """
     backend = scene.backend
     clear = partial(_cleared, weights.load_into(PartModel(), backend.model_device))
-    before = [read(images, np.s_[index : index + 1], backend) / level for index in slices]
+    before = [read_tensor(images, np.s_[index : index + 1], backend) / level for index in slices]
     after = [clear(image) for image in before]
     departure = _departure(torch.cat(before), torch.cat(after))
     if departure > (_LARGEST_VIRTUAL_DEPARTURE if scene.is_virtual else _LARGEST_DEPARTURE):
@@ -78,12 +76,12 @@ def _without_loss(
 ) -> Blocks:
     """Clear the slices, and give each its due once its neighbours are cleared as well."""
     count, *size = images.shape
-    result, done = allocate(images.shape, backend), 0
+    result, done = backend.allocate(images.shape, backend.model_device), 0
     nothing = torch.zeros(1, *size, device=backend.model_device)
     beyond = erased.in_cells(nothing).expand(erased.REACH, -1, -1)
     waiting, near = nothing[:0], beyond
     for span in backend.steps("Clearing streaks", count, batch_length(math.prod(size), backend)):
-        before = read(images, span, backend) / level
+        before = read_tensor(images, span, backend) / level
         after = clear(span, before)
         write(result, span, after)
         waiting = torch.cat([waiting, erased.taken(before, after)])
@@ -92,7 +90,9 @@ def _without_loss(
             near = torch.cat([near, beyond])
         while (ready := min(len(near) - 2 * erased.REACH, len(after))) > 0:
             these, evidence = np.s_[done : done + ready], near[: ready + 2 * erased.REACH]
-            restored = erased.restored(read(result, these, backend), waiting[:ready], evidence)
+            restored = erased.restored(
+                read_tensor(result, these, backend), waiting[:ready], evidence
+            )
             write(result, these, restored * level)
             waiting, near, done = waiting[ready:], near[ready:], done + ready
     return result
@@ -101,15 +101,15 @@ def _without_loss(
 def _departure(before: Tensor, after: Tensor) -> float:
     """The change to the slices' rays, noise aside, as a share of the rays."""
     both = functional.avg_pool2d(torch.cat([before, after - before]), -(-before.shape[1] // 512))
-    flat = virtual_geometry(both.shape[1], len(both))
-    rays, change = np.split(project(to_numpy(both), flat, Backend())[:], 2, axis=1)
+    flat = virtual_projector(both.shape[1], len(both))
+    rays, change = np.split(flat.forward(to_numpy(both))[:], 2, axis=1)
     return float(np.linalg.norm(ndimage.gaussian_filter(change, (1, 0, 3))) / np.linalg.norm(rays))
 
 
 def dual_domain(scene: Scene, weights: Weights) -> Blocks:
     backend = scene.backend
     model = weights.load_into(DualDomain(), backend.model_device)
-    scale = scene.geometry.voxel_mm / TRAINING_VOXEL_MM
+    scale = scene.grid.voxel_mm / TRAINING_VOXEL_MM
 
     def clear(batch: Tensor) -> Tensor:
         return model.image(batch * scale) / scale * (batch != 0)

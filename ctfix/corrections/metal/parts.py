@@ -85,7 +85,7 @@ def _by_physics(scene: Scene, fit: Fit, request: Request) -> tuple[Blocks, Outco
     note = Finding("info", f"The part's beam hardening was corrected. Values are at {energy}.")
     measures = {"kev": kev, "levels": fit.levels, "hardening": max(fit.model.strengths)}
     images = scene.in_slabs(
-        partial(_linearised, fit=fit, antialias=request.denoise), range(scene.geometry.slices)
+        partial(_linearised, fit=fit, antialias=request.denoise), range(scene.grid.slices)
     )
     return images, Outcome("metal", "linearise", True, (note,), measures)
 
@@ -116,7 +116,7 @@ def _image(scene: Scene, fit: Fit, second_paths: Blocks | None, antialias: bool)
         linear = fit.linearise(rays, None if second_paths is None else second_paths[:, span])
         if scene.is_virtual:
             return linear - rays
-        return average_over_voxel(linear, scene.geometry) if antialias else linear
+        return average_over_voxel(linear, scene.projector) if antialias else linear
 
     image = scene.fbp(Computed(measured.shape, rows, axis=1))
     if scene.is_virtual:

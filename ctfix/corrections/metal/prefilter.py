@@ -1,17 +1,17 @@
 """Matching the rays' resolution to the voxels'."""
 
 import math
-from typing import Any
 
-from ctfix.geometry import CircularGeometry
+from ctfix.compute.blocks import ArrayT
+from ctfix.operators import CircularProjector
 
 
-def average_over_voxel(rays: Any, geometry: CircularGeometry) -> Any:
+def average_over_voxel(rays: ArrayT, A: CircularProjector) -> ArrayT:
     """Average the columns that one voxel spans, so that their noise does not alias into it.
 
     ``rays`` is a NumPy array or a tensor with the columns last.
     """
-    width = geometry.voxel_mm / geometry.pitch_at_axis_mm
+    width = A.grid.voxel_mm / A.geometry.pitch_at_axis_mm
     if width < 1.002:
         return rays
     averaged = rays / width

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from ctfix.algorithms.fdk import reconstruct
+from ctfix.algorithms.fdk import fdk, reconstruct
 from ctfix.compute.backend import Backend
 from ctfix.compute.blocks import Blocks
 from ctfix.compute.computed import Computed
@@ -17,11 +17,11 @@ from ctfix.compute.cropped import crop
 from ctfix.compute.spans import split
 from ctfix.compute.threads import in_threads
 from ctfix.corrections import Subject
-from ctfix.corrections.metal.virtual import virtual_geometry
+from ctfix.corrections.metal.virtual import virtual_projector
 from ctfix.data import FilterName, Projections, Volume
-from ctfix.geometry import CircularGeometry
+from ctfix.geometry import CircularGeometry, VolumeGrid
+from ctfix.operators import CircularProjector, Projector
 from ctfix.operators.plan import DEEPEST_FAN_SLAB, GROUP
-from ctfix.recon.projection import project
 from ctfix.stack.grey_scale import air_value
 
 _LOWEST_HU_ABOVE_AIR = -24.0  # scanners fill the outside of their field with far less
@@ -31,29 +31,46 @@ _LOWEST_HU_ABOVE_AIR = -24.0  # scanners fill the outside of their field with fa
 class Scene:
     """``plain`` has air at 0, on a square grid that covers the field of view."""
 
-    geometry: CircularGeometry
+    projector: CircularProjector
     plain: Volume
     measured: Blocks | None  # a stack has no rays of its own
     filter: FilterName
-    backend: Backend
 
     @classmethod
     def of(cls, subject: Subject, backend: Backend) -> Self:
         if isinstance(subject, Projections):
-            geometry = _over_the_field(subject.geometry)
-            plain = reconstruct(replace(subject, geometry=geometry), backend)
-            return cls(geometry, plain, subject.data, subject.filter, backend)
+            grid = _over_the_field(subject.geometry, subject.grid)
+            plain = reconstruct(replace(subject, grid=grid), backend)
+            return cls(
+                Projector(subject.geometry, grid, backend), plain, subject.data, subject.filter
+            )
         source, air = subject.data, np.float32(air_value(subject))
         square = _with_square_pixels(subject)
-        geometry = virtual_geometry(max(square), source.shape[0])
+        A = virtual_projector(max(square), source.shape[0], backend)
         floor = _LOWEST_HU_ABOVE_AIR if subject.unit == "HU" else -math.inf
 
         def above_air(span: slice) -> np.ndarray:
             images = _stretched(np.maximum(source[span] - air, floor), square)
-            return _recentred(images, geometry.volume_shape[1:])
+            return _recentred(images, A.grid.shape[1:])
 
-        plain = replace(subject, data=Computed(geometry.volume_shape, above_air))
-        return cls(geometry, plain, None, "ramp", backend)
+        spacing_mm = subject.spacing_mm and (
+            subject.grid.slice_mm,
+            *[min(subject.spacing_mm[1:])] * 2,
+        )
+        plain = Volume.of(Computed(A.grid.shape, above_air), spacing_mm, subject.unit)
+        return cls(A, plain, None, "ramp")
+
+    @property
+    def geometry(self) -> CircularGeometry:
+        return self.projector.geometry
+
+    @property
+    def grid(self) -> VolumeGrid:
+        return self.projector.grid
+
+    @property
+    def backend(self) -> Backend:
+        return self.projector.backend
 
     @property
     def raw(self) -> Blocks:
@@ -75,25 +92,27 @@ class Scene:
     @cached_property
     def clear_of_rim(self) -> np.ndarray:
         """Where brightness means metal: truncation lights up the edge of the field."""
-        return self.geometry.voxel_radius_mm() < 0.96 * self.geometry.field_radius_mm
+        return self.grid.voxel_radius_mm() < 0.96 * self.grid.field_radius_mm
 
     def project(self, volume: Blocks) -> Blocks:
-        return project(volume, self.geometry, self.backend)
+        return self.projector.forward(volume)
 
     def fbp(self, rays: Blocks) -> Blocks:
-        return reconstruct(Projections(rays, self.geometry, self.filter), self.backend).data
+        return fdk(self.projector, rays, self.filter)
 
     def with_corners(self) -> Self:
         """A stack's scene, padded with air until its field of view holds the slices' corners."""
-        size = self.geometry.size + 2 * math.ceil(self.geometry.size * (math.sqrt(2) - 1) / 2)
-        geometry = virtual_geometry(size, self.geometry.slices)
-        raw = Computed(geometry.volume_shape, lambda span: _recentred(self.raw[span], (size, size)))
-        return replace(self, geometry=geometry, plain=replace(self.plain, data=raw))
+        size = self.grid.size + 2 * math.ceil(self.grid.size * (math.sqrt(2) - 1) / 2)
+        A = virtual_projector(size, self.grid.slices, self.backend)
+        raw = Computed(A.grid.shape, lambda span: _recentred(self.raw[span], (size, size)))
+        return replace(
+            self, projector=A, plain=Volume.of(raw, self.plain.spacing_mm, self.plain.unit)
+        )
 
     def in_slabs(self, step: Callable[[Self], Blocks], slices: Iterable[int]) -> Blocks:
         """The volume, with ``step`` applied to each slab that shares rays with ``slices``."""
-        slabs = _slabs(self.geometry, slices)
-        if slabs == [slice(0, self.geometry.slices)]:
+        slabs = _slabs(self.projector, slices)
+        if slabs == [slice(0, self.grid.slices)]:
             return step(self)
         result, done = self.backend.allocate(self.raw.shape), 0
 
@@ -105,17 +124,17 @@ class Scene:
             copy(crop(self.raw, slice(done, slab.start)), done)
             copy(step(self._slab(slab)), slab.start)
             done = slab.stop
-        copy(crop(self.raw, slice(done, self.geometry.slices)), done)
+        copy(crop(self.raw, slice(done, self.grid.slices)), done)
         return result
 
     def _slab(self, slices: slice) -> Self:
-        top, bottom = self.geometry.rows_needed(slices.start, slices.stop)
+        A, rows = self.projector.restrict(slices)
         rays = self.measured
         return replace(
             self,
-            geometry=self.geometry.take_slices(slices.start, slices.stop).take_rows(top, bottom),
-            plain=replace(self.plain, data=crop(self.raw, slices)),
-            measured=None if rays is None else crop(rays, slice(None), slice(top, bottom)),
+            projector=A,
+            plain=self.plain.take_slices(slices.start, slices.stop),
+            measured=None if rays is None else crop(rays, slice(None), rows),
         )
 
     def unchanged(self, subject: Subject) -> Subject:
@@ -128,16 +147,18 @@ class Scene:
             merge = partial(self._slice_of_stack, square=_with_square_pixels(subject))
             return self._merged(subject, corrected, merge)
         if not self._shares_voxels(subject):
-            step = subject.geometry.voxel_mm / self.geometry.voxel_mm
+            step = subject.grid.voxel_mm / self.grid.voxel_mm
             close_up = reconstruct(subject, self.backend)
             return self._merged(close_up, corrected, partial(_slice_of_close_up, step=step))
-        shape = subject.geometry.volume_shape
+        shape = subject.grid.shape
         fitted = Computed(shape, lambda span: _recentred(corrected[span], shape[1:]))
-        return replace(self.plain, data=corrected if corrected.shape == shape else fitted)
+        grid = replace(subject.grid, is_calibrated=subject.spacing_mm is not None)
+        values = corrected if corrected.shape == shape else fitted
+        return Volume(values, grid, subject.unit, subject.geometry.field_of_view(grid))
 
     def _shares_voxels(self, subject: Subject) -> bool:
-        own_mm = self.geometry.voxel_mm
-        return isinstance(subject, Projections) and subject.geometry.voxel_mm == own_mm
+        own_mm = self.grid.voxel_mm
+        return isinstance(subject, Projections) and subject.grid.voxel_mm == own_mm
 
     def _merged(self, own: Volume, corrected: Blocks, merge: Callable[..., np.ndarray]) -> Volume:
         """``merge`` gets each slice of ``own``, and the scene's before and after its correction."""
@@ -161,7 +182,7 @@ class Scene:
 
     @cached_property
     def _outside_field(self) -> np.ndarray:
-        return self.geometry.voxel_radius_mm()[None] > self.geometry.size / 2 - 2
+        return self.grid.voxel_radius_mm()[None] > self.grid.size / 2 - 2
 
 
 def _with_square_pixels(stack: Volume) -> tuple[int, ...]:
@@ -180,12 +201,12 @@ def _stretched(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     )
 
 
-def _over_the_field(grid: CircularGeometry) -> CircularGeometry:
+def _over_the_field(geometry: CircularGeometry, grid: VolumeGrid) -> VolumeGrid:
     """Metal outside a grid still casts streaks into it. A close-up's voxels would be too many."""
-    if grid.field_radius_mm > max(grid.size, 1.01 * grid.columns) * grid.voxel_mm:
-        grid = replace(grid, voxel_mm=grid.pitch_at_axis_mm)
+    if grid.field_radius_mm > max(grid.size, 1.01 * geometry.columns) * grid.voxel_mm:
+        grid = grid.resized(grid.size, geometry.pitch_at_axis_mm)
     field = 2 * grid.field_radius_mm / grid.voxel_mm
-    return replace(grid, size=grid.size + 2 * math.ceil((field - grid.size) / 2))
+    return grid.resized(grid.size + 2 * math.ceil((field - grid.size) / 2))
 
 
 def _slice_of_close_up(
@@ -202,12 +223,12 @@ def _slice_of_close_up(
     return enlarged * (own != 0)
 
 
-def _slabs(geometry: CircularGeometry, slices: Iterable[int]) -> list[slice]:
+def _slabs(A: CircularProjector, slices: Iterable[int]) -> list[slice]:
     """Runs of slices that can be corrected apart from each other. A cone's cannot be split."""
-    is_cone, runs = geometry.beam == "cone", list[slice]()
+    is_cone, runs = A.geometry.beam == "cone", list[slice]()
     for index in slices:
-        rows = geometry.rows_needed(index - is_cone, index + 1 + is_cone)
-        start, stop = geometry.slices_crossed(*rows)
+        rows = A.geometry.rows_needed(A.grid, index - is_cone, index + 1 + is_cone)
+        start, stop = A.geometry.slices_crossed(A.grid, *rows)
         is_near = runs and start < runs[-1].stop + GROUP
         if is_near and (is_cone or stop - runs[-1].start <= DEEPEST_FAN_SLAB):
             runs[-1] = slice(runs[-1].start, stop)

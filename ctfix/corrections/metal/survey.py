@@ -166,17 +166,17 @@ def _part(scene: Scene, slices: _Slices, levels: Levels, known_dense: bool) -> P
 
 def _overview(scene: Scene) -> np.ndarray:
     """Some slices, thinned to about 512 voxels a side, with less noise."""
-    stride = max(1, scene.geometry.size // 512)
+    stride = max(1, scene.grid.size // 512)
     thinned = [
         scene.raw[index : index + 1][0, ::stride, ::stride].copy()
-        for index in spread(scene.geometry.slices, 16)
+        for index in spread(scene.grid.slices, 16)
     ]
     return ndimage.uniform_filter(np.stack(thinned), (1, 3, 3))
 
 
 def _measure_slices(scene: Scene) -> _Slices:
     inner = scene.clear_of_rim
-    corners = (scene.geometry.voxel_radius_mm() > scene.geometry.field_radius_mm)[1:, 1:]
+    corners = (scene.grid.voxel_radius_mm() > scene.grid.field_radius_mm)[1:, 1:]
 
     def measure(index: int) -> tuple[float, ...]:
         image = scene.raw[index : index + 1][0]
@@ -184,7 +184,7 @@ def _measure_slices(scene: Scene) -> _Slices:
         image = image * inner
         return image.max(), _solid(image).max(initial=0), image.sum(), corner
 
-    return _Slices(*np.array(in_threads(measure, range(scene.geometry.slices))).T)
+    return _Slices(*np.array(in_threads(measure, range(scene.grid.slices))).T)
 
 
 def _solid(image: np.ndarray) -> np.ndarray:
@@ -202,7 +202,7 @@ def _best_slices(scene: Scene, slices: _Slices) -> list[int]:
     """One that the part fills well, its fullest, and the one with its densest material."""
     filled = np.flatnonzero(slices.mass > 0.3 * slices.mass.max())
     if scene.geometry.beam == "cone":  # its rows are fans only near the source's height
-        nearest = np.argsort(np.abs(scene.geometry.slice_z_mm()[filled]))
+        nearest = np.argsort(np.abs(scene.grid.slice_z_mm()[filled]))
         filled = np.sort(filled[nearest[: max(1, len(filled) // 2)]])
     chosen = len(filled) // 2, slices.mass[filled].argmax(), slices.peak[filled].argmax()
     return sorted({int(filled[index]) for index in chosen})
@@ -267,5 +267,5 @@ def _shades_into(image: np.ndarray, threshold: float) -> bool:
 def _has_body(sample: Sample, body: float, threshold: float) -> bool:
     """Haze around a metal part looks like a body, but rays that miss the metal meet none."""
     trace = sample.project(sample.fbp(sample.rays) > threshold) > 0
-    shadow = sample.rays > 0.04 * body * sample.geometry.field_radius_mm
+    shadow = sample.rays > 0.04 * body * sample.projector.grid.field_radius_mm
     return bool((shadow & ~trace).sum() >= 0.25 * (shadow & trace).sum())
