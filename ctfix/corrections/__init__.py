@@ -1,19 +1,21 @@
-"""What every correction is asked and what it answers.
+"""The interface that the corrections share: each first estimates, and then applies.
 
-`ctfix.corrections.truncation` and `ctfix.corrections.metal` each export ``METHODS``, and ``correct``, which takes a
-subject, a workspace and a request, and returns a subject and an `Outcome`. Projections may come
-back as a volume on their grid.
+Only `ctfix.pipeline.steps` orders the corrections; none calls another.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol, TypeVar
 
+from ctfix.algorithms.fdk import reconstruct
+from ctfix.compute.backend import Backend
 from ctfix.data import Finding, Outcome, Projections, Volume
 from ctfix.errors import InputError
 from ctfix.networks.weights import Weights
 
-Subject = Projections | Volume
+Subject = Projections | Volume  # what is corrected: a scan, or a stack of slices
+EstimateT = TypeVar("EstimateT")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,54 @@ class Request:
     kvp: float | None = None
     water_per_mm: float | None = None
     sample_diameter_mm: float | None = None
+
+
+class ReconstructionCache:
+    """Keeps the last uncorrected reconstruction, so that `Correction.apply` need not repeat it.
+
+    It only saves time. Unlike an estimate, it is as large as the scan and decides nothing.
+    """
+
+    _last: tuple[Projections, Volume] | None = None
+
+    def reconstruct(self, scan: Projections, backend: Backend) -> Volume:
+        if self._last is None or not _is_same_scan(self._last[0], scan):
+            self._last = scan, reconstruct(scan, backend)
+        return self._last[1]
+
+
+def _is_same_scan(first: Projections, second: Projections) -> bool:
+    return first.data is second.data and replace(first, data=second.data) == second
+
+
+class Correction(Protocol[EstimateT]):
+    """What the modules `ctfix.corrections.truncation` and `ctfix.corrections.metal` provide.
+
+    An estimate is a frozen dataclass of plain values and small arrays, which
+    `ctfix.corrections.estimates` can save. It holds all that was found and decided.
+    """
+
+    @property
+    def METHODS(self) -> tuple[str, ...]:
+        """The choices for ``--method``."""
+
+    def estimate(
+        self,
+        subject: Subject,
+        backend: Backend,
+        request: Request,
+        cache: ReconstructionCache | None = None,
+    ) -> EstimateT:
+        """Examine the subject, and decide whether and how to correct it."""
+
+    def apply(
+        self,
+        subject: Subject,
+        estimate: EstimateT,
+        backend: Backend,
+        cache: ReconstructionCache | None = None,
+    ) -> tuple[Subject, Outcome]:
+        """Correct the subject, or a slab of it. Projections may come back as their volume."""
 
 
 def chosen_method(correction: str, request: Request, method_of_model: Mapping[str, str]) -> str:

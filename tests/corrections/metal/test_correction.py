@@ -9,7 +9,9 @@ from ctfix.compute.backend import Backend
 from ctfix.corrections import Request, metal, truncation
 from ctfix.corrections.metal import learned_parts, scene
 from ctfix.data import Projections, Volume
+from ctfix.geometry import VolumeGrid
 from ctfix.networks.weights import Weights
+from ctfix.operators import Projector
 from ctfix.physics.spectrum import attenuation_per_mm, tube_spectrum
 from ctfix.pipeline.steps import as_volume, correct
 from ctfix.settings.profile import Keys
@@ -32,6 +34,10 @@ def hollow(shapes):
     return [(*shape[:4], -1) for shape in shapes]
 
 
+def as_scan(sinograms, geometry, **fields):
+    return Projections(sinograms.astype(np.float32), geometry, geometry.default_grid(), **fields)
+
+
 def scan_of(geometry, materials, kvp, photons=1e5, scale=1.0):
     kev, shares = tube_spectrum(kvp, copper_mm=kvp / 600, bins=12)
     depth = sum(
@@ -41,13 +47,13 @@ def scan_of(geometry, materials, kvp, photons=1e5, scale=1.0):
         for name, shapes in materials.items()
     )
     counts = np.random.default_rng(0).poisson(np.exp(-depth) @ shares * photons)
-    return Projections(-np.log(np.maximum(counts, 1) / photons).astype(np.float32), geometry)
+    return as_scan(-np.log(np.maximum(counts, 1) / photons), geometry)
 
 
 def enlarged(scan, factor):
     """The same rays from a scanner and a sample that many times as large."""
     lengths = {name: value * factor for name, value in vars(scan.geometry).items() if "_mm" in name}
-    return replace(scan, geometry=replace(scan.geometry, **lengths))
+    return as_scan(scan.data, replace(scan.geometry, **lengths))
 
 
 def plain(subject):
@@ -59,8 +65,10 @@ def corrected(subject, backend=None, **request):
     return plain(result), outcome
 
 
-def within(geometry, shape, margin=0.0):
-    return spheres.depths(geometry, [shape])[0][geometry.slices // 2] > margin
+def within(where, shape, margin=0.0):
+    """The voxels inside a sphere, in the middle slice of a grid or of a geometry's default one."""
+    grid = where if isinstance(where, VolumeGrid) else where.default_grid()
+    return spheres.depths(grid, [shape])[0][grid.slices // 2] > margin
 
 
 def solid(geometry, others):
@@ -79,7 +87,7 @@ def test_a_part_is_flattened_and_keeps_its_pore_and_its_faint_patch(name):
     geometry = SCANS[name]
     scan = scan_of(geometry, {"iron": [BALL, PORE, PATCH]}, 240)
     volume, outcome = corrected(scan, kvp=240, denoise=True)
-    region, image = solid(geometry, [PORE, PATCH]), volume[geometry.slices // 2]
+    region, image = solid(geometry, [PORE, PATCH]), volume[geometry.rows // 2]
     assert unevenness(plain(scan), region) > 0.06
     assert unevenness(volume, region) < 0.012
     level = image[region].mean()
@@ -99,15 +107,14 @@ def test_two_metals_are_flattened_whether_or_not_the_voltage_is_known(body, bush
 
 @pytest.mark.parametrize("how", ["linearise", "dual-domain", "stack"])
 def test_the_other_routes_halve_a_parts_unevenness(how):
-    geometry = spheres.scan(
-        "fan", np.arange(0, 360, 1.125), columns=640, column_mm=0.1, rows=1, voxel_mm=0.1
-    )
+    geometry = spheres.scan("fan", np.arange(0, 360, 1.125), columns=640, column_mm=0.1, rows=1)
     scan = scan_of(
         geometry, {"iron": [BALL, PORE]}, 260, photons=1e7 if how == "linearise" else 1e5
     )
-    before, region = plain(scan), solid(geometry, [PORE])
+    scan = replace(scan, grid=geometry.default_grid(voxel_mm=0.1))
+    before, region = plain(scan), solid(scan.grid, [PORE])
     after, _ = (
-        corrected(Volume(700 * before), denoise=True)
+        corrected(Volume.of(700 * before), denoise=True)
         if how == "stack"
         else corrected(scan, method=how)
     )
@@ -132,7 +139,7 @@ def body_with_pins(geometry):
 
 
 def streaks(volume, clean, geometry):
-    middle = geometry.slices // 2
+    middle = len(volume) // 2
     return np.sqrt(np.mean((volume - clean)[middle][solid(geometry, PINS)] ** 2))
 
 
@@ -141,7 +148,7 @@ def test_implants_lose_their_streaks_and_stay_shown_beside_a_cavity(name):
     geometry = SCANS[name]
     scan, clean = body_with_pins(geometry)
     volume, outcome = corrected(scan)
-    raw, truth, middle = plain(scan), plain(clean), geometry.slices // 2
+    raw, truth, middle = plain(scan), plain(clean), geometry.rows // 2
     assert outcome.method == "metal-implants"
     assert streaks(volume, truth, geometry) < 0.2 * streaks(raw, truth, geometry)
     pin = within(geometry, PINS[0], 0.2)
@@ -154,7 +161,7 @@ def test_the_default_beats_nmar_which_beats_no_correction_and_a_stack_stays_in_h
     scan, clean = body_with_pins(geometry)
     raw, truth = plain(scan), plain(clean)
     water = truth[0][solid(geometry, [CAVITY])].mean()
-    stack, _ = corrected(Volume(raw / water * 1000 - 1000, unit="HU"))
+    stack, _ = corrected(Volume.of(raw / water * 1000 - 1000, unit="HU"))
     volumes = [corrected(scan, method=method)[0] for method in ("auto", "nmar", "li")]
     default, nmar, linear, from_stack, none = (
         streaks(volume, truth, geometry)
@@ -165,7 +172,7 @@ def test_the_default_beats_nmar_which_beats_no_correction_and_a_stack_stays_in_h
 
 
 def test_block_size_does_not_change_the_result():
-    pinned, _ = body_with_pins(replace(SCANS["cone"], rows=3, centre_row=1).with_grid())
+    pinned, _ = body_with_pins(replace(SCANS["cone"], rows=3, centre_row=1))
     part = scan_of(pinned.geometry, {"aluminium": [BALL, *hollow(BUSHES)], "iron": BUSHES}, 240)
     for scan, kvp in ((pinned, None), (part, 240)):
         whole, small = (corrected(scan, Backend(memory_bytes=m), kvp=kvp)[0] for m in (1 << 33, 1))
@@ -175,7 +182,7 @@ def test_block_size_does_not_change_the_result():
 @pytest.mark.parametrize("kvp", [100, None])
 def test_bone_in_water_is_not_taken_for_metal(kvp):
     scan = scan_of(SCANS["fan"], {"water": [BALL, *hollow(BUSHES)], "bone": BUSHES}, 100, 1e7)
-    for subject in (scan, Volume(plain(scan))):
+    for subject in (scan, Volume.of(plain(scan))):
         volume, outcome = corrected(subject, kvp=kvp)
         assert not outcome.applied
         assert np.array_equal(volume, plain(scan))
@@ -189,19 +196,19 @@ def test_a_soft_beam_that_hardens_in_tissue_is_not_taken_for_metal():
     depth = body[..., None] * attenuation_per_mm("water", kev) + bones[
         ..., None
     ] * attenuation_per_mm("bone", kev)
-    scan = Projections(-np.log(np.exp(-depth) @ shares).astype(np.float32), SCANS["fan"])
+    scan = as_scan(-np.log(np.exp(-depth) @ shares), SCANS["fan"])
     assert not corrected(scan)[1].applied
 
 
 @pytest.mark.parametrize(("body", "kvp", "most"), [("water", 120, 0.05), ("aluminium", 240, 0.02)])
 def test_truncation_and_metal_combine_on_one_scan(body, kvp, most):
-    geometry = replace(SCANS["fan"], columns=91, axis_column=45).with_grid()
+    geometry = replace(SCANS["fan"], columns=91, axis_column=45)
     materials = {body: [BALL, CAVITY, *hollow(PINS)], "alloy-steel": PINS}
     scan = scan_of(geometry, materials, kvp, 1e7, scale=4 if body == "water" else 1)
     scan = enlarged(scan, 4) if body == "water" else scan
     continued, _ = truncation.correct(scan, Backend(), Request())
     volume, _ = corrected(continued, kvp=None if body == "water" else kvp, denoise=True)
-    region = solid(geometry, [*PINS, CAVITY]) & (geometry.voxel_radius_mm() < 8.5)
+    region = solid(geometry, [*PINS, CAVITY]) & (geometry.default_grid().voxel_radius_mm() < 8.5)
     assert unevenness(volume, region) < most < 0.5 * unevenness(plain(continued), region)
     assert volume[0][within(geometry, CAVITY, 0.3)].mean() < 0.3 * volume[0][region].mean()
 
@@ -214,23 +221,23 @@ def test_bone_at_a_low_and_unknown_voltage_is_not_taken_for_metal(unit, kvp):
 
 def test_a_small_grid_and_a_close_up_show_the_middle_of_the_whole_result():
     scan, clean = body_with_pins(SCANS["fan"])
-    whole, _ = corrected(replace(scan, geometry=scan.geometry.with_grid(160)))
-    small, _ = corrected(replace(scan, geometry=scan.geometry.with_grid(70)))
+    whole, _ = corrected(replace(scan, grid=scan.geometry.default_grid(160)))
+    small, _ = corrected(replace(scan, grid=scan.geometry.default_grid(70)))
     np.testing.assert_allclose(small, whole[:, 45:-45, 45:-45], atol=1e-6)
-    fine = scan.geometry.with_grid(120, 0.04)  # between the pins
-    close_up, clean = replace(scan, geometry=fine), replace(clean, geometry=fine)
+    fine = scan.geometry.default_grid(120, 0.04)  # between the pins
+    close_up, clean = replace(scan, grid=fine), replace(clean, grid=fine)
     before, after = (
         streaks(v, plain(clean), fine) for v in (plain(close_up), corrected(close_up)[0])
     )
     assert after < before / 3
-    water = replace(scan_of(SCANS["fan"], {"water": [BALL]}, 120), geometry=fine)
+    water = replace(scan_of(SCANS["fan"], {"water": [BALL]}, 120), grid=fine)
     assert metal.correct(water, Backend(), Request())[0] is water
 
 
 def test_a_close_up_has_no_moire_and_no_dark_ring_around_the_metal():
     scan, clean = body_with_pins(SCANS["fan"])
-    fine = scan.geometry.with_grid(180, 0.08)
-    scan, truth = replace(scan, geometry=fine), plain(replace(clean, geometry=fine))
+    fine = scan.geometry.default_grid(180, 0.08)
+    scan, truth = replace(scan, grid=fine), plain(replace(clean, grid=fine))
     volume, _ = corrected(scan)
     assert streaks(volume, truth, fine) < 0.1 * streaks(plain(scan), truth, fine)
     assert volume[0][within(fine, PINS[0], -1)].min() > 0.5 * np.median(truth)
@@ -248,7 +255,7 @@ def test_a_part_that_is_thin_near_the_cones_middle_gets_no_dense_core():
     )
     balls = [(-6, 0, 5, 4.5, 1), (7, 0, -5, 3, 1)]
     volume, _ = corrected(scan_of(geometry, {"iron": balls}, 200, 1e6), kvp=200, method="linearise")
-    depth = spheres.depths(geometry, balls)[0]
+    depth = spheres.depths(geometry.default_grid(), balls)[0]
     core, shell = volume[depth > 3], volume[(depth > 0.7) & (depth < 1.5)]
     assert core.mean() == pytest.approx(shell.mean(), rel=0.04)
 
@@ -256,7 +263,7 @@ def test_a_part_that_is_thin_near_the_cones_middle_gets_no_dense_core():
 def test_a_part_in_the_corner_of_a_cropped_stack_gets_no_crack():
     geometry, balls = SCANS["fan"], [(0, 0, 0, 7, 1), (8, 8, 0, 2.5, 1)]
     box = np.s_[..., 24:-24, 24:-24]
-    volume, outcome = corrected(Volume(plain(scan_of(geometry, {"iron": balls}, 200))[box]))
+    volume, outcome = corrected(Volume.of(plain(scan_of(geometry, {"iron": balls}, 200))[box]))
     centre, corner = (volume[0][within(geometry, ball, 0.4)[box]] for ball in balls)
     assert outcome.applied
     assert corner.min() > 0.95 * centre.mean()
@@ -264,7 +271,7 @@ def test_a_part_in_the_corner_of_a_cropped_stack_gets_no_crack():
 
 def test_a_stack_that_was_cropped_through_its_part_is_left_alone():
     image = plain(scan_of(SCANS["fan"], {"iron": [BALL]}, 240))
-    assert not corrected(Volume(image[:, 28:-28, 28:-28]))[1].applied
+    assert not corrected(Volume.of(image[:, 28:-28, 28:-28]))[1].applied
 
 
 HOLDERS = {
@@ -284,7 +291,7 @@ def test_a_plastic_holder_keeps_its_value_beside_steel_in_a_noisy_scan(name):
     expected = outline[4] * attenuation_per_mm("plastic", outcome.measures["kev"])
     assert volume[0][region].mean() == pytest.approx(expected, rel=0.15)
     if name == "block":
-        stack, _ = corrected(Volume(plain(scan)))
+        stack, _ = corrected(Volume.of(plain(scan)))
         assert stack[0][region].mean() == pytest.approx(expected, rel=0.15)
 
 
@@ -302,8 +309,8 @@ def test_what_is_left_of_truncation_is_not_taken_for_hardening():
     """A beam of one energy, whose rays were continued too far."""
     geometry = SCANS["parallel"]
     rays = 0.1 * spheres.exact_projections(geometry, [BALL]) ** 0.8
-    assert corrected(Projections(rays, geometry, unit="1/pixel"))[1].applied
-    continued = Projections(rays, replace(geometry, added_columns=(40, 40)), unit="1/pixel")
+    assert corrected(as_scan(rays, geometry, unit="1/pixel"))[1].applied
+    continued = as_scan(rays, replace(geometry, added_columns=(40, 40)), unit="1/pixel")
     assert not corrected(continued)[1].applied
 
 
@@ -329,25 +336,25 @@ def test_slabs_around_the_metal_give_what_the_whole_volume_would(beam, monkeypat
     geometry = spheres.scan(beam, range(0, 360, 4), rows=70, row_mm=0.5)
     pins = [(-4, 1, 5, 1.0, 1), (5, -2, -4, 1.0, 1)]
     scan = scan_of(geometry, {"water": [BALL, *hollow(pins)], "iron": pins}, 120, 1e7, scale=4)
-    assert len(scene._slabs(geometry, [15, 16, 51])) == 2
+    assert len(scene._slabs(Projector(geometry, scan.grid), [15, 16, 51])) == 2
     in_slabs, outcome = corrected(scan, method="nmar")
     assert outcome.applied
-    monkeypatch.setattr(scene, "_slabs", lambda *_: [slice(0, geometry.slices)])
+    monkeypatch.setattr(scene, "_slabs", lambda *_: [slice(0, scan.grid.slices)])
     np.testing.assert_allclose(in_slabs, corrected(scan, method="nmar")[0], atol=1e-4)
 
 
 def test_signed_integers_are_read_whether_shifted_or_padded():
     raw = plain(next(body_with_pins(SCANS["fan"])))
-    shifted = Volume(np.rint(raw * 1e4 - 30000))
+    shifted = Volume.of(np.rint(raw * 1e4 - 30000))
     assert air_value(shifted) == -30000
     assert corrected(shifted)[1].method == "metal-implants"
     hounsfield = np.rint(np.where(raw == 0, -32768, raw.clip(0) * 1e4 - 1000))
-    assert air_value(Volume(hounsfield)) == -1000
+    assert air_value(Volume.of(hounsfield)) == -1000
 
 
 def test_a_stack_that_is_mostly_below_air_is_left_alone():
     noise = np.random.default_rng(0).normal(-0.2, 1, (1, 40, 40)).astype(np.float32)
-    assert not corrected(Volume(noise))[1].applied
+    assert not corrected(Volume.of(noise))[1].applied
 
 
 def test_weights_that_the_input_does_not_use_are_pointed_out():

@@ -5,15 +5,16 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from ctfix.recon.differentiable import fbp
 from scipy import ndimage
 
+from ctfix.algorithms.fdk import fdk
 from ctfix.compute.backend import Backend
 from ctfix.corrections.metal import learned_parts
 from ctfix.corrections.metal.scene import Scene
 from ctfix.data import Volume
 from ctfix.geometry import CircularGeometry
 from ctfix.networks.weights import Weights
+from ctfix.operators import Projector
 
 SIZE, SLICES, NOISE = 160, 9, 0.05
 Y, X = np.indices((SIZE, SIZE)) - (SIZE - 1) / 2
@@ -31,13 +32,13 @@ def slices_of(features=0.0):
         "parallel", angles_rad=np.arange(240) * np.pi / 240, columns=SIZE
     )
     rays = torch.randn(SLICES, 240, SIZE, generator=torch.Generator().manual_seed(0))
-    noise = fbp(rays, geometry).numpy()
+    noise = fdk(Projector(geometry, geometry.default_grid()), rays.transpose(0, 1)).numpy()
     sample = ndimage.gaussian_filter((np.hypot(Y, X) < 70) + features, 0.5)
     return (sample + NOISE * noise / noise[:, INNER].std()).astype(np.float32)
 
 
 def denoised(images):
-    scene, weights = Scene.of(Volume(images), Backend()), Weights.for_model("metal-parts")
+    scene, weights = Scene.of(Volume.of(images), Backend()), Weights.for_model("metal-parts")
     return learned_parts.denoised(scene, images, 1.0, [0], weights)[0][:]
 
 

@@ -57,7 +57,7 @@ def test_the_joint_loss_is_the_papers():
 
 def test_a_voxel_two_columns_wide_averages_a_column_and_half_of_each_neighbour():
     impulse = torch.eye(7)[None, 3:4]
-    averaged = average_over_voxel(impulse, spheres.scan("parallel", voxel_mm=1.0))
+    averaged = average_over_voxel(impulse, spheres.projector("parallel", voxel_mm=1.0))
     assert averaged.flatten().tolist() == [0, 0, 0.25, 0.5, 0.25, 0, 0]
 
 

@@ -15,7 +15,7 @@ from ctfix.corrections.metal.consistency import checked
 from ctfix.corrections.metal.evidence import shows_dense_metal
 from ctfix.corrections.metal.scene import Scene
 from ctfix.corrections.metal.survey import survey
-from ctfix.data import Finding, Outcome, Projections, Volume
+from ctfix.data import Finding, Outcome, Volume
 from ctfix.physics.spectrum import attenuation_per_mm, tube_spectrum
 from tests.corrections.metal.test_correction import (
     BALL,
@@ -23,6 +23,7 @@ from tests.corrections.metal.test_correction import (
     PINS,
     PORE,
     SCANS,
+    as_scan,
     corrected,
     enlarged,
     hollow,
@@ -42,7 +43,7 @@ def scan_in_beam(body, insert, kvp, copper_mm, shapes=BUSHES):
     outer, inner = (spheres.exact_projections(FAN, s) for s in ([BALL, *hollow(shapes)], shapes))
     depth = density * outer[..., None] * attenuation_per_mm(name, kev)
     depth += inner[..., None] * attenuation_per_mm(insert, kev)
-    return Projections(-np.log(np.exp(-depth) @ shares).astype(np.float32), FAN)
+    return as_scan(-np.log(np.exp(-depth) @ shares), FAN)
 
 
 @pytest.mark.parametrize(("kvp", "copper_mm"), [(40, 0), (70, 0), (120, 0), (120, 0.5), (220, 1)])
@@ -82,7 +83,7 @@ def test_auto_corrects_dense_metal(body, insert, kvp, told):
 
 def test_auto_leaves_bone_in_hounsfield_units_from_a_soft_beam():
     image = plain(scan_in_beam(("water", 1), "bone", 45, 0, PINS))
-    stack = Volume(image / np.median(image[0][solid(FAN, PINS)]) * 1000 - 1000, unit="HU")
+    stack = Volume.of(image / np.median(image[0][solid(FAN, PINS)]) * 1000 - 1000, unit="HU")
     assert not corrected(stack, is_automatic=True)[1].applied
 
 
@@ -115,7 +116,7 @@ def with_grain(body, grain, radius, kvp, aluminium_mm=1.0, photons=1e6, scale=1)
         for path, name in ((ball - inner, body), (inner, grain))
     )
     counts = np.random.default_rng(0).poisson(np.exp(-depth) @ shares * photons)
-    return enlarged(Projections(-np.log(counts.clip(1) / photons).astype(np.float32), FAN), scale)
+    return enlarged(as_scan(-np.log(counts.clip(1) / photons), FAN), scale)
 
 
 def is_corrected_unasked(subject, kvp):
@@ -138,7 +139,7 @@ def test_auto_tells_an_implant_from_enamel_in_hounsfield_units(grain, radius, kv
     scan = with_grain("water", grain, radius, kvp, aluminium_mm=2.5, scale=6)
     image = plain(scan)
     hounsfield = (image / np.median(image[0][solid(FAN, [])]) * 1000 - 1000).clip(-1024, top)
-    stack = Volume(hounsfield, (scan.geometry.voxel_mm,) * 3, unit="HU")
+    stack = Volume.of(hounsfield, (scan.grid.voxel_mm,) * 3, unit="HU")
     assert is_corrected_unasked(stack, kvp) == (grain == "titanium")
 
 
@@ -151,7 +152,7 @@ def test_auto_corrects_a_steel_ball_however_its_slices_graze_it(binning):
     kev, shares = tube_spectrum(160, copper_mm=1, bins=8)
     path = spheres.exact_projections(geometry, [(0, 0, 0, 5.3, 1)])
     rays = -np.log(np.exp(-path[..., None] * attenuation_per_mm("iron", kev)) @ shares)
-    assert is_corrected_unasked(Projections(rays.astype(np.float32), geometry), 160)
+    assert is_corrected_unasked(as_scan(rays, geometry), 160)
 
 
 @pytest.mark.parametrize("photons", [1e6, 1500, 200])
@@ -173,7 +174,7 @@ def test_correcting_a_pin_keeps_the_noise_far_from_it(is_stack):
     scan, unpinned = (
         with_grain("water", grain, 0.4, 120, 6, 600, 2) for grain in ("steel", "water")
     )
-    volume, outcome = corrected(Volume(plain(scan), unit="1/mm") if is_stack else scan, kvp=120)
+    volume, outcome = corrected(Volume.of(plain(scan), unit="1/mm") if is_stack else scan, kvp=120)
     far = solid(FAN, [(-4, 2, 0, 6, 1)])
     after, clean = (
         np.std((image - ndimage.gaussian_filter(image, 2))[far])
@@ -199,8 +200,8 @@ def test_the_default_keeps_the_noise_and_denoise_removes_it():
 @pytest.mark.parametrize("harm", ["none", "erased", "hollowed", "negative air"])
 def test_a_volume_that_the_rays_contradict_is_dropped_unless_its_method_was_named(harm, is_stack):
     bones = [(-5, 3, 0, 3.0, 0.2), (6, -4, 0, 2.0, 0.2)]
-    scan = Projections(spheres.exact_projections(FAN, [(*BALL[:4], 0.03), *bones]), FAN)
-    scene = Scene.of(Volume(plain(scan)) if is_stack else scan, Backend())
+    scan = as_scan(spheres.exact_projections(FAN, [(*BALL[:4], 0.03), *bones]), FAN)
+    scene = Scene.of(Volume.of(plain(scan)) if is_stack else scan, Backend())
     image = scene.raw[:]
     core = ndimage.binary_erosion(image[0] > 0.1, iterations=3)
     result = {
@@ -248,8 +249,8 @@ def test_what_cannot_be_told_is_not_reported_as_no_metal():
 
 def test_a_stack_with_oblong_pixels_is_corrected_as_one_with_square_pixels():
     image = plain(scan_of(FAN, {"iron": [BALL, PORE]}, 240, photons=1e7))
-    square, _ = corrected(Volume(image, (0.2, 0.2, 0.2)))
-    oblong, outcome = corrected(Volume(image.repeat(2, 2), (0.2, 0.2, 0.1)))
+    square, _ = corrected(Volume.of(image, (0.2, 0.2, 0.2)))
+    oblong, outcome = corrected(Volume.of(image.repeat(2, 2), (0.2, 0.2, 0.1)))
     region = solid(FAN, [PORE])
     assert outcome.applied
     assert np.std((oblong[..., ::2] - square)[0][region]) < 0.1 * np.std(image[0][region])
