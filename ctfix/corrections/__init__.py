@@ -58,7 +58,7 @@ class Correction(Protocol[EstimateT]):
     """
 
     @property
-    def METHODS(self) -> tuple[str, ...]:
+    def METHODS(self) -> tuple[str, ...]:  # noqa: N802
         """The choices for ``--method``."""
 
     def estimate(

@@ -16,11 +16,11 @@ from ctfix.corrections.metal.networks import IMPLANT_ROUNDS, ImplantModel
 from ctfix.corrections.metal.scene import Scene
 from ctfix.corrections.metal.survey import Implants
 from ctfix.corrections.metal.trace import (
-    bridge,
-    casters,
     dilate,
     in_trace,
-    normalised_bridge,
+    inpaint_normalised,
+    inpaint_trace,
+    metal_images,
     segment,
     shown,
     tissue_classes,
@@ -74,7 +74,9 @@ class Traced:
         )
         inner = torch.from_numpy(scene.clear_of_rim).to(backend.model_device)
         self.mask = self.slices(lambda raw: segment(raw * inner, found.threshold), self.raw)
-        extent = self.slices(lambda *v: casters(*v)[0] / scene.grid.voxel_mm, self.raw, self.mask)
+        extent = self.slices(
+            lambda *v: metal_images(*v)[0] / scene.grid.voxel_mm, self.raw, self.mask
+        )
         self.extent_rays = self.project(extent)
 
     def project(self, volume: Blocks) -> Blocks:
@@ -112,9 +114,9 @@ def _by_interpolation(traced: Traced, normalised: bool) -> Blocks:
     body, unit = traced.found.body, traced.ray_unit
 
     def guided(rays: Tensor, extent: Tensor, prior: Tensor) -> Tensor:
-        return normalised_bridge(rays / unit, prior / unit, in_trace(extent)) * unit - rays
+        return inpaint_normalised(rays / unit, prior / unit, in_trace(extent)) * unit - rays
 
-    image = traced.repaired(lambda rays, extent: bridge(rays, in_trace(extent)) - rays)
+    image = traced.repaired(lambda rays, extent: inpaint_trace(rays, in_trace(extent)) - rays)
     if normalised:
         prior = traced.slices(lambda linear: tissue_classes(linear / body) * body, image)
         image = traced.repaired(guided, traced.project(prior))
@@ -142,7 +144,7 @@ def _by_model(traced: Traced, model: ImplantModel) -> Blocks:
         refined = torch.lerp(refined, repaired, dilate(unfamiliar * (1 - dilate(mask, 4)), 1))
         return torch.where(has_metal & (repaired != 0), refined, repaired)
 
-    metal = traced.project(traced.slices(lambda *v: casters(*v)[1], traced.raw, traced.mask))
+    metal = traced.project(traced.slices(lambda *v: metal_images(*v)[1], traced.raw, traced.mask))
     prior: list[Blocks] = []
     for _ in range(IMPLANT_ROUNDS):
         repaired = traced.repaired(change, metal, *map(traced.project, prior))

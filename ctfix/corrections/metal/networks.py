@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ctfix.corrections.metal.trace import bridge, dilate, in_trace
+from ctfix.corrections.metal.trace import dilate, in_trace, inpaint_trace
 from ctfix.networks.unet import UNet
 
 IMPLANT_ROUNDS = 2
@@ -41,7 +41,7 @@ class ImplantModel(nn.Module):
         """
         trace = in_trace(extent)
         residual = rays if prior is None else rays - prior
-        bridged = bridge(residual, trace)
+        bridged = inpaint_trace(residual, trace)
         excess = residual - bridged
         # Rays through metal still carry the tissue's detail, under the metal's own shadow.
         detail = excess - fitted_shadow(excess, extent, metal, rays - excess) * trace

@@ -32,7 +32,7 @@ def shown(image: Tensor, mask: Tensor, threshold: float) -> Tensor:
     return (mask > 0) | ((dilate(mask, 1) + enclosed > 0) & (image > 0.45 * threshold))
 
 
-def casters(image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+def metal_images(image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """The two images whose projections describe the metal: its extent, and its values."""
     extent = dilate(mask, 1)
     return extent, image * extent
@@ -42,7 +42,7 @@ def in_trace(extent_rays: Tensor) -> Tensor:
     return extent_rays > _IN_TRACE
 
 
-def bridge(rays: Tensor, trace: Tensor) -> Tensor:
+def inpaint_trace(rays: Tensor, trace: Tensor) -> Tensor:
     """Replace the trace with straight lines between its neighbours in each view."""
     count = rays.shape[2]
     column = torch.arange(count, device=rays.device)
@@ -61,7 +61,7 @@ def tissue_classes(image: Tensor) -> Tensor:
     return torch.where(smooth > 1.3, smooth, (smooth > 0.5).float())
 
 
-def normalised_bridge(rays: Tensor, prior_rays: Tensor, trace: Tensor) -> Tensor:
+def inpaint_normalised(rays: Tensor, prior_rays: Tensor, trace: Tensor) -> Tensor:
     """NMAR (Meyer et al., 2010), for rays in voxels of water."""
     path = prior_rays.relu() + 3  # keeps the ratio tame where a ray meets only air
-    return torch.where(trace, bridge((rays + 3) / path, trace) * path - 3, rays)
+    return torch.where(trace, inpaint_trace((rays + 3) / path, trace) * path - 3, rays)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ctfix.corrections.metal.dual_domain import TRAINING_VOXEL_MM, DualDomain, joint_losses
 from ctfix.corrections.metal.networks import IMPLANT_ROUNDS, ImplantModel, PartModel
-from ctfix.corrections.metal.trace import casters
+from ctfix.corrections.metal.trace import metal_images
 from ctfix.networks.scores import log_error
 from ctfix.recon.differentiable import fbp, project
 from ctfix.simulate.objects import Bodies, Dice, Drawings
@@ -124,7 +124,7 @@ class ImplantRecipe(MetalRecipe):
     def rounds(self, scans: ImplantScans) -> list[Tensor]:
         """The repaired and the refined image of each round."""
         geometry, raw, virtual = scans.geometry, scans.raw, scans.virtual
-        extent, metal = project(torch.cat(casters(raw, scans.mask)), geometry).chunk(2)
+        extent, metal = project(torch.cat(metal_images(raw, scans.mask)), geometry).chunk(2)
         images: list[Tensor] = []
         for _ in range(IMPLANT_ROUNDS):
             prior = images[-1].detach() if images else None

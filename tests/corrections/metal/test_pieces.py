@@ -7,7 +7,7 @@ from skimage.metrics import structural_similarity
 from ctfix.corrections.metal.dual_domain import joint_losses
 from ctfix.corrections.metal.hardening import Hardening
 from ctfix.corrections.metal.prefilter import average_over_voxel
-from ctfix.corrections.metal.trace import bridge, dilate, normalised_bridge
+from ctfix.corrections.metal.trace import dilate, inpaint_normalised, inpaint_trace
 from ctfix.physics import tissue
 from ctfix.physics.spectrum import attenuation_per_mm
 from tests.operators import spheres
@@ -22,7 +22,7 @@ def test_bridging_is_linear_interpolation():
         np.interp(columns, columns[~hidden], ray[~hidden])
         for ray, hidden in zip(rays.reshape(-1, 20), trace.reshape(-1, 20), strict=True)
     ]
-    result = bridge(torch.tensor(rays).float(), torch.from_numpy(trace))
+    result = inpaint_trace(torch.tensor(rays).float(), torch.from_numpy(trace))
     np.testing.assert_allclose(result.reshape(-1, 20), expected, atol=1e-6)
 
 
@@ -36,7 +36,7 @@ def test_dilation_is_a_maximum_filter(reach):
 def test_nmar_with_a_perfect_prior_restores_the_rays():
     truth = 20 * torch.rand(1, 5, 30, generator=torch.Generator().manual_seed(0))
     trace = (torch.arange(30) % 10 > 5).expand_as(truth)
-    torch.testing.assert_close(normalised_bridge(truth + 99 * trace, truth, trace), truth)
+    torch.testing.assert_close(inpaint_normalised(truth + 99 * trace, truth, trace), truth)
 
 
 def test_the_short_tables_of_water_and_bone_agree_with_the_full_ones():
