@@ -21,8 +21,7 @@ from ctfix.corrections.truncation.polar import REACH, RingSampler
 from ctfix.corrections.truncation.rebin import Rebinner
 from ctfix.data import Projections
 from ctfix.geometry import CircularGeometry
-from ctfix.networks.blockwise import batch_length
-from ctfix.networks.resident import near_models, read
+from ctfix.networks.blockwise import batch_length, read_tensor
 from ctfix.networks.weights import Weights
 
 # Given rows of the scan and their sinograms [row, view, column], the columns that follow them.
@@ -52,7 +51,7 @@ class Continued:
     def read_in_place(self, index: Index) -> Tensor:
         views, rows = both_axes(index)
         first, stop, _ = rows.indices(self.shape[1])
-        measured = read(self.measured, np.s_[:, first:stop], self.backend)
+        measured = read_tensor(self.measured, np.s_[:, first:stop], self.backend)
         wide = measured.new_empty(self.shape[0], stop - first, self.shape[2])
         start, end = self.lengths[0], self.shape[2] - self.lengths[1]
         wide[..., start:end] = measured
@@ -89,14 +88,16 @@ def by_cylinder(projections: Projections, backend: Backend, request: Request) ->
 def by_model(
     projections: Projections, cut: Cut, backend: Backend, request: Request, weights: Weights
 ) -> tuple[Projections, dict[str, float]]:
-    projections = replace(projections, data=near_models(projections.data, backend))
+    projections = replace(
+        projections, data=backend.moved_to(projections.data, backend.model_device)
+    )
     geometry = projections.geometry
     rebin = Rebinner(geometry, backend.model_device)
     spans = backend.spans(
         "Measuring truncation", geometry.rows, 8 * geometry.views * geometry.columns
     )
     measured = torch.cat(
-        [rebin(read(projections.data, np.s_[:, span], backend)).cpu() for span in spans]
+        [rebin(read_tensor(projections.data, np.s_[:, span], backend)).cpu() for span in spans]
     )
     model = weights.load_into(RayModel(), backend.model_device)
     extent = (request.sample_diameter_mm or 0) / 2 / geometry.seen_radius_mm

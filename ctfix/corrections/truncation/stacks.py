@@ -20,8 +20,7 @@ from ctfix.corrections.truncation.pidnet import Pidnet
 from ctfix.corrections.truncation.polar import RingSampler, to_rings
 from ctfix.corrections.truncation.rim import Rim
 from ctfix.data import Volume
-from ctfix.networks.blockwise import batch_length
-from ctfix.networks.resident import allocate, near_models, read
+from ctfix.networks.blockwise import batch_length, read_tensor
 from ctfix.networks.weights import Weights
 
 _OUTER_RINGS = 12  # the last 6% of the radius
@@ -38,11 +37,14 @@ class PolarStack:
     @classmethod
     def of(cls, volume: Volume, circle: Circle, air: float, backend: Backend) -> Self:
         slices, rows, columns = volume.data.shape
-        images, radius = near_models(volume.data, backend), ring_radius(circle.radius)
+        images, radius = (
+            backend.moved_to(volume.data, backend.model_device),
+            ring_radius(circle.radius),
+        )
         step = min(backend.block_length(8 * rows * columns + (2 << 20)), 64)
         rings = [
             to_rings(
-                read(images, span, backend),
+                read_tensor(images, span, backend),
                 circle.centre,
                 radius,
                 STACK_ANGLES,
@@ -61,10 +63,10 @@ class PolarStack:
         rim = Rim(self.circle, angle, radius, backend.model_device)
         inside = torch.from_numpy(on_rings < 1).to(backend.model_device)
         levels = self.rings.abs().mean((1, 2)).clamp_min(1e-30).to(backend.model_device)
-        result = allocate(self.images.shape, backend)
+        result = backend.allocate(self.images.shape, backend.model_device)
         step = batch_length(max(rows * columns, 1 << 17), backend)  # the rim's fit needs that much
         for batch in backend.steps("Removing truncation", slices, step):
-            images = read(self.images, batch, backend)
+            images = read_tensor(self.images, batch, backend)
             artifact = keys.blend(artifacts.__getitem__, batch)
             shown = inside | (images != images[:, :1, :1])  # the filler outside stays
             corrected = (images - sample(artifact) * shown).contiguous()

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ctfix.algorithms.fdk import reconstruct
 from ctfix.compute.backend import Backend
 from ctfix.corrections import Request, truncation
 from ctfix.corrections.truncation.circle import find_circle
 from ctfix.data import Projections, Volume
 from ctfix.errors import InputError
-from ctfix.pipeline.steps import as_volume
 from tests.operators import spheres
 
 BODY = 0.02
@@ -27,12 +27,14 @@ SCANS = {
 }
 
 
-def scan_of(geometry, sample=SAMPLE):
-    return Projections(spheres.exact_projections(geometry, sample), geometry)
+def scan_of(geometry, sample=SAMPLE, grid=None):
+    return Projections(
+        spheres.exact_projections(geometry, sample), geometry, grid or geometry.default_grid()
+    )
 
 
 def plain(subject):
-    return as_volume(subject, Backend()).data[:]
+    return (subject if isinstance(subject, Volume) else reconstruct(subject, Backend())).data[:]
 
 
 def corrected(subject, backend=None, **request):
@@ -44,8 +46,9 @@ def corrected(subject, backend=None, **request):
 def error(volume, geometry, sample=SAMPLE):
     """RMS against the scan with a wide detector, as a share of the body's value."""
     wide = replace(geometry, columns=601, axis_column=300 + geometry.axis_column % 1)
-    inside = geometry.voxel_radius_mm() < geometry.field_radius_mm - 1
-    miss = (volume - plain(scan_of(wide, sample)))[geometry.slices // 2]
+    grid = geometry.default_grid()
+    inside = grid.voxel_radius_mm() < grid.field_radius_mm - 1
+    miss = (volume - plain(scan_of(wide, sample, grid)))[grid.slices // 2]
     return np.sqrt(np.mean(miss[inside] ** 2)) / BODY
 
 
@@ -78,7 +81,7 @@ def test_a_stack_is_corrected_in_its_own_unit_and_its_outside_is_kept(method, mo
     geometry = SCANS["fan"]
     raw = plain(scan_of(geometry))
     hounsfield = np.where(raw == 0, -2000, raw / BODY * 1000 - 1000).astype(np.float32)
-    result = corrected(Volume(hounsfield, unit="HU"), method=method)
+    result = corrected(Volume.of(hounsfield, unit="HU"), method=method)
     assert error((result + 1000) / 1000 * BODY, geometry) < most
     assert (result[raw == 0] == -2000).all()
 
@@ -97,8 +100,8 @@ def test_measured_rays_stay_and_the_result_ignores_scale_and_block_size():
 def test_a_pore_and_a_faint_lesion_keep_their_contrast(as_stack, feature):
     geometry = SCANS["fan"]
     scans = [scan_of(geometry, sample) for sample in ([*SAMPLE[:3], feature], SAMPLE[:3])]
-    with_it, without = (corrected(Volume(plain(s)) if as_stack else s)[1] for s in scans)
-    depth = spheres.depths(geometry, [feature])[0][1]
+    with_it, without = (corrected(Volume.of(plain(s)) if as_stack else s)[1] for s in scans)
+    depth = spheres.depths(geometry.default_grid(), [feature])[0][1]
     change = with_it - without
     contrast = change[depth > 0.5].mean() - change[(depth < -0.5) & (depth > -1.5)].mean()
     assert contrast == pytest.approx(feature[-1], rel=0.05)
@@ -114,7 +117,7 @@ def test_a_sample_that_fits_is_left_alone_despite_noise_and_drift(name):
     scan = scan_of(SCANS[name], spheres.SPHERES)
     noise = np.random.default_rng(0).normal(0.015, 0.02, scan.data.shape).astype(np.float32)
     scan = replace(scan, data=scan.data + noise)
-    for subject in (scan, Volume(plain(scan))):
+    for subject in (scan, Volume.of(plain(scan))):
         result, outcome = truncation.correct(subject, Backend(), Request())
         assert result is subject
         assert not outcome.applied
@@ -122,8 +125,8 @@ def test_a_sample_that_fits_is_left_alone_despite_noise_and_drift(name):
 
 def test_a_view_into_a_complete_scan_and_a_drawn_disc_are_left_alone():
     geometry = SCANS["fan"]
-    zoomed = Volume(plain(scan_of(geometry.widened(86, 86))))
-    disc = Volume((geometry.voxel_radius_mm() < 11)[None].astype(np.float32))
+    zoomed = Volume.of(plain(scan_of(geometry.widened(86, 86), grid=geometry.default_grid())))
+    disc = Volume.of((geometry.default_grid().voxel_radius_mm() < 11)[None].astype(np.float32))
     for stack in (zoomed, disc):
         assert truncation.correct(stack, Backend(), Request())[0] is stack
 
@@ -131,13 +134,15 @@ def test_a_view_into_a_complete_scan_and_a_drawn_disc_are_left_alone():
 def test_the_circle_is_found_off_centre():
     y, x = np.indices((150, 170))
     image = np.where(np.hypot(y - 70.3, x - 90.6) < 60, 5.0 + x, -3.0)
-    circle = find_circle(Volume(image[None]))
+    circle = find_circle(Volume.of(image[None]))
     assert (*circle.centre, circle.radius) == pytest.approx((70.3, 90.6, 60), abs=0.15)
 
 
 def test_extrapolation_refuses_a_stack():
     with pytest.raises(InputError, match="needs projections"):
-        truncation.correct(Volume(np.ones((1, 32, 32))), Backend(), Request(method="extrapolate"))
+        truncation.correct(
+            Volume.of(np.ones((1, 32, 32))), Backend(), Request(method="extrapolate")
+        )
 
 
 @pytest.mark.parametrize("method", ["auto", "extrapolate"])

@@ -18,7 +18,7 @@ WIDE_ROD = (2.0, -1.0, 0.0, 26.0, BODY)
 
 
 def attempt(image, spacing_mm=None, unit="unknown", **request):
-    volume = Volume(image[None].astype(np.float32), spacing_mm, unit)
+    volume = Volume.of(image[None].astype(np.float32), spacing_mm, unit)
     result, outcome = truncation.correct(volume, Backend(), Request(**request))
     return result.data[:][0], outcome
 
@@ -62,8 +62,8 @@ def test_pixels_that_are_not_square_get_the_same_correction(down, across):
     image, size = truncated(), len(truncated())
     stretched = image.repeat(down, 0).repeat(across, 1)
     spacing_mm = (1, 0.25 / down, 0.25 / across)
-    circle = find_circle(Volume(stretched[None], spacing_mm))
-    assert circle.radius * max(spacing_mm[1:]) == pytest.approx(FAN.field_radius_mm, rel=0.01)
+    circle = find_circle(Volume.of(stretched[None], spacing_mm))
+    assert circle.radius * max(spacing_mm[1:]) == pytest.approx(FAN.seen_radius_mm, rel=0.01)
     result = attempt(stretched, spacing_mm, sample_diameter_mm=52)[0]
     square = attempt(image, (1, 0.25, 0.25), sample_diameter_mm=52)[0]
     miss = result.reshape(size, down, size, across).mean((1, 3)) - square
@@ -121,7 +121,7 @@ def test_a_faint_artifact_is_corrected_only_when_asked_and_never_denied():
 
 @pytest.mark.parametrize("is_automatic", [False, True])
 def test_a_named_method_is_applied_to_any_stack_and_warns_without_evidence(is_automatic):
-    zoomed = plain(scan_of(FAN.widened(86, 86), [WIDE_ROD]))[1]
+    zoomed = plain(scan_of(FAN.widened(86, 86), [WIDE_ROD], FAN.default_grid()))[1]
     for image, is_evident in ((truncated(), True), (zoomed, False), (hardened_rod(10), False)):
         outcome = attempt(image, method="pidnet", is_automatic=is_automatic)[1]
         assert (outcome.applied, outcome.method) == (True, "pidnet")
