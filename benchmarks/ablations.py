@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from ctfix.corrections.truncation.networks import STACK_EDGES
-from ctfix.corrections.truncation.polar import RingSampler
+from ctfix.corrections.truncation.polar import PolarSampler
 from ctfix.networks.scores import psnr, ssim
 from ctfix.simulate.objects import radius_grid
 from ctfix.training.loop import Plan, train
@@ -47,7 +47,7 @@ class ResNetAlone(Joint):
 class Polar(PidnetRecipe):
     def flat(self, rings):
         y, x = (np.indices((SIZE, SIZE)) + 0.5) / (SIZE / 2) - 1
-        sample = RingSampler(np.arctan2(y, x), np.hypot(y, x), STACK_EDGES, str(self.device))
+        sample = PolarSampler(np.arctan2(y, x), np.hypot(y, x), STACK_EDGES, str(self.device))
         return sample(rings) * (radius_grid(SIZE, self.device) < 1)
 
 

@@ -87,7 +87,7 @@ class Margins:
         return Slope(value, np.sqrt(variance), glare)
 
 
-def in_cells(profiles: np.ndarray) -> np.ndarray:
+def bin_to_cells(profiles: np.ndarray) -> np.ndarray:
     """Rows averaged into at most `CELLS`, without the outermost columns, which are often faulty."""
     width = profiles.shape[-1]
     skip = width // 200
@@ -98,7 +98,7 @@ def in_cells(profiles: np.ndarray) -> np.ndarray:
     return np.concatenate(cells, axis=-2).mean(axis=-1, dtype=float)
 
 
-def places(count: int) -> np.ndarray:
+def cell_centres(count: int) -> np.ndarray:
     """The centres of ``count`` cells between -1 and 1."""
     return (2 * np.arange(count) + 1) / count - 1
 

@@ -14,7 +14,7 @@ TILE = 1024
 _CPU_HAS_BFLOAT16 = get_host_cpu_features().get("avx512bf16", False)
 
 
-class RingConv(nn.Conv2d):
+class PolarConv(nn.Conv2d):
     """A convolution on ``[angle, radius]`` images, whose first axis wraps around."""
 
     def __init__(
@@ -31,7 +31,7 @@ class RingConv(nn.Conv2d):
 
 
 def convolution(inputs: int, outputs: int, polar: bool = False) -> nn.Conv2d:
-    return RingConv(inputs, outputs) if polar else nn.Conv2d(inputs, outputs, 3, padding=1)
+    return PolarConv(inputs, outputs) if polar else nn.Conv2d(inputs, outputs, 3, padding=1)
 
 
 def silenced(layer: nn.Conv2d) -> nn.Conv2d:

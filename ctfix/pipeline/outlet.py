@@ -16,7 +16,7 @@ from ctfix.pipeline.crop import region
 from ctfix.pipeline.export import WRITING_THREADS
 from ctfix.pipeline.job import Format, Options
 from ctfix.pipeline.results import slice_name
-from ctfix.qa.survey import Glance, Survey, glance, summed_up
+from ctfix.qa.summary import SliceSummary, VolumeSummary, combine_summaries, summarise_slice
 
 
 class Outlet:
@@ -29,7 +29,7 @@ class Outlet:
         self._region = np.s_[rows.start : rows.stop, columns.start : columns.stop]
         self._tiffs = Tiffs.create((len(rows), len(columns)), scan.unit, scan.spacing_mm)
         self._folder = folder / "tiff"
-        self._glances: dict[int, Glance] = {}
+        self._summaries: dict[int, SliceSummary] = {}
         self._kept = (
             backend.allocate(self.shape) if _needs_copy(self.shape, options, backend) else None
         )
@@ -41,7 +41,7 @@ class Outlet:
 
         def take(at: int) -> None:
             image = block[at - slices.start]
-            self._glances[at] = glance(image, self.shape[0])
+            self._summaries[at] = summarise_slice(image, self.shape[0])
             if self._kept is not None:
                 self._kept[at : at + 1] = image[None]
             if self.written:
@@ -61,8 +61,8 @@ class Outlet:
         in_threads(read, range(len(slices)), WRITING_THREADS)
         return block
 
-    def survey(self) -> Survey:
-        return summed_up(self._glances[index] for index in range(self.shape[0]))
+    def survey(self) -> VolumeSummary:
+        return combine_summaries(self._summaries[index] for index in range(self.shape[0]))
 
     def _path(self, index: int) -> Path:
         return self._folder / slice_name(index, ".tif")

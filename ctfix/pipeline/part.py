@@ -15,10 +15,10 @@ from ctfix.pipeline.export import export
 from ctfix.pipeline.job import Job, path_digest
 from ctfix.pipeline.outlet import Outlet
 from ctfix.prepare import Prepared, prepare
-from ctfix.qa.advice import Circumstances
-from ctfix.qa.assess import Comparison, assess, change
+from ctfix.qa.advice import RunDetails
+from ctfix.qa.assess import Comparison, assess, measure_change
 from ctfix.qa.report import report_page, thumbnail
-from ctfix.qa.survey import Survey, read_slice, survey
+from ctfix.qa.summary import VolumeSummary, read_slice, summarise_volume
 from ctfix.qa.verdict import limits_in
 from ctfix.scan import Scan, Stack
 from ctfix.settings.resolve import Settings
@@ -47,10 +47,13 @@ def process_part(
     del corrected  # frees its memory or scratch file
     watch.lap("reconstruct")
 
-    surveyed, limits = outlet.survey() if outlet else survey(volume.data, backend), limits_in(keys)
-    comparisons = _compare(prepared.subject, volume, surveyed, outcomes, backend)
+    summary, limits = (
+        outlet.survey() if outlet else summarise_volume(volume.data, backend),
+        limits_in(keys),
+    )
+    comparisons = _compare(prepared.subject, volume, summary, outcomes, backend)
     original = prepared.subject
-    case = Circumstances(
+    case = RunDetails(
         keys=keys,
         outcomes=outcomes,
         geometry=original.geometry if isinstance(original, Projections) else None,
@@ -58,19 +61,19 @@ def process_part(
         binning=options.binning,
     )
     assessment = assess(
-        volume, surveyed, original, prepared.measures, limits, case, comparisons, backend
+        volume, summary, original, prepared.measures, limits, case, comparisons, backend
     )
     del original
     watch.lap("measure")
 
-    description = _describe(job, prepared, volume, surveyed, outcomes)
+    description = _describe(job, prepared, volume, summary, outcomes)
     prepared = replace(prepared, subject=volume)  # the files can have the input's memory or disk
     early = outlet.written if outlet else ()
     written, on_writing = export(folder, volume, description, options, backend, early)
     files = ["report.html"]
     if job.command == "batch":
         files.append(THUMBNAIL)
-        (folder / THUMBNAIL).write_bytes(thumbnail(volume, surveyed))
+        (folder / THUMBNAIL).write_bytes(thumbnail(volume, summary))
     watch.lap("write")
 
     on_correcting = [finding for outcome in outcomes for finding in outcome.findings]
@@ -83,7 +86,7 @@ def process_part(
             "sources": prepared.settings.all_sources(),
             "preparation": prepared.measures,
             "corrections": [record.correction(outcome) for outcome in outcomes],
-            "change": change(comparisons) if comparisons else None,
+            "change": measure_change(comparisons) if comparisons else None,
             "measures": assessment.measures,
             "limits": limits,
             "output": {**written, "first_slice": prepared.first_slice, "files": files},
@@ -93,19 +96,23 @@ def process_part(
     )
     if prepared.headers:
         report = _without_paths(report, job, prepared)
-    page = report_page(report, volume, surveyed, comparisons, assessment.sinogram)
+    page = report_page(report, volume, summary, comparisons, assessment.sinogram)
     record.write_report(folder, report, page)
     return report
 
 
 def _compare(
-    original: Subject, volume: Volume, surveyed: Survey, outcomes: list[Outcome], backend: Backend
+    original: Subject,
+    volume: Volume,
+    summary: VolumeSummary,
+    outcomes: list[Outcome],
+    backend: Backend,
 ) -> list[Comparison]:
     """A slice or two as they would have been without correction."""
     applied = {outcome.correction for outcome in outcomes if outcome.applied}
-    indices = [surveyed.brightest_slice] if "metal" in applied else []
+    indices = [summary.brightest_slice] if "metal" in applied else []
     comparisons = []
-    for index in dict.fromkeys([*indices, surveyed.middle_slice] if applied else []):
+    for index in dict.fromkeys([*indices, summary.middle_slice] if applied else []):
         before = steps.as_volume(original.take_slices(index, index + 1), backend)
         after = read_slice(volume.data, index)
         comparisons.append(Comparison(index, read_slice(before.data, 0), after))
@@ -113,7 +120,7 @@ def _compare(
 
 
 def _describe(
-    job: Job, prepared: Prepared, volume: Volume, surveyed: Survey, outcomes: list[Outcome]
+    job: Job, prepared: Prepared, volume: Volume, summary: VolumeSummary, outcomes: list[Outcome]
 ) -> Description:
     done = [
         f"{'noise' if one.correction == 'denoise' else one.correction} ({one.method})"
@@ -123,8 +130,8 @@ def _describe(
     return Description(
         name=job.name,
         derivation=f"corrected for {' and '.join(done)}" if done else "not corrected",
-        value_range=(surveyed.low, surveyed.high),
-        display_range=surveyed.display_range,
+        value_range=(summary.low, summary.high),
+        display_range=summary.display_range,
         top_mm=prepared.subject.grid.top_mm,
         whole_shape=(volume.data.shape[1], volume.data.shape[2]),
         kvp=prepared.settings.keys.kvp,

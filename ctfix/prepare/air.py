@@ -14,7 +14,7 @@ from scipy import ndimage
 from ctfix.compute.arrays import beside
 from ctfix.compute.blocks import ArrayT
 from ctfix.compute.spans import spread
-from ctfix.margins import Margins, Slope, fit_margins, in_cells, places
+from ctfix.margins import Margins, Slope, bin_to_cells, cell_centres, fit_margins
 from ctfix.prepare.shading import (
     across_columns,
     measure_across,
@@ -48,13 +48,13 @@ class Air:
     @property
     def shading(self) -> float:
         """The range of its line integrals within one view."""
-        down = np.ptp(self.profile + self.down.mean() * places(len(self.profile)))
+        down = np.ptp(self.profile + self.down.mean() * cell_centres(len(self.profile)))
         return float(down + np.ptp(across_columns(self.across, self.vignette, 64)))
 
     def subtracted(self, lines: Frames[ArrayT]) -> Frames[ArrayT]:
         has_rows = self.level.any() or self.down.any() or self.profile.any()
         heights, across = (
-            places(lines.shape[1]),
+            cell_centres(lines.shape[1]),
             across_columns(self.across, self.vignette, lines.shape[2]),
         )
 
@@ -85,7 +85,7 @@ class Survey:
 
 def contrast_of(lines: np.ndarray) -> float:
     """How far the sample's line integrals typically reach above the least in their row."""
-    cells = _smoothed(in_cells(lines))
+    cells = _smoothed(bin_to_cells(lines))
     return float(np.percentile(cells.max(axis=-1) - cells.min(axis=-1), 90))
 
 
@@ -96,7 +96,7 @@ def survey_air(
     bands = np.array_split(np.arange(len(rows)), min(BANDS, len(rows)))
     band_rows = np.array([rows[band].mean() for band in bands])
     heights = (2 * band_rows + 1) / shape[1] - 1
-    cells = in_cells(lines)
+    cells = bin_to_cells(lines)
     profiles = np.stack([np.median(cells[:, band], axis=1) for band in bands], axis=1)
 
     # Shading across the columns is believed only if it accounts for about as much air as none does.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctfix.compute.backend import Backend
-from ctfix.margins import fit_margins, in_cells
+from ctfix.margins import bin_to_cells, fit_margins
 from ctfix.prepare.air import air_levels
 from ctfix.prepare.passes import in_pieces
 from ctfix.scan import Frames
@@ -29,7 +29,7 @@ def band_around(row: int, height: int) -> slice:
 def band_profiles(lines: Frames, band: slice, backend: Backend) -> np.ndarray:
     """``[view, cell]``: the mean of these rows, in every view."""
     pieces = in_pieces(
-        "Measuring flux", lines, band, backend, lambda _, b: in_cells(b.mean(axis=1))
+        "Measuring flux", lines, band, backend, lambda _, b: bin_to_cells(b.mean(axis=1))
     )
     return np.concatenate(pieces)
 

@@ -4,14 +4,14 @@ from dataclasses import astuple
 
 import numpy as np
 
-from ctfix.margins import STEEPEST_SHADING, Margins, fit_margins, places
+from ctfix.margins import STEEPEST_SHADING, Margins, cell_centres, fit_margins
 
 SHARPEST_BEND = 0.3  # of the shading down the rows: a change in its slope
 INWARDS = np.array([1, -1])  # turns a slope to the right into each side's slope inwards
 
 
 def across_columns(slope: float, vignette: float, columns: int) -> np.ndarray:
-    return slope * places(columns) + vignette * (places(columns) ** 2 - 1)
+    return slope * cell_centres(columns) + vignette * (cell_centres(columns) ** 2 - 1)
 
 
 def measure_across(profiles: np.ndarray, contrast: float) -> tuple[float, float]:

@@ -11,7 +11,7 @@ _FEWEST_VIEWS_PER_COLUMN = 0.5  # below this, sharp edges cast streaks of their 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Circumstances:
+class RunDetails:
     """How a result was made."""
 
     keys: Keys
@@ -37,7 +37,7 @@ def _warns(outcome: Outcome) -> bool:
     return any(finding.level != "info" for finding in outcome.findings)
 
 
-def _noise(case: Circumstances) -> str:
+def _noise(case: RunDetails) -> str:
     steps = ["--bin 2"] * (case.binning == 1)
     steps += ["--set filter=hann"] * (case.geometry is not None and case.keys.filter != "hann")
     steps += ["--denoise"] * (not case.keys.denoise)
@@ -45,7 +45,7 @@ def _noise(case: Circumstances) -> str:
     return f"The slices are noisy. Expose for longer or take more views{also}."
 
 
-def _cupping(case: Circumstances) -> str:
+def _cupping(case: RunDetails) -> str:
     opening = "The object is brighter at its rim"
     if case.is_truncated:
         return f"{opening}, because it is wider than the field of view."
@@ -65,7 +65,7 @@ def _cupping(case: Circumstances) -> str:
     return f"{opening}, from beam hardening {causes} {step}."
 
 
-def _streaks(case: Circumstances) -> str:
+def _streaks(case: RunDetails) -> str:
     opening, scan = "Dark streaks cross the slices", case.geometry
     if case.is_air_unknown:
         return "Some voxels read below air, whose level is unknown. Give flats or white_level."
@@ -83,14 +83,14 @@ def _streaks(case: Circumstances) -> str:
     return f"{opening}. Look for beam hardening, a sample that moved or a wrong geometry."
 
 
-def _harder_beam(case: Circumstances) -> str:
+def _harder_beam(case: RunDetails) -> str:
     rescan = "with a thicker tube filter or a higher voltage."
     if case.geometry is None:
         return f"Correct the projections instead of the slices, or scan again {rescan}"
     return f"Scan again {rescan}" if case.keys.kvp else f"Give kvp, or scan again {rescan}"
 
 
-def _rings(case: Circumstances) -> str:
+def _rings(case: RunDetails) -> str:
     opening, step = "Rings circle the axis", "take new flats"
     if case.geometry is None:
         opening, step = (
@@ -107,7 +107,7 @@ def _rings(case: Circumstances) -> str:
     )
 
 
-_ADVICE: dict[str, Callable[[Circumstances], str] | str] = {
+_ADVICE: dict[str, Callable[[RunDetails], str] | str] = {
     "noise": _noise,
     "blur": "Edges are blurred. Check the focus, the axis and how the sample was held.",
     "cupping": _cupping,
@@ -120,6 +120,6 @@ _ADVICE: dict[str, Callable[[Circumstances], str] | str] = {
 }
 
 
-def advice(measure: str, case: Circumstances) -> str:
+def advice(measure: str, case: RunDetails) -> str:
     text = _ADVICE[measure]
     return text if isinstance(text, str) else text(case)

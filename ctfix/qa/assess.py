@@ -13,11 +13,11 @@ from ctfix.corrections.truncation.detect import find_cut
 from ctfix.data import Finding, Projections, Volume
 from ctfix.noise import robust_sigma
 from ctfix.qa import grain, rings, slices
-from ctfix.qa.advice import Circumstances
+from ctfix.qa.advice import RunDetails
 from ctfix.qa.movement import movement
 from ctfix.qa.noise import noise_image
 from ctfix.qa.scale import scale_findings
-from ctfix.qa.survey import Survey, read_slice
+from ctfix.qa.summary import VolumeSummary, read_slice
 from ctfix.qa.verdict import CHECKS, FAIL_FACTOR, judge
 
 NEIGHBOUR_SLICES = 4  # how far above and below a slice the object must go on, to count as solid
@@ -42,17 +42,17 @@ class Assessment:
 
 def assess(
     volume: Volume,
-    surveyed: Survey,
+    summary: VolumeSummary,
     original: Subject,
     from_counts: Mapping[str, Any],
     limits: Mapping[str, float],
-    case: Circumstances,
+    case: RunDetails,
     comparisons: Sequence[Comparison],
     backend: Backend,
 ) -> Assessment:
     """``from_counts`` are the measures that were taken while the raw frames were read."""
     measures = {check.name: from_counts.get(check.name) for check in CHECKS}
-    scenes = _scenes(volume, surveyed.typical_slices) or _scenes(volume, [surveyed.brightest_slice])
+    scenes = _scenes(volume, summary.typical_slices) or _scenes(volume, [summary.brightest_slice])
     for measure in (slices.blur, slices.streaks):
         measures[measure.__name__] = _median(map(measure, scenes.values()))
     measures["cupping"] = _cupping(volume, scenes)
@@ -63,11 +63,7 @@ def assess(
     if isinstance(original, Projections):
         geometry = original.geometry
         row = (
-            sum(
-                geometry.rows_needed(
-                    original.grid, surveyed.middle_slice, surveyed.middle_slice + 1
-                )
-            )
+            sum(geometry.rows_needed(original.grid, summary.middle_slice, summary.middle_slice + 1))
             // 2
         )
         sinogram = original.data[:, row : row + 1][:, 0].copy()  # a view would hold the scan
@@ -88,8 +84,8 @@ def assess(
     if not scenes:
         text = "Nothing stands out from the noise. Was the source on, and the sample in view?"
         findings.append(Finding("fail", text))
-    if surveyed.not_finite:
-        findings.append(Finding("fail", f"{surveyed.not_finite} voxels are NaN or infinite."))
+    if summary.not_finite:
+        findings.append(Finding("fail", f"{summary.not_finite} voxels are NaN or infinite."))
     return Assessment(measures, findings, sinogram)
 
 
@@ -161,7 +157,7 @@ def _noise_image(original: Subject, index: int, step: int, backend: Backend) -> 
 
 
 def _noise_findings(
-    measures: Mapping[str, float | None], limits: Mapping[str, float], case: Circumstances
+    measures: Mapping[str, float | None], limits: Mapping[str, float], case: RunDetails
 ) -> list[Finding]:
     """Say that noise was removed, and warn if that hides how much there was."""
     before, after, findings = measures["noise_before"], measures["noise"] or 0, []
@@ -191,7 +187,7 @@ def _uncorrected_truncation(projections: Projections, sinogram: np.ndarray) -> l
     return [Finding("warn", text)] if find_cut(one_row) else []
 
 
-def change(comparisons: list[Comparison]) -> dict[str, Any]:
+def measure_change(comparisons: list[Comparison]) -> dict[str, Any]:
     """How far the corrections moved the values of the compared slices, in the volume's unit."""
     moved = np.concatenate([(pair.after - pair.before).ravel() for pair in comparisons])
     moved = moved[moved != 0] if moved.any() else moved

@@ -11,7 +11,7 @@ from ctfix.qa.assess import Comparison
 from ctfix.qa.charts import Chart, chart
 from ctfix.qa.html import render
 from ctfix.qa.slices import unroll
-from ctfix.qa.survey import Survey, read_slice
+from ctfix.qa.summary import VolumeSummary, read_slice
 from ctfix.qa.verdict import CHECKS
 
 THUMBNAIL_SIDE = 128
@@ -20,23 +20,21 @@ THUMBNAIL_SIDE = 128
 def report_page(
     report: Mapping[str, Any],
     volume: Volume,
-    surveyed: Survey,
+    summary: VolumeSummary,
     comparisons: list[Comparison],
     sinogram: np.ndarray | None,
 ) -> bytes:
     """The page of one volume."""
     slice_mm, row_mm, column_mm = volume.spacing_mm or (1, 1, 1)
-    shades = _shades(surveyed, report["measures"]["contrast"])
-    middle = read_slice(volume.data, surveyed.middle_slice)
+    shades = _shades(summary, report["measures"]["contrast"])
+    middle = read_slice(volume.data, summary.middle_slice)
     above = pictures.grey(middle, *shades, column_mm / row_mm)
-    views = {f"Slice {surveyed.middle_slice}": above}
-    if len(surveyed.front) > 1:
+    views = {f"Slice {summary.middle_slice}": above}
+    if len(summary.front) > 1:
         views["Through the middle row"] = pictures.grey(
-            surveyed.front, *shades, column_mm / slice_mm
+            summary.front, *shades, column_mm / slice_mm
         )
-        views["Through the middle column"] = pictures.grey(
-            surveyed.side, *shades, row_mm / slice_mm
-        )
+        views["Through the middle column"] = pictures.grey(summary.side, *shades, row_mm / slice_mm)
     curves = {"after": middle}
     if comparisons:
         curves = {"before": comparisons[0].before, "after": comparisons[0].after}
@@ -47,21 +45,21 @@ def report_page(
         shades=shades,
         views=views,
         comparisons=[_compare(pair, shades, column_mm / row_mm) for pair in comparisons],
-        charts=[*_profiles(curves, volume), _histogram(surveyed, volume)],
+        charts=[*_profiles(curves, volume), _histogram(summary, volume)],
         sinogram=None if sinogram is None else _sinogram(sinogram),
     )
 
 
-def thumbnail(volume: Volume, surveyed: Survey) -> bytes:
-    image = read_slice(volume.data, surveyed.middle_slice)
-    return pictures.grey(image, *surveyed.display_range, longest_side=THUMBNAIL_SIDE).jpeg
+def thumbnail(volume: Volume, summary: VolumeSummary) -> bytes:
+    image = read_slice(volume.data, summary.middle_slice)
+    return pictures.grey(image, *summary.display_range, longest_side=THUMBNAIL_SIDE).jpeg
 
 
-def _shades(surveyed: Survey, contrast: float | None) -> tuple[float, float]:
+def _shades(summary: VolumeSummary, contrast: float | None) -> tuple[float, float]:
     """Black and white, such that streaks show in a body beside much denser metal."""
-    dark, bright = surveyed.display_range
+    dark, bright = summary.display_range
     if contrast:
-        bright = min(bright, float(np.median(surveyed.sample)) + 2 * contrast)
+        bright = min(bright, float(np.median(summary.sample)) + 2 * contrast)
     return dark, bright
 
 
@@ -90,8 +88,8 @@ def _profiles(images: dict[str, np.ndarray], volume: Volume) -> list[Chart]:
     return charts
 
 
-def _histogram(surveyed: Survey, volume: Volume) -> Chart:
-    counts, edges = np.histogram(surveyed.sample.astype(np.float64), 128)
+def _histogram(summary: VolumeSummary, volume: Volume) -> Chart:
+    counts, edges = np.histogram(summary.sample.astype(np.float64), 128)
     title = "Histogram (log₁₀ of sampled voxels)"
     x_label = "value" if volume.unit == "unknown" else volume.unit
     return chart(title, x_label, (edges[1:] + edges[:-1]) / 2, {"after": np.log10(counts + 1)})

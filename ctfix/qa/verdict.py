@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ctfix.data import Finding
-from ctfix.qa.advice import Circumstances, advice
+from ctfix.qa.advice import RunDetails, advice
 from ctfix.settings.profile import Keys
 
 Verdict = Literal["pass", "warn", "fail"]
@@ -100,7 +100,7 @@ def limits_in(keys: Keys) -> dict[str, float]:
 
 
 def judge(
-    measures: Mapping[str, float | None], limits: Mapping[str, float], case: Circumstances
+    measures: Mapping[str, float | None], limits: Mapping[str, float], case: RunDetails
 ) -> list[Finding]:
     """A finding for each measure that exceeds its limit."""
     findings = []

@@ -7,7 +7,7 @@ from scipy.special import erf
 
 from ctfix.compute.backend import Backend
 from ctfix.qa import grain, rings, slices
-from ctfix.qa.survey import survey
+from ctfix.qa.summary import summarise_volume
 
 
 def disc(size=300, sigma=1.0, noise=0.02):
@@ -60,7 +60,9 @@ def test_the_survey_does_not_depend_on_the_block_size():
     volume = np.zeros((20, 40, 30), np.float32)
     volume[12:17] = np.random.default_rng(0).random((5, 40, 30))
     volume[3, 5, 5], volume[4, 1, 2] = 9, np.nan
-    whole, by_slice = (survey(volume, Backend(memory_bytes=size)) for size in (1 << 40, 1))
+    whole, by_slice = (
+        summarise_volume(volume, Backend(memory_bytes=size)) for size in (1 << 40, 1)
+    )
     for found in (whole, by_slice):
         assert (found.low, found.high, found.not_finite, found.brightest_slice) == (0, 9, 1, 3)
         assert set(found.typical_slices) <= set(range(12, 17))

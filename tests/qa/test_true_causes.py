@@ -14,11 +14,11 @@ from ctfix.corrections.denoise import denoise
 from ctfix.data import Finding, Outcome, Projections, Volume
 from ctfix.geometry import CircularGeometry
 from ctfix.qa import grain, rings, slices
-from ctfix.qa.advice import Circumstances, advice
+from ctfix.qa.advice import RunDetails, advice
 from ctfix.qa.assess import Comparison, assess
 from ctfix.qa.noise import noise_image
 from ctfix.qa.scale import scale_findings
-from ctfix.qa.survey import survey
+from ctfix.qa.summary import summarise_volume
 from ctfix.qa.verdict import limits_in
 from ctfix.settings.profile import Keys
 from tests.operators import spheres
@@ -100,9 +100,9 @@ def test_noise_before_and_after_denoising_is_the_error_against_a_clean_scan(samp
 
 
 def assessed(volume, original, comparisons=()):
-    case = Circumstances(keys=Keys(), outcomes=[], geometry=None)
-    surveyed = survey(volume.data, BACKEND)
-    return assess(volume, surveyed, original, {}, limits_in(Keys()), case, comparisons, BACKEND)
+    case = RunDetails(keys=Keys(), outcomes=[], geometry=None)
+    summary = summarise_volume(volume.data, BACKEND)
+    return assess(volume, summary, original, {}, limits_in(Keys()), case, comparisons, BACKEND)
 
 
 def stack_findings(image):
@@ -177,7 +177,7 @@ METAL_LEFT = Outcome("metal", "auto", False, (Finding("info", ""),))
     ],
 )
 def test_the_metal_correction_is_advised_only_if_untried(measure, outcomes, automatic, is_advised):
-    case = Circumstances(
+    case = RunDetails(
         keys=Keys(), outcomes=outcomes, geometry=FAN, automatic=automatic, has_dense_spots=True
     )
     text = advice(measure, case)
@@ -188,12 +188,10 @@ def test_the_metal_correction_is_advised_only_if_untried(measure, outcomes, auto
 def test_no_option_is_advised_that_is_in_use_or_that_a_stack_lacks():
     used = Keys(rings=True, filter="hann", denoise=True)
     for measure in ("noise", "rings"):
-        assert "--set" in advice(measure, Circumstances(keys=Keys(), outcomes=[], geometry=FAN))
-        assert "--set" not in advice(
-            measure, Circumstances(keys=Keys(), outcomes=[], geometry=None)
-        )
+        assert "--set" in advice(measure, RunDetails(keys=Keys(), outcomes=[], geometry=FAN))
+        assert "--set" not in advice(measure, RunDetails(keys=Keys(), outcomes=[], geometry=None))
         assert "--" not in advice(
-            measure, Circumstances(keys=used, outcomes=[], geometry=FAN, binning=2)
+            measure, RunDetails(keys=used, outcomes=[], geometry=FAN, binning=2)
         )
 
 

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from ctfix.compute.spans import spread
 from ctfix.data import Projections
-from ctfix.margins import fit_margins, in_cells
+from ctfix.margins import bin_to_cells, fit_margins
 from ctfix.noise import robust_sigma
 
 # Edge values as shares of the scan's peak.
@@ -51,7 +51,7 @@ def possible_cut(projections: Projections) -> Cut | None:
 
     is_zero_known = math.isfinite(projections.air_error)
     least = max(NOTICEABLE_EDGE * peak, projections.air_error if is_zero_known else 0)
-    margins = fit_margins(in_cells(np.array(profiles))[None], peak)
+    margins = fit_margins(bin_to_cells(np.array(profiles))[None], peak)
     is_level = ~margins.slope.is_too_steep(glares=1)[0][:, sides]
     noise = robust_sigma(np.diff(edge, 2)) / math.sqrt(6)
     is_cut, varies = np.zeros(edge.shape, bool), False

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ctfix.corrections.truncation.polar import (
-    RingOperator,
+    PolarOperator,
     centres,
     fbp_matrices,
     outer_edges,
@@ -19,8 +19,10 @@ from ctfix.corrections.truncation.polar import (
 )
 from ctfix.networks.unet import UNet
 
-RAY_ANGLES, INNER_RINGS = 192, 48
-RAY_EDGES = np.concatenate([np.arange(INNER_RINGS) / INNER_RINGS, outer_edges(48, 1 / INNER_RINGS)])
+SINOGRAM_ANGLES, FIELD_RADII = 192, 48
+SINOGRAM_EDGES = np.concatenate(
+    [np.arange(FIELD_RADII) / FIELD_RADII, outer_edges(48, 1 / FIELD_RADII)]
+)
 
 # Rings crowd towards the rim, where the artifact is steep.
 STACK_ANGLES = 256
@@ -30,13 +32,13 @@ STACK_EDGES = 1 - 0.15 * _DEPTH - 0.85 * _DEPTH**2
 _MEMORY = 8  # channels that one round hands to the next
 
 
-def ring_radius(circle_radius: float) -> float:
+def polar_grid_radius(circle_radius: float) -> float:
     """Where the rings end: far enough inside the circle that no sample touches its outside."""
     return circle_radius - max(1.25, circle_radius / 200)
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Prediction:
     """Each round's answer in the input's unit, and the model's own view of the last."""
 
     rounds: list[Tensor]
@@ -44,27 +46,27 @@ class Estimate:
     artifact_logit: Tensor | None = None
 
 
-class RayModel(nn.Module):
+class SinogramModel(nn.Module):
     """Continues a polar sinogram beyond the field, seeing its image and how well both agree."""
 
     radii: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        radii = centres(RAY_EDGES)
+        radii = centres(SINOGRAM_EDGES)
         self.register_buffer("radii", torch.from_numpy(radii).float(), persistent=False)
-        self.fbp = RingOperator(fbp_matrices(RAY_ANGLES, radii, radii))
-        self.project = RingOperator(projection_matrices(RAY_ANGLES, RAY_EDGES))
+        self.fbp = PolarOperator(fbp_matrices(SINOGRAM_ANGLES, radii, radii))
+        self.project = PolarOperator(projection_matrices(SINOGRAM_ANGLES, SINOGRAM_EDGES))
         self.unet = UNet(8 + _MEMORY, 3 + _MEMORY, (48, 96, 128, 144), polar=True)
 
-    def forward(self, measured: Tensor, extent: Tensor) -> Estimate:
+    def forward(self, measured: Tensor, extent: Tensor) -> Prediction:
         """``extent[batch, 1, 1]`` is the sample's half width in field radii, or 0 if unknown."""
         scale = measured.abs().mean((1, 2), keepdim=True).clamp_min(1e-12)
         inner = measured / scale
-        fade = torch.cos((self.radii[INNER_RINGS:] - 1).clamp_max(0.8) * (torch.pi / 1.6)) ** 2
+        fade = torch.cos((self.radii[FIELD_RADII:] - 1).clamp_max(0.8) * (torch.pi / 1.6)) ** 2
         tails = inner[..., -1:] * fade
         within = torch.tanh(3 * (extent - self.radii)) * (extent > 0)
-        memory = inner.new_zeros(len(inner), _MEMORY, RAY_ANGLES, len(self.radii))
+        memory = inner.new_zeros(len(inner), _MEMORY, SINOGRAM_ANGLES, len(self.radii))
         rounds = []
         for index in range(4):
             sinogram = torch.cat([inner, tails], 2)
@@ -74,10 +76,10 @@ class RayModel(nn.Module):
             place = [self.radii.log1p(), (self.radii < 1).float(), within, _constant(inner, index)]
             output = self.unet(_channels([*views, *place], memory))
             # Matter drawn outside the field gives tails that agree from view to view.
-            tails = tails + 0.1 * (output[:, 0] + self.project(output[:, 1]))[..., INNER_RINGS:]
+            tails = tails + 0.1 * (output[:, 0] + self.project(output[:, 1]))[..., FIELD_RADII:]
             memory = output[:, 3:]
             rounds.append(tails * scale)
-        return Estimate(rounds, output[:, 2].mean((1, 2)) - 4)
+        return Prediction(rounds, output[:, 2].mean((1, 2)) - 4)
 
 
 class StackModel(nn.Module):
@@ -90,10 +92,10 @@ class StackModel(nn.Module):
         radii = centres(STACK_EDGES)
         self.register_buffer("radii", torch.from_numpy(radii).float(), persistent=False)
         offsets = centres(outer_edges(len(radii), 0.003)) + 0.005
-        self.fbp = RingOperator(fbp_matrices(STACK_ANGLES, offsets, radii))
+        self.fbp = PolarOperator(fbp_matrices(STACK_ANGLES, offsets, radii))
         self.unet = UNet(8 + _MEMORY, 4 + _MEMORY, (48, 80, 112, 128), polar=True)
 
-    def forward(self, rings: Tensor, extent: Tensor) -> Estimate:
+    def forward(self, rings: Tensor, extent: Tensor) -> Prediction:
         scale = rings.abs().mean((1, 2), keepdim=True).clamp_min(1e-12)
         image = rings / scale
         artifact = torch.zeros_like(image)
@@ -110,7 +112,7 @@ class StackModel(nn.Module):
             memory = output[:, 4:]
             rounds.append(artifact * scale)
         verdicts = output[:, 2:4].mean((2, 3))
-        return Estimate(rounds, verdicts[:, 0] - 4, verdicts[:, 1])
+        return Prediction(rounds, verdicts[:, 0] - 4, verdicts[:, 1])
 
 
 def _levels(image: Tensor) -> list[Tensor]:

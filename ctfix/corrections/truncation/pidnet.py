@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ctfix.networks.unet import RingConv, reduced_precision, silenced
+from ctfix.networks.unet import PolarConv, reduced_precision, silenced
 
 LOSS_WEIGHTS = {"adversarial": 1, "artifact": 5, "reconstruction": 5, "cycle": 10, "variation": 100}
 MEAN_LEVEL = 0.1  # of a slice whose 12-bit range spans 0 to 1; the loss weights depend on it
@@ -35,7 +35,7 @@ class Encoder(nn.Module):
         # The last is spread around the ring: the whole rim sets the level in the middle.
         shapes = (3, 1, 1), (4, 2, 1), (4, 2, 1), (4, 2, 1), (5, 1, 6)
         layers = zip(pairwise((2, *_WIDTHS)), shapes, strict=True)
-        self.layers = nn.ModuleList(RingConv(*widths, *shape) for widths, shape in layers)
+        self.layers = nn.ModuleList(PolarConv(*widths, *shape) for widths, shape in layers)
 
     def forward(self, rings: Tensor) -> Latent:
         latent = [rings[:, None]]
@@ -52,8 +52,8 @@ class Decoder(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(RingConv(b, a) for a, b in pairwise(_WIDTHS))
-        self.head = silenced(RingConv(_WIDTHS[0], 1))
+        self.layers = nn.ModuleList(PolarConv(b, a) for a, b in pairwise(_WIDTHS))
+        self.head = silenced(PolarConv(_WIDTHS[0], 1))
 
     def forward(self, latent: Latent) -> Tensor:
         image, *skips, features = latent
@@ -69,8 +69,8 @@ class PatchDiscriminator(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(RingConv(a, b, 4, 2) for a, b in pairwise((2, 32, 64, 96)))
-        self.head = RingConv(96, 8, 5)
+        self.layers = nn.ModuleList(PolarConv(a, b, 4, 2) for a, b in pairwise((2, 32, 64, 96)))
+        self.head = PolarConv(96, 8, 5)
 
     def forward(self, rings: Tensor) -> Tensor:
         features = _views(rings / scale_of(rings))

@@ -24,7 +24,7 @@ def outer_edges(rings: int, first_width: float) -> np.ndarray:
     return 1 + first_width * step + (REACH - 1 - first_width * rings) * (step / rings) ** 2.5
 
 
-class RingOperator(nn.Module):
+class PolarOperator(nn.Module):
     """A linear map between polar arrays, from real matrices ``[harmonic, output, input]``."""
 
     matrices: Tensor
@@ -64,7 +64,7 @@ def projection_matrices(angles: int, edges: np.ndarray) -> np.ndarray:
     return 2 * np.diff(along) * np.cos(order * middle) * np.sinc(order * span / math.tau)
 
 
-def ring_means(samples: Tensor, edges: Tensor) -> Tensor:
+def radial_means(samples: Tensor, edges: Tensor) -> Tensor:
     """Means of ``[batch, angle, n]`` between ``edges[batch, 1, k]``, counted in samples."""
     totals = functional.pad(samples.cumsum(2), (1, 0))
     position = edges.clamp(0, samples.shape[2]).expand(*samples.shape[:2], -1)
@@ -77,7 +77,7 @@ def halve_angles(rings: Tensor) -> Tensor:
     return (rings + (rings.roll(1, 1) + rings.roll(-1, 1)) / 2)[:, ::2] / 2
 
 
-def to_rings(
+def to_polar(
     images: Tensor,
     centre: tuple[float, float],
     radius: float,
@@ -104,7 +104,7 @@ def to_rings(
     return functional.avg_pool2d(_sample(images, grid), fine)
 
 
-class RingSampler:
+class PolarSampler:
     """Reads ``[batch, angle, ring]`` at fixed 2-D arrays of angles and radii."""
 
     def __init__(

@@ -16,8 +16,8 @@ from ctfix.corrections import Request
 from ctfix.corrections.truncation.cylinder import cylinder_tails, smooth_views
 from ctfix.corrections.truncation.detect import NOTICEABLE_EDGE, Cut
 from ctfix.corrections.truncation.key_slices import KeySlices
-from ctfix.corrections.truncation.networks import INNER_RINGS, RAY_EDGES, RayModel
-from ctfix.corrections.truncation.polar import REACH, RingSampler
+from ctfix.corrections.truncation.networks import FIELD_RADII, SINOGRAM_EDGES, SinogramModel
+from ctfix.corrections.truncation.polar import REACH, PolarSampler
 from ctfix.corrections.truncation.rebin import Rebinner
 from ctfix.data import Projections
 from ctfix.geometry import CircularGeometry
@@ -99,7 +99,7 @@ def by_model(
     measured = torch.cat(
         [rebin(read_tensor(projections.data, np.s_[:, span], backend)).cpu() for span in spans]
     )
-    model = weights.load_into(RayModel(), backend.model_device)
+    model = weights.load_into(SinogramModel(), backend.model_device)
     extent = (request.sample_diameter_mm or 0) / 2 / geometry.seen_radius_mm
 
     def complete(rings: Tensor) -> tuple[Tensor, Tensor]:
@@ -112,16 +112,16 @@ def by_model(
     keys = KeySlices.choose(measured, tolerance=0.01)
     sinograms, errors = keys.apply(complete, measured, backend)
     shadow = (sinograms.amax((0, 1)) > 0.01 * cut.peak).cpu().numpy()
-    reach = RAY_EDGES[min(np.flatnonzero(shadow).max(initial=INNER_RINGS) + 3, len(shadow))]
+    reach = SINOGRAM_EDGES[min(np.flatnonzero(shadow).max(initial=FIELD_RADII) + 3, len(shadow))]
     lengths = _lengths(geometry, reach)
     tails = [
         _model_tail(geometry, side, length, keys, sinograms)
         for side, length in zip((-1, 1), lengths, strict=True)
     ]
-    masses = sinograms.mean(1).cpu().numpy() * np.diff(RAY_EDGES)
+    masses = sinograms.mean(1).cpu().numpy() * np.diff(SINOGRAM_EDGES)
     totals = np.maximum(masses.sum(1), 1e-12)
     measures = {
-        "attenuation_cut_share": float(masses[:, INNER_RINGS:].sum() / totals.sum()),
+        "attenuation_cut_share": float(masses[:, FIELD_RADII:].sum() / totals.sum()),
         "expected_error_share": float(np.average(errors.cpu(), weights=totals)),
     }
     return _continued(projections, tails, lengths, backend), measures
@@ -136,7 +136,7 @@ def _model_tail(
     radius = geometry.ray_offset_mm(columns) / geometry.seen_radius_mm
     angles = geometry.angles_rad[_by_angle(geometry)]
     angle = angles[:, None] - geometry.fan_angle_rad(columns) + math.pi * (radius < 0)
-    sample = RingSampler(angle, np.abs(radius), RAY_EDGES, str(sinograms.device))
+    sample = PolarSampler(angle, np.abs(radius), SINOGRAM_EDGES, str(sinograms.device))
     # What changes quickly from view to view is small, and does not reach far.
     distance = torch.from_numpy(np.abs(radius[1:] - radius[0])).to(sinograms)
     slow_fade, quick_fade = torch.exp(-distance / 0.06), torch.exp(-distance / 0.02)

@@ -6,18 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ctfix.corrections.truncation.networks import INNER_RINGS, RAY_ANGLES
+from ctfix.corrections.truncation.networks import FIELD_RADII, SINOGRAM_ANGLES
 from ctfix.corrections.truncation.polar import centres, halve_angles
 from ctfix.geometry import CircularGeometry
 
-_FINE_ANGLES = 2 * RAY_ANGLES
+_FINE_ANGLES = 2 * SINOGRAM_ANGLES
 
 
 class Rebinner:
     """Averages every ray into the cell of its line, so that all kinds of scan look alike."""
 
     def __init__(self, geometry: CircularGeometry, device: str) -> None:
-        offsets_mm = np.linspace(-1, 1, 2 * INNER_RINGS + 1) * geometry.seen_radius_mm
+        offsets_mm = np.linspace(-1, 1, 2 * FIELD_RADII + 1) * geometry.seen_radius_mm
         edges = geometry.column_at(offsets_mm)
         column = np.arange(geometry.columns)[:, None]
         overlap = np.minimum(column + 0.5, edges[1:]) - np.maximum(column - 0.5, edges[:-1])

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ctfix.corrections.truncation.circle import Circle
-from ctfix.corrections.truncation.networks import STACK_ANGLES, STACK_EDGES, ring_radius
+from ctfix.corrections.truncation.networks import STACK_ANGLES, STACK_EDGES, polar_grid_radius
 from ctfix.corrections.truncation.polar import centres
 
 # In pixels.
@@ -32,7 +32,7 @@ class Rim:
 
     def __init__(self, circle: Circle, angle: np.ndarray, radius: np.ndarray, device: str) -> None:
         """``angle`` and ``radius`` are those of each pixel of a slice."""
-        start = ring_radius(circle.radius) - _OVERLAP
+        start = polar_grid_radius(circle.radius) - _OVERLAP
         edge = (circle.mask_radius or circle.radius) + 0.5
         end = edge if circle.mask_radius else radius.max()
         band = np.flatnonzero((radius > start) & (radius <= end))
@@ -62,7 +62,7 @@ class Rim:
         self._band, self._knot, self._spoke = loaded(band, knot, spoke)
         self._fitted, self._within, self._terms, self._ridge = loaded(fitted, within, terms, ridge)
         self._around, self._fraction = loaded(around.astype("f4"), (place - knot).astype("f4"))
-        radii = centres(STACK_EDGES) * ring_radius(circle.radius)
+        radii = centres(STACK_EDGES) * polar_grid_radius(circle.radius)
         climb = max(_SHORTEST_CLIMB, edge - start)
         self._inner_ring = int(np.abs(radii - radii[-1] + climb).argmin())
 

@@ -15,9 +15,14 @@ from ctfix.compute.backend import Backend
 from ctfix.compute.blocks import Blocks
 from ctfix.corrections.truncation.circle import Circle
 from ctfix.corrections.truncation.key_slices import KeySlices
-from ctfix.corrections.truncation.networks import STACK_ANGLES, STACK_EDGES, StackModel, ring_radius
+from ctfix.corrections.truncation.networks import (
+    STACK_ANGLES,
+    STACK_EDGES,
+    StackModel,
+    polar_grid_radius,
+)
 from ctfix.corrections.truncation.pidnet import Pidnet
-from ctfix.corrections.truncation.polar import RingSampler, to_rings
+from ctfix.corrections.truncation.polar import PolarSampler, to_polar
 from ctfix.corrections.truncation.rim import Rim
 from ctfix.data import Volume
 from ctfix.networks.blockwise import batch_length, read_tensor
@@ -39,11 +44,11 @@ class PolarStack:
         slices, rows, columns = volume.data.shape
         images, radius = (
             backend.moved_to(volume.data, backend.model_device),
-            ring_radius(circle.radius),
+            polar_grid_radius(circle.radius),
         )
         step = min(backend.block_length(8 * rows * columns + (2 << 20)), 64)
         rings = [
-            to_rings(
+            to_polar(
                 read_tensor(images, span, backend),
                 circle.centre,
                 radius,
@@ -58,8 +63,8 @@ class PolarStack:
     def without(self, keys: KeySlices, artifacts: Tensor, backend: Backend) -> Volume:
         slices, rows, columns = self.volume.data.shape
         angle, radius = self.circle.polar(*np.indices((rows, columns)))
-        on_rings = radius / ring_radius(self.circle.radius)
-        sample = RingSampler(angle, on_rings, STACK_EDGES, backend.model_device)
+        on_rings = radius / polar_grid_radius(self.circle.radius)
+        sample = PolarSampler(angle, on_rings, STACK_EDGES, backend.model_device)
         rim = Rim(self.circle, angle, radius, backend.model_device)
         inside = torch.from_numpy(on_rings < 1).to(backend.model_device)
         levels = self.rings.abs().mean((1, 2)).clamp_min(1e-30).to(backend.model_device)

@@ -12,14 +12,14 @@ from torch.nn import functional
 
 from ctfix.corrections.truncation.cylinder import cylinder_tails
 from ctfix.corrections.truncation.networks import (
-    INNER_RINGS,
-    RAY_ANGLES,
-    RAY_EDGES,
+    FIELD_RADII,
+    SINOGRAM_ANGLES,
+    SINOGRAM_EDGES,
     STACK_ANGLES,
     STACK_EDGES,
-    ring_radius,
+    polar_grid_radius,
 )
-from ctfix.corrections.truncation.polar import halve_angles, ring_means, to_rings
+from ctfix.corrections.truncation.polar import halve_angles, radial_means, to_polar
 from ctfix.geometry import CircularGeometry
 from ctfix.recon.differentiable import fbp, project
 from ctfix.simulate.acquisition import random_geometry
@@ -48,16 +48,16 @@ def training_bodies(
 def cut_sinograms(bodies: Bodies, dice: Dice) -> Pairs:
     """Polar sinograms with up to 70% of the object's width cut off: the measured part, and all."""
     size = 384
-    angles_rad = np.arange(RAY_ANGLES) * math.pi / RAY_ANGLES
+    angles_rad = np.arange(SINOGRAM_ANGLES) * math.pi / SINOGRAM_ANGLES
     geometry = CircularGeometry.create("parallel", angles_rad=angles_rad, columns=size)
     rays = _imperfect(project(_off_centre(bodies, size, dice), geometry), dice)
     left, right = rays.chunk(2, dim=2)
     halves = halve_angles(torch.cat([right, left.flip(2)], 1))
     radius = _reach(halves) * dice.between(0.29, 1.02)
-    rings = ring_means(halves, radius * dice.tensor(RAY_EDGES))
-    measured = rings[..., :INNER_RINGS]
+    rings = radial_means(halves, radius * dice.tensor(SINOGRAM_EDGES))
+    measured = rings[..., :FIELD_RADII]
     noise = dice.normal(*measured.shape[1:]) * dice.scale_between(1e-4, 5e-3)
-    noise += dice.normal(1, INNER_RINGS) * dice.between(0, 1e-3) * dice.chance(0.3)  # rings
+    noise += dice.normal(1, FIELD_RADII) * dice.between(0, 1e-3) * dice.chance(0.3)  # rings
     extent = _known_extent(_reach(halves, both_sides=True) / radius, dice)
     return Pairs(measured + noise * measured.mean((1, 2), keepdim=True), rings, extent)
 
@@ -84,7 +84,7 @@ def cut_slices(bodies: Bodies, dice: Dice, padded_share: float) -> Pairs:
     if padded_share:
         images = _as_scanners_store(images, dice)
     middle = ((size - 1) / 2,) * 2
-    rings = to_rings(images, middle, ring_radius(size / 2), STACK_ANGLES, STACK_EDGES)
+    rings = to_polar(images, middle, polar_grid_radius(size / 2), STACK_ANGLES, STACK_EDGES)
     given, truth = rings.chunk(2)
     return Pairs(given, truth, _known_extent(_reach(halves, both_sides=True) / field, dice))
 

@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from ctfix.corrections.truncation.networks import (
-    INNER_RINGS,
-    RAY_EDGES,
+    FIELD_RADII,
+    SINOGRAM_EDGES,
     STACK_EDGES,
-    Estimate,
-    RayModel,
+    Prediction,
+    SinogramModel,
     StackModel,
 )
 from ctfix.corrections.truncation.pidnet import Pidnet
@@ -30,7 +30,7 @@ def _areas(edges: np.ndarray, device: torch.device) -> Tensor:
 
 
 def _image_losses(
-    errors: list[Tensor], truth: Tensor, areas: Tensor, estimate: Estimate
+    errors: list[Tensor], truth: Tensor, areas: Tensor, estimate: Prediction
 ) -> dict[str, Tensor]:
     """Every round's error counts, the last most; and the model learns how wrong it is."""
     level = ((truth.abs() * areas).mean(1).sum(1) / areas.sum()).clamp_min(1e-6)[:, None, None]
@@ -50,21 +50,21 @@ class RayRecipe(Recipe):
     name = "truncation-rays"
     preprocessing = "Rays rebinned to 192 angles by 48 rings and divided by their mean."
     gpu_batch = 48
-    model: RayModel
+    model: SinogramModel
 
     def __init__(self, device: torch.device, slices: Sequence[np.ndarray] = ()) -> None:
         super().__init__(device, slices)
-        self.model = RayModel()
+        self.model = SinogramModel()
         self._bodies = training_bodies(slices, 0.45, device)
-        self._areas = _areas(RAY_EDGES[: INNER_RINGS + 1], device)
+        self._areas = _areas(SINOGRAM_EDGES[: FIELD_RADII + 1], device)
 
     def examples(self, rng: np.random.Generator) -> Pairs:
         return cut_sinograms(self._bodies, Dice(rng, self.batch, self.device))
 
     def losses(self, examples: Pairs) -> dict[str, Tensor]:
         estimate = self.model(examples.given, examples.extent)
-        misses = [tails - examples.truth[..., INNER_RINGS:] for tails in estimate.rounds]
-        errors = [self._field(functional.pad(miss, (INNER_RINGS, 0))) for miss in misses]
+        misses = [tails - examples.truth[..., FIELD_RADII:] for tails in estimate.rounds]
+        errors = [self._field(functional.pad(miss, (FIELD_RADII, 0))) for miss in misses]
         scale = examples.given.mean((1, 2), keepdim=True).clamp_min(1e-6)
         losses = _image_losses(errors, self._field(examples.truth), self._areas, estimate)
         return {**losses, "tails": 0.3 * log_error(misses[-1] / scale, 3e-3)}
@@ -75,7 +75,7 @@ class RayRecipe(Recipe):
         return Trial(before, after, self._field(examples.truth), self._areas)
 
     def _field(self, sinogram: Tensor) -> Tensor:
-        return self.model.fbp(sinogram)[..., :INNER_RINGS]
+        return self.model.fbp(sinogram)[..., :FIELD_RADII]
 
 
 class StackRecipe(Recipe):

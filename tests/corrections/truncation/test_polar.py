@@ -7,17 +7,20 @@ import torch
 from ctfix.corrections.truncation.cylinder import cylinder_tails
 from ctfix.corrections.truncation.key_slices import KeySlices
 from ctfix.corrections.truncation.networks import (
-    INNER_RINGS,
-    RAY_ANGLES,
-    RAY_EDGES,
+    FIELD_RADII,
+    SINOGRAM_ANGLES,
+    SINOGRAM_EDGES,
     STACK_EDGES,
-    RayModel,
+    SinogramModel,
 )
-from ctfix.corrections.truncation.polar import RingSampler, centres, to_rings
+from ctfix.corrections.truncation.polar import PolarSampler, centres, to_polar
 from ctfix.corrections.truncation.rebin import Rebinner
 from tests.operators import spheres
 
-ANGLES, RADII = np.arange(RAY_ANGLES)[:, None] * math.tau / RAY_ANGLES, centres(RAY_EDGES)
+ANGLES, RADII = (
+    np.arange(SINOGRAM_ANGLES)[:, None] * math.tau / SINOGRAM_ANGLES,
+    centres(SINOGRAM_EDGES),
+)
 
 
 def gaussian(centre, width):
@@ -31,7 +34,7 @@ def gaussian(centre, width):
 @pytest.mark.parametrize("centre", [0, 0.4 + 0.3j, -1.2j])
 def test_ring_operators_match_a_gaussian_blob(centre):
     image, sinogram = gaussian(centre, 0.35)
-    model = RayModel()
+    model = SinogramModel()
     assert (model.fbp(sinogram) - image).abs().max() < 0.025
     assert (model.project(image) - sinogram).abs().max() < 0.01
 
@@ -54,15 +57,15 @@ def test_any_scan_rebins_to_the_same_lines(geometry):
 
     rays = spheres.exact_projections(geometry, [(0.3 * radius, -0.4 * radius, 0, 5.0, 1.0)], blob)
     rings = Rebinner(geometry, "cpu")(torch.from_numpy(rays[:, 1:2])) / radius
-    expected = gaussian(0.3 - 0.4j, 5 / radius)[1][..., :INNER_RINGS]
+    expected = gaussian(0.3 - 0.4j, 5 / radius)[1][..., :FIELD_RADII]
     assert (rings - expected).abs().max() < 0.015
 
 
 def test_a_smooth_image_comes_back_from_its_rings():
     y, x = np.indices((101, 121)) - np.reshape([48.0, 63.0], (2, 1, 1))
     image = torch.tensor(np.sin(x / 20) + y / 50).float()[None]
-    rings = to_rings(image, (48, 63), 45, 256, STACK_EDGES)
-    back = RingSampler(np.arctan2(y, x), np.hypot(y, x) / 45, STACK_EDGES, "cpu")(rings)
+    rings = to_polar(image, (48, 63), 45, 256, STACK_EDGES)
+    back = PolarSampler(np.arctan2(y, x), np.hypot(y, x) / 45, STACK_EDGES, "cpu")(rings)
     assert (back - image)[0, (np.hypot(y, x) < 45) & (np.hypot(y, x) > 1)].abs().max() < 0.005
 
 

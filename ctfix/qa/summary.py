@@ -16,7 +16,7 @@ SAMPLED_VOXELS = 300_000
 
 
 @dataclass(frozen=True)
-class Survey:
+class VolumeSummary:
     low: float  # of the finite values
     high: float
     not_finite: int
@@ -38,7 +38,7 @@ class Survey:
         return float(dark), float(bright)
 
 
-class Glance(NamedTuple):
+class SliceSummary(NamedTuple):
     """What a survey takes from one slice."""
 
     low: float
@@ -49,7 +49,7 @@ class Glance(NamedTuple):
     side: np.ndarray
 
 
-def glance(image: np.ndarray, slices: int) -> Glance:
+def summarise_slice(image: np.ndarray, slices: int) -> SliceSummary:
     """At one of so many ``slices``."""
     (rows, columns), not_finite = image.shape, 0
     low, high = image.min(), image.max()
@@ -59,25 +59,25 @@ def glance(image: np.ndarray, slices: int) -> Glance:
         low, high = image.min(), image.max()
     step = math.ceil(math.sqrt(rows * columns / max(SAMPLED_VOXELS / slices, 1024)))
     cuts = image[::step, ::step], image[rows // 2], image[:, columns // 2]
-    return Glance(low, high, not_finite, *(cut.copy() for cut in cuts))
+    return SliceSummary(low, high, not_finite, *(cut.copy() for cut in cuts))
 
 
-def survey(volume: Blocks, backend: Backend) -> Survey:
-    (slices, rows, columns), glances = volume.shape, []
+def summarise_volume(volume: Blocks, backend: Backend) -> VolumeSummary:
+    (slices, rows, columns), summaries = volume.shape, []
     for span in backend.spans("Measuring", slices, 8 * rows * columns):
-        glances += in_threads(partial(glance, slices=slices), volume[span])
-    return summed_up(glances)
+        summaries += in_threads(partial(summarise_slice, slices=slices), volume[span])
+    return combine_summaries(summaries)
 
 
-def summed_up(glances: Iterable[Glance]) -> Survey:
-    lows, highs, not_finite, grid, front, side = map(np.array, zip(*glances, strict=True))
+def combine_summaries(summaries: Iterable[SliceSummary]) -> VolumeSummary:
+    lows, highs, not_finite, grid, front, side = map(np.array, zip(*summaries, strict=True))
     seen = grid != grid[:, :1, :1]
     variance = grid.var((1, 2), dtype=np.float64)
     # Many slices of mere noise must not outweigh the few that hold a small object.
     floor = min(1.2 * np.percentile(variance, 25), variance.max() / 2)
     content = np.cumsum((variance - floor).clip(0) + np.finfo(np.float64).tiny)
     typical = np.searchsorted(content, content[-1] * np.array([0.3, 0.5, 0.7]))
-    return Survey(
+    return VolumeSummary(
         low=float(lows.min()),
         high=float(highs.max()),
         not_finite=int(not_finite.sum()),
