@@ -89,12 +89,12 @@ def open_scan(
     arrays = {key: None if key in keys else one for key, one in given.items()}
     choices = replace(load_user_settings(profile), overrides=validate_keys(keys, "open_scan"))
     if isinstance(source, str | PathLike):
-        parts = read_input(Path(source), choices, kind or "projections", insist=bool(kind))
+        sections = read_input(Path(source), choices, kind or "projections", insist=bool(kind))
     else:
-        parts = (_from_array(source, kind),)
-    if part not in range(len(parts)) and (part is not None or len(parts) > 1):
-        raise InputError(f"part is {part}. Give one of {list(range(len(parts)))} for this scan.")
-    found = _completed(parts[part or 0], *arrays.values())
+        sections = (_from_array(source, kind),)
+    if part not in range(len(sections)) and (part is not None or len(sections) > 1):
+        raise InputError(f"part is {part}. Give one of {list(range(len(sections)))} for this scan.")
+    found = _completed(sections[part or 0], *arrays.values())
     if isinstance(found, Scan):  # arrays take the place of the files that a profile names
         unset = {key: None for key, one in arrays.items() if one is not None}
         found = complete_scan(found, replace(choices, overrides={**choices.overrides, **unset}))

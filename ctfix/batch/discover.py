@@ -78,8 +78,8 @@ def find_results(output: Path) -> Results:
             trees.append(real)
         if REPORT in files and (report := read_report(folder)):
             found.reports[folder], own = report, entries_in(report)
-        backend = [name for name in folders if name.endswith(WORK_SUFFIX)]
-        found.interrupted += (output_of(folder / name) for name in backend)
+        work = [name for name in folders if name.endswith(WORK_SUFFIX)]
+        found.interrupted += (output_of(folder / name) for name in work)
         folders[:] = [name for name in folders if name not in own and not name.startswith(".")]
     return found
 

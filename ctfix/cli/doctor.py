@@ -14,23 +14,26 @@ def doctor() -> None:
     Example: ctfix doctor
     """
     from ctfix.compute.threads import thread_count
-    from ctfix.inspection.engines import examine_engines, examine_preparation
     from ctfix.operators.cpu.simd import LANES
-    from ctfix.pipeline import engines as choice
+    from ctfix.pipeline import engines
+    from ctfix.prepare.checks import difference_from_cpu as self_test
 
-    packages = (f"{name} {choice.package_version(name)}" for name in ("numba", "torch"))
+    packages = (f"{name} {engines.package_version(name)}" for name in ("numba", "torch"))
     print(f"ctfix {__version__}, Python {platform.python_version()}, {', '.join(packages)}")
     print(f"CPU: {platform.machine()}, {thread_count()} threads, {LANES} floats per vector")
-    print(f"GPU: {choice.gpu_description() or 'none'}\n")
+    print(f"GPU: {engines.gpu_description() or 'none'}\n")
 
-    engines = examine_engines()
-    for one in engines:
-        problem = f"not available: {one.absence}" if one.absence else f"FAILS: {one.failure}"
-        print(f"{one.engine:<7}{'works' if one.works else problem}")
-    taken = next((one.engine for one in engines if one.works), "cpu")
-    print(f"\n--engine auto takes {taken}, and models run on {choice.choose_model_device('auto')}.")
-    failed = [one.engine for one in engines if one.failure]
-    if taken == "cuda" and (failure := examine_preparation()):
+    working: list[str] = []
+    failed: list[str] = []
+    for name in (*engines.GPU_ENGINES, "cpu"):
+        absence, failure = engines.examine(name)
+        status = f"not available: {absence}" if absence else failure and f"FAILS: {failure}"
+        print(f"{name:<7}{status or 'works'}")
+        working += [] if status else [name]
+        failed += [name] if failure else []
+    taken, models = next(iter(working), "cpu"), engines.choose_model_device("auto")
+    print(f"\n--engine auto takes {taken}, and models run on {models}.")
+    if taken == "cuda" and (failure := engines.failure("preparation", self_test, remember=False)):
         print(f"Frames are prepared on the CPU, because on the GPU {failure}.")
         failed.append("preparation")
     elif taken == "cuda":

@@ -43,15 +43,15 @@ def inspect(
 
     choices = load_user_settings(profile, settings or ())
     is_stack = input_kind == options.InputChoice.stack
-    parts = open_input(source, choices, "stack" if is_stack else "projections", bool(input_kind))
+    sections = open_input(source, choices, "stack" if is_stack else "projections", bool(input_kind))
     chosen = Options(binning=binning, memory=memory)
-    summary = summarise(parts, choices, chosen)
+    summary = summarise(sections, choices, chosen)
     if axis_sheet:
         from ctfix.inspection.sheet import write_axis_sheet
         from ctfix.pipeline.steps import workspace
 
         with showing_progress() as progress:
-            first, backend = parts[0], workspace(chosen, axis_sheet.parent, progress)
+            first, backend = sections[0], workspace(chosen, axis_sheet.parent, progress)
             write_axis_sheet(
                 axis_sheet, first, resolve(first, choices), axis_step, sheet_slice, backend
             )
@@ -73,7 +73,7 @@ def _lines(summary: dict[str, Any]) -> list[str]:
         if summary.get(name) is not None:
             rows.append((name, _text(summary[name]), "found"))
     slices, height, width = summary["volume_shape"]
-    parts = f", the first of {summary['parts']} parts" if summary["parts"] > 1 else ""
+    sections = f", the first of {summary['parts']} parts" if summary["parts"] > 1 else ""
     seconds = needs["cpu_seconds"]
     time = f"{seconds} s" if seconds < 120 else f"{seconds / 60:.0f} min"
     scratch = f", and {decimal(size)} of scratch" if (size := needs["scratch_bytes"]) else ""
@@ -81,7 +81,7 @@ def _lines(summary: dict[str, Any]) -> list[str]:
     is_calibrated = summary["geometry"]["pixel_mm"] if is_scan else summary["spacing_mm"]
     size_key = "pixel_mm" if is_scan else "voxel_mm"
     return [
-        f"{summary['path']}: {summary['format']}{parts}",
+        f"{summary['path']}: {summary['format']}{sections}",
         *(f"  {key:<23}{value:<{widest}}  {source}" for key, value, source in rows),
         f"Result: {slices} slices of {width} x {height}, {decimal(needs['result_bytes'])}{scratch}",
         *([] if is_calibrated else [f"Uncalibrated: --set {size_key}=MM gives the result a scale"]),

@@ -111,14 +111,14 @@ def create(
     path = path_to_save(name)
     if path.exists() and not overwrite:
         raise InputError(f"{path}: exists. Add --overwrite to replace it.")
-    part, resolved = _open(source, profile, settings)
+    opened, resolved = _open(source, profile, settings)
     if water:
         from ctfix.inspection.water import water_per_mm
         from ctfix.pipeline.sources import watching
         from ctfix.pipeline.steps import workspace
 
-        with showing_progress() as progress, watching(part):
-            measured = water_per_mm(part, resolved, workspace(Options(), None, progress))
+        with showing_progress() as progress, watching(opened):
+            measured = water_per_mm(opened, resolved, workspace(Options(), None, progress))
         resolved = resolved.updated("--set", water_per_mm=measured)
         print(f"water_per_mm: {measured}")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -138,5 +138,5 @@ def _open(
     from ctfix.settings.profile import load_user_settings
 
     choices = load_user_settings(profile, settings or ())
-    part = open_input(source, choices)[0]
-    return part, resolve_fully(part, choices)
+    opened = open_input(source, choices)[0]
+    return opened, resolve_fully(opened, choices)

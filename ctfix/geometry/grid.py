@@ -59,6 +59,13 @@ class VolumeGrid:
         origin = *self.origin_mm[:2], self.top_mm - start * self.slice_mm
         return replace(self, shape=(stop - start, *self.shape[1:]), origin_mm=origin)
 
+    def take_region(self, rows: slice, columns: slice) -> Self:
+        """A rectangle of every slice. Both spans must give their start and stop."""
+        (x, y, z), (_, row_mm, column_mm) = self.origin_mm, self.spacing_mm
+        shape = self.slices, rows.stop - rows.start, columns.stop - columns.start
+        origin = x + columns.start * column_mm, y - rows.start * row_mm, z
+        return replace(self, shape=shape, origin_mm=origin)
+
     def slice_z_mm(self) -> np.ndarray:
         return self.top_mm - np.arange(self.slices) * self.slice_mm
 

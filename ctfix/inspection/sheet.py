@@ -25,7 +25,7 @@ TILE = 480
 
 def write_axis_sheet(
     path: Path,
-    part: Scan | Stack,
+    opened: Scan | Stack,
     settings: Settings,
     step: float,
     index: int | None,
@@ -34,8 +34,8 @@ def write_axis_sheet(
     """Of slice ``index``, with the axis ``step`` columns further in each tile."""
     if path.suffix.lower() != ".png" or path.exists() or not path.parent.is_dir():
         raise InputError(f"{path}: give a new name that ends in .png, in a folder that exists.")
-    with written_whole(path, is_result=True) as partial, watching(part):
-        projections, settings = trial_slice(part, settings, backend, index)
+    with written_whole(path, is_result=True) as partial, watching(opened):
+        projections, settings = trial_slice(opened, settings, backend, index)
         _sheet(projections, settings.keys, step, backend).save(partial, "PNG")
 
 

@@ -22,11 +22,11 @@ BYTES_PER_SECOND = 3e8
 
 
 def summarise(
-    parts: Sequence[Scan | Stack], choices: UserSettings, options: Options
+    sections: Sequence[Scan | Stack], choices: UserSettings, options: Options
 ) -> dict[str, Any]:
-    """The first part's geometry, and what all the parts lack and need."""
-    first, memory = parts[0], memory_bytes(options.memory)
-    plans = [(part, resolve_fully(part, choices)) for part in parts]
+    """The first section's geometry, and what all the sections lack and need."""
+    first, memory = sections[0], memory_bytes(options.memory)
+    plans = [(section, resolve_fully(section, choices)) for section in sections]
     settings = plans[0][1]
     disk = [needed_bytes(*plan, options, Backend(memory_bytes=memory)) for plan in plans]
     result_bytes = sum(result for result, _ in disk)
@@ -46,22 +46,22 @@ def summarise(
         shape, views = tuple(max(n // options.binning, 1) for n in first.volume.data.shape), 0
         held_bytes = 4 * math.prod(shape)
         found = {"unit": first.volume.unit, "spacing_mm": first.volume.spacing_mm}
-    computing = len(parts) * views * math.prod(shape) / UPDATES_PER_CORE_SECOND / thread_count()
+    computing = len(sections) * views * math.prod(shape) / UPDATES_PER_CORE_SECOND / thread_count()
     return {
         "format_version": FORMAT_VERSION,
         "path": str(first.path),
         "format": first.format,
         "kind": "projections" if isinstance(first, Scan) else "stack",
-        "parts": len(parts),
+        "parts": len(sections),
         **found,
         "geometry": settings.as_json(),
         "sources": settings.all_sources(),
         "volume_shape": list(shape),
         "missing": [
-            f"part {index}: {text}" if len(parts) > 1 else text
-            for index, part in enumerate(parts)
-            if isinstance(part, Scan)
-            for text in part.missing
+            f"part {index}: {text}" if len(sections) > 1 else text
+            for index, section in enumerate(sections)
+            if isinstance(section, Scan)
+            for text in section.missing
         ],
         "findings": [asdict(finding) for finding in (*first.findings, *settings.findings)],
         "needs": {

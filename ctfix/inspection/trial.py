@@ -9,13 +9,13 @@ from ctfix.settings.resolve import Settings
 
 
 def trial_slice(
-    part: Scan | Stack, settings: Settings, backend: Backend, index: int | None = None
+    opened: Scan | Stack, settings: Settings, backend: Backend, index: int | None = None
 ) -> tuple[Projections, Settings]:
     """The projections of one slice; by default the one level with the source."""
-    if not isinstance(part, Scan):
-        raise InputError(f"{part.path}: is already reconstructed. Give the scan's projections.")
+    if not isinstance(opened, Scan):
+        raise InputError(f"{opened.path}: is already reconstructed. Give the scan's projections.")
     if index is None:
-        index = int(abs(planned_projector(part, settings).grid.slice_z_mm()).argmin())
-    prepared = prepare(part, settings, backend, slice(index, index + 1 or None))
+        index = int(abs(planned_projector(opened, settings).grid.slice_z_mm()).argmin())
+    prepared = prepare(opened, settings, backend, slice(index, index + 1 or None))
     assert isinstance(prepared.subject, Projections)
     return prepared.subject, prepared.settings

@@ -15,9 +15,9 @@ PLAUSIBLE_PER_MM = (0.0025, 1.1)
 MAX_UNEVENNESS = 0.1
 
 
-def water_per_mm(part: Scan | Stack, settings: Settings, backend: Backend) -> float:
+def water_per_mm(opened: Scan | Stack, settings: Settings, backend: Backend) -> float:
     """The median of the phantom's inner half, which leaves out its wall and any bubbles."""
-    path, projections = part.path, trial_slice(part, settings, backend)[0]
+    path, projections = opened.path, trial_slice(opened, settings, backend)[0]
     if projections.unit != "1/mm":
         raise InputError(f"{path}: has no pixel size, so no values in 1/mm. Add --set pixel_mm=MM.")
     image = reconstruct(projections, backend).data[:1][0]

@@ -19,13 +19,13 @@ from ctfix.scan import Scan, Stack
 from ctfix.settings.profile import Profile
 
 
-def companions_of(source: Path, part: Scan | Stack) -> dict[str, Any]:
+def companions_of(source: Path, opened: Scan | Stack) -> dict[str, Any]:
     """For the report. Paths start at the scan's folder, so that an inbox can be moved."""
-    used, sought = (part.companions, part.sought) if isinstance(part, Scan) else ((), {})
+    used, sought = (opened.companions, opened.sought) if isinstance(opened, Scan) else ((), {})
     files = (*used, *(path for paths in sought.values() for path in paths))
     folder = source.absolute().parent
     return {
-        "profile": _profile_digest(part.own_profile),
+        "profile": _profile_digest(opened.own_profile),
         "files": {_named_from(folder, path): _file_digest(path) for path in files},
         "sought": list(sought),
     }

@@ -7,9 +7,9 @@ from ctfix.compute.backend import Progress
 from ctfix.io.readers import open_input
 from ctfix.pipeline import record, steps
 from ctfix.pipeline.job import CORRECTIONS, Job, Options
-from ctfix.pipeline.part import process_part
 from ctfix.pipeline.publish import staged
 from ctfix.pipeline.results import REPORT
+from ctfix.pipeline.section import process_section
 from ctfix.settings.profile import UserSettings
 from ctfix.settings.resolve import resolve
 from ctfix.simulate.demo import write_demo_scans
@@ -35,7 +35,7 @@ def run_demo(
                 options=options,
             )
             [scan] = open_input(scans[name], UserSettings())
-            reports[name] = process_part(
+            reports[name] = process_section(
                 job, scan, resolve(scan, UserSettings()), stage.result / name, backend
             )
         record.write_summary(stage.result, "demo", reports, list(kept.values()))

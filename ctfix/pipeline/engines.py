@@ -21,6 +21,7 @@ GPU_ENGINES: tuple[EngineName, ...] = ("cuda", "tigre")  # fastest first
 TIGRE_GUIDE = "https://github.com/CERN/TIGRE/blob/master/Frontispiece/python_installation.md"
 # Lets TIGRE's coarser interpolation pass, but not a tenth of a voxel's shift.
 LARGEST_DIFFERENCE = 0.015
+LARGEST_CPU_ERROR = 0.05  # when the CPU reconstructs its own projections of a test object
 
 SelfTest = Callable[[], float]  # gives the difference from the CPU's result
 
@@ -61,7 +62,12 @@ def choose_preparation_device(engine: str, test: SelfTest) -> Device:
 
 
 def examine(name: EngineName) -> tuple[str | None, str | None]:
-    """Why a GPU engine is absent, and why it fails its test, which is run afresh."""
+    """Test an engine afresh. Returns why it is absent and why it fails; neither if it works."""
+    from ctfix.algorithms.self_test import round_trip_error
+
+    if name == "cpu":
+        error = round_trip_error()
+        return None, None if error <= LARGEST_CPU_ERROR else f"a test object is off by {error:.1%}"
     absence = _absence(name)
     return absence, None if absence else _engine_failure(name, remember=False)
 

@@ -1,32 +1,74 @@
-"""Writes a volume as one folder of slices for each format."""
+"""Sends a volume to a sink for each output format.
 
-from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass, replace
+Float TIFFs are written during the reconstruction, by a `WriteThroughStore`. The 16-bit formats
+wait for `export`, because their scale depends on the whole volume.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ctfix.compute.backend import Backend
+from ctfix.compute.blocks import Index, block_shape, index_ranges
 from ctfix.compute.cropped import crop
 from ctfix.compute.threads import in_threads
-from ctfix.data import Finding, Volume
-from ctfix.io.writers.description import Description
+from ctfix.data import Finding, Projections, Volume
+from ctfix.geometry import VolumeGrid
 from ctfix.io.writers.scale import Scale
-from ctfix.io.writers.tiff import Tiffs
-from ctfix.pipeline.crop import region
+from ctfix.io.writers.sink import Description, Sink
+from ctfix.io.writers.tiff import TiffSink
 from ctfix.pipeline.job import Format, Options
-from ctfix.pipeline.results import slice_name
+from ctfix.qa.summary import SliceSummary, VolumeSummary, combine_summaries, summarise_slice
 from ctfix.stack.padding import restore_source_values
 
-# At least: enough to hide a network share's delay for each file.
-WRITING_THREADS = 4
+FEWEST_THREADS = 4  # enough to hide a network share's delay for each file
 
 
-@dataclass(frozen=True)
-class _Series:
-    record: dict[str, Any]  # for the report
-    write: Callable[[Path, int, np.ndarray], object]
+class WriteThroughStore:
+    """A `Store` for a reconstruction, which summarises and writes each slice as it arrives."""
+
+    def __init__(self, scan: Projections, folder: Path, options: Options, backend: Backend) -> None:
+        self.shape = scan.grid.shape
+        self._region = options.region_in(self.shape)
+        self._summaries: dict[int, SliceSummary] = {}
+        self.sinks: dict[Format, TiffSink] = {}
+        if "tiff" in options.formats:
+            grid = _output_grid(scan).take_region(*self._region)
+            self.sinks["tiff"] = TiffSink(folder / "tiff", grid, scan.unit)
+        # Reading whole TIFFs back is as quick as a scratch file. Memory is quicker, which matters
+        # if another format will read every slice again.
+        wants_memory = len(options.formats) > 1 and not any(backend.scratch_bytes(self.shape))
+        needs_copy = not self.sinks or options.region or wants_memory
+        self._copy = backend.allocate(self.shape) if needs_copy else None
+
+    def __setitem__(self, index: Index, block: np.ndarray, /) -> None:
+        slices, _ = index_ranges(self.shape, index)
+
+        def store(at: int) -> None:
+            image = block[at - slices.start]
+            self._summaries[at] = summarise_slice(image, self.shape[0])
+            if self._copy is not None:
+                self._copy[at : at + 1] = image[None]
+            for sink in self.sinks.values():
+                sink.write(at, image[None, *self._region])
+
+        in_threads(store, slices, FEWEST_THREADS)
+
+    def __getitem__(self, index: Index, /) -> np.ndarray:
+        if self._copy is not None:
+            return self._copy[index]
+        (slices, rows), read = index_ranges(self.shape, index), self.sinks["tiff"].read
+        block = np.empty(block_shape(self.shape, index), np.float32)
+        in_threads(
+            lambda n: read(slices[n], rows.start, block[n]), range(len(block)), FEWEST_THREADS
+        )
+        return block
+
+    def summary(self) -> VolumeSummary:
+        return combine_summaries(self._summaries[index] for index in range(self.shape[0]))
 
 
 def export(
@@ -35,72 +77,67 @@ def export(
     description: Description,
     options: Options,
     backend: Backend,
-    written: Collection[Format],
+    filled: Mapping[Format, Sink],
 ) -> tuple[dict[str, Any], list[Finding]]:
-    """Write the formats that are not yet ``written``, and describe them all."""
+    """Write the formats whose sinks are not yet ``filled``, and return the report's ``output``."""
     volume, description = _as_in_source(volume, description)
-    rows, columns = region(options, volume.data.shape[1:])
-    slice_voxels = len(rows) * volume.data.shape[2]  # rows are read whole
-    volume = Volume.of(
-        crop(volume.data, slice(None), rows, columns), volume.spacing_mm, volume.unit
-    )
-    description = replace(description, skipped=(rows.start, columns.start))
+    whole, region = _output_grid(volume), options.region_in(volume.grid.shape)
+    if description.sources:  # their headers place the whole slices; see `DicomSink`
+        whole = replace(whole, origin_mm=(0.0, 0.0, 0.0))
+    grid, data = whole.take_region(*region), crop(volume.data, slice(None), *region)
     window = Scale.spanning(*options.window) if options.window else None
-    every = [_series(name, volume, description, window) for name in options.formats]
-    wanted = [series for series in every if series.record["folder"] not in written]
-    for series in wanted:
-        (folder / series.record["folder"]).mkdir(parents=True)
+    due = [name for name in options.formats if name not in filled]
+    sinks = {name: _open_sink(name, folder / name, grid, description, window) for name in due}
 
     def write(numbered: tuple[int, np.ndarray]) -> int:
         index, image = numbered
-        for series in wanted:
-            path = folder / series.record["folder"] / slice_name(index, series.record["suffix"])
-            series.write(path, index, image)
+        for sink in sinks.values():
+            sink.write(index, image[None])
         return window.count_clipped(image) if window else 0
 
-    count, clipped = volume.data.shape[0], 0
-    for span in backend.spans("Writing", count, 16 * slice_voxels) if wanted else ():
-        clipped += sum(in_threads(write, enumerate(volume.data[span], span.start), WRITING_THREADS))
+    clipped, slice_bytes = 0, 16 * grid.shape[1] * whole.size  # rows are read whole
+    for span in backend.spans("Writing", grid.slices, slice_bytes) if sinks else ():
+        clipped += sum(in_threads(write, enumerate(data[span], span.start), FEWEST_THREADS))
     record = {
         "unit": volume.unit,
-        "shape": list(volume.data.shape),
+        "shape": list(grid.shape),
         "spacing_mm": volume.spacing_mm,
         "calibration": "calibrated" if volume.spacing_mm else "uncalibrated",
         "range": description.value_range,
         "clipped_voxels": clipped,
-        "series": [series.record for series in every],
+        "series": [{**filled, **sinks}[name].close() for name in options.formats],
     }
     text = f"{clipped} voxels lie outside the window, and are clipped in the 16-bit TIFFs."
     return record, [Finding("info", text)] if clipped else []
 
 
+def _open_sink(
+    name: Format, folder: Path, grid: VolumeGrid, description: Description, window: Scale | None
+) -> Sink:
+    if name == "dicom":
+        from ctfix.io.writers.dicom import DicomSink  # pydicom is slow to import
+
+        return DicomSink(folder, grid, description)
+    scale = (window or Scale.covering(*description.full_range)) if name == "tiff16" else None
+    return TiffSink(folder, grid, description.unit, scale)
+
+
+def _output_grid(subject: Projections | Volume) -> VolumeGrid:
+    """The grid that files state. Voxels of unknown size are given a size of 1."""
+    spacing_mm, grid = subject.spacing_mm, subject.grid
+    centred = VolumeGrid.centred(grid.shape, spacing_mm or (1, 1, 1), grid.top_mm)
+    return replace(centred, is_calibrated=bool(spacing_mm))
+
+
 def _as_in_source(volume: Volume, description: Description) -> tuple[Volume, Description]:
-    """With the offset and padding that were taken off a stack when it was read."""
+    """Restore the unit, offset and padding that were taken off a stack when it was read."""
     if not (encoding := volume.encoding):
         return volume, description
     (low, high), (dark, bright) = description.value_range, description.display_range
     return restore_source_values(volume), replace(
         description,
+        unit=encoding.unit,
         value_range=(low + encoding.offset, high + encoding.offset),
         display_range=(dark + encoding.offset, bright + encoding.offset),
         padding=encoding.filler.shown_as if encoding.filler else None,
     )
-
-
-def _series(
-    name: Format, volume: Volume, description: Description, window: Scale | None
-) -> _Series:
-    record: dict[str, Any] = {"folder": name, "suffix": ".tif", "slices": volume.data.shape[0]}
-    if name == "dicom":
-        from ctfix.io.writers.dicom import Series  # pydicom is slow to import
-
-        series = Series.create(volume, description)
-        record |= {"suffix": ".dcm", "unit": series.scale.unit, **asdict(series.scale.true)}
-        record["rescaled_unit"] = series.scale.unit_text
-        return _Series(record, lambda path, *numbered: path.write_bytes(series.encode(*numbered)))
-    scale = None
-    if name == "tiff16":
-        scale = window or Scale.covering(*description.full_range)
-        record |= {"window": scale.window, **asdict(scale)}
-    tiffs = Tiffs.create(volume.data.shape[1:], volume.unit, volume.spacing_mm, scale)
-    return _Series(record, lambda path, _, image: tiffs.write(path, image))

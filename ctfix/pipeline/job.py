@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
+from ctfix.errors import InputError
+
 Command = Literal["reconstruct", "truncation", "metal", "batch"]
 CorrectionName = Literal["truncation", "metal"]
 Format = Literal["tiff", "tiff16", "dicom"]
@@ -32,6 +34,18 @@ class Options:
     memory: str | None = None
     input_kind: InputKind | None = None
     weights: Path | None = None
+
+    def region_in(self, shape: tuple[int, ...]) -> tuple[slice, slice]:
+        """The rows and columns that ``--region`` chooses of a binned volume of that shape."""
+        spans = self.region or ((None, None), (None, None))
+        rows, columns = (
+            range(count)[(start or 0) // self.binning : stop and -(-stop // self.binning)]
+            for count, (start, stop) in zip(shape[1:], spans, strict=True)
+        )
+        if not rows or not columns:
+            size = f"{shape[1] * self.binning} rows and {shape[2] * self.binning} columns"
+            raise InputError(f"--region lies outside the slices' {size}.")
+        return slice(rows.start, rows.stop), slice(columns.start, columns.stop)
 
     def anchored(self) -> Self:
         """With paths that hold in any folder."""

@@ -41,10 +41,10 @@ def staged(output: Path, names: list[str], *, overwrite: bool, durable: bool) ->
     output = real_folder(output)
     clear_leftovers(output)
     inside, beside = _work_folders(output)
-    backend = inside if output.exists() else beside
-    with _holding(backend, output):
+    work = inside if output.exists() else beside
+    with _holding(work, output):
         _check(output, names, overwrite)
-        stage = Stage(backend / "new", backend / "scratch")
+        stage = Stage(work / "new", work / "scratch")
         stage.result.mkdir()
         stage.scratch.mkdir()
         yield stage
@@ -53,8 +53,8 @@ def staged(output: Path, names: list[str], *, overwrite: bool, durable: bool) ->
         if output.exists():
             _check(output, entries_written(stage.result) + files_written(stage.result), overwrite)
             finish_regardless()
-            (backend / "retiring").mkdir()  # if this run is killed now, the next one completes it
-            _exchange(backend, output)
+            (work / "retiring").mkdir()  # if this run is killed now, the next one completes it
+            _exchange(work, output)
         else:
             finish_regardless()
             stage.result.rename(output)
@@ -68,15 +68,15 @@ def _check(output: Path, names: list[str], overwrite: bool) -> None:
 
 def clear_leftovers(output: Path, patience_s: float = 0) -> None:
     """Finish or clear what a killed run left; a run that is still at work is an error."""
-    for backend in _work_folders(output):
-        if os.path.isdir(backend):  # noqa: PTH112 (Path raises in a folder that is closed to us)
-            with _holding(backend, output, patience_s):
+    for work in _work_folders(output):
+        if os.path.isdir(work):  # noqa: PTH112 (Path raises in a folder that is closed to us)
+            with _holding(work, output, patience_s):
                 pass
 
 
-def output_of(backend: Path) -> Path:
+def output_of(work: Path) -> Path:
     """The result that a work folder belongs to."""
-    return backend.parent / backend.name.removesuffix(WORK_SUFFIX).removeprefix(".")
+    return work.parent / work.name.removesuffix(WORK_SUFFIX).removeprefix(".")
 
 
 def _work_folders(output: Path) -> tuple[Path, Path]:
@@ -85,29 +85,29 @@ def _work_folders(output: Path) -> tuple[Path, Path]:
 
 
 @contextmanager
-def _holding(backend: Path, output: Path, patience_s: float = 0) -> Iterator[None]:
+def _holding(work: Path, output: Path, patience_s: float = 0) -> Iterator[None]:
     """Have the work folder to ourselves, empty, and leave no trace of it."""
-    made = [backend, *(folder for folder in backend.parents if not os.path.lexists(folder))]
+    made = [work, *(folder for folder in work.parents if not os.path.lexists(folder))]
     lock = None
     try:
-        with (lock := _acquire(backend, output, patience_s)):
+        with (lock := _acquire(work, output, patience_s)):
             try:
-                _settle(backend, output)
+                _settle(work, output)
                 yield
             finally:
-                _settle(backend, output)
+                _settle(work, output)
     finally:
         with suppress(OSError):
             if lock:  # else the file is another run's, and keeps the folder from being removed
-                (backend / "lock").unlink(missing_ok=True)
+                (work / "lock").unlink(missing_ok=True)
             for folder in made:
                 folder.rmdir()
 
 
-def _acquire(backend: Path, output: Path, patience_s: float) -> AcquireReturnProxy:
+def _acquire(work: Path, output: Path, patience_s: float) -> AcquireReturnProxy:
     try:
-        backend.mkdir(parents=True, exist_ok=True)
-        return FileLock(backend / "lock", timeout=patience_s).acquire()
+        work.mkdir(parents=True, exist_ok=True)
+        return FileLock(work / "lock", timeout=patience_s).acquire()
     except Timeout:
         raise CtfixError(f"another ctfix is writing {output}. Wait, or give another -o.") from None
     except OSError as error:
@@ -116,26 +116,26 @@ def _acquire(backend: Path, output: Path, patience_s: float) -> AcquireReturnPro
         ) from None
 
 
-def _settle(backend: Path, output: Path) -> None:
+def _settle(work: Path, output: Path) -> None:
     """Complete a replacement that has begun, and delete the rest. Safe to repeat at any point."""
     with suppress(CtfixError):  # the earlier result is back in place
-        _exchange(backend, output)
-    retired = backend / "retired"
+        _exchange(work, output)
+    retired = work / "retired"
     if retired.exists():
         kept = _name_to_keep(read_report(retired), read_report(output))
         if not kept and not _return_foreign(retired, output):
             kept = "earlier_files"
-        retired.rename(_free_name(output / kept) if kept else backend / "trash")
+        retired.rename(_free_name(output / kept) if kept else work / "trash")
     for name in ("new", "scratch", "trash"):
-        shutil.rmtree(backend / name, ignore_errors=True)
+        shutil.rmtree(work / name, ignore_errors=True)
 
 
-def _exchange(backend: Path, output: Path) -> None:
+def _exchange(work: Path, output: Path) -> None:
     """Move the earlier result out and the new one in, or undo that if anything will not move.
 
     The report leaves first and arrives last, so no mixture of two results ever has one.
     """
-    new, retiring, retired = backend / "new", backend / "retiring", backend / "retired"
+    new, retiring, retired = work / "new", work / "retiring", work / "retired"
     try:
         if retiring.exists():
             _move(entries_written(retiring) or entries_written(output), output, retiring)

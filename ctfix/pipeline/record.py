@@ -71,18 +71,20 @@ def write_report(folder: Path, report: dict[str, Any], page: bytes) -> None:
 
 
 def write_summary(
-    folder: Path, title: str, parts: dict[str, dict[str, Any]], other_files: Iterable[str] = ()
+    folder: Path, title: str, sections: dict[str, dict[str, Any]], other_files: Iterable[str] = ()
 ) -> dict[str, Any]:
     """The report over results in subfolders: the first one's, with all findings and files."""
     findings, files, series = [], ["report.html", *other_files], []
-    for name, part in parts.items():
-        findings += [Finding(one["level"], f"{name}: {one['text']}") for one in part["findings"]]
-        files += [f"{name}/{file}" for file in (REPORT, *part["output"]["files"])]
-        series += [one | {"folder": f"{name}/{one['folder']}"} for one in part["output"]["series"]]
-    first = next(iter(parts.values()))
-    output = first["output"] | {"files": files, "series": series, "parts": list(parts)}
+    for name, section in sections.items():
+        findings += [Finding(one["level"], f"{name}: {one['text']}") for one in section["findings"]]
+        files += [f"{name}/{file}" for file in (REPORT, *section["output"]["files"])]
+        series += [
+            one | {"folder": f"{name}/{one['folder']}"} for one in section["output"]["series"]
+        ]
+    first = next(iter(sections.values()))
+    output = first["output"] | {"files": files, "series": series, "parts": list(sections)}
     report = first | _judgement(findings) | {"output": output}
-    page = render("parts.html", title=title, verdict=report["verdict"], parts=parts)
+    page = render("parts.html", title=title, verdict=report["verdict"], parts=sections)
     write_report(folder, report, page)
     return report
 

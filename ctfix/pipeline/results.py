@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from ctfix.io.writers.sink import slice_name
 from ctfix.scan import MAX_VIEWS
 
 REPORT = "report.json"
@@ -55,7 +56,3 @@ def files_written(folder: Path) -> list[str]:
         for index in range(series["slices"])
     )
     return [REPORT, *report["output"]["files"], *slices]
-
-
-def slice_name(index: int, suffix: str) -> str:
-    return f"slice_{index:05d}{suffix}"

@@ -12,9 +12,9 @@ from ctfix.io.readers import open_input
 from ctfix.pipeline import record, steps
 from ctfix.pipeline.destination import real_folder
 from ctfix.pipeline.job import Job
-from ctfix.pipeline.part import process_part
 from ctfix.pipeline.publish import staged
 from ctfix.pipeline.results import REPORT, entries_written
+from ctfix.pipeline.section import process_section
 from ctfix.pipeline.sources import watching
 from ctfix.pipeline.space import check_space, needed_bytes
 from ctfix.prepare.resolution import resolve_fully
@@ -29,25 +29,25 @@ def run(
     steps.check_request(job.corrections, job.method, options.weights)
     choices = load_user_settings(options.profile, options.settings, is_batch=job.command == "batch")
     _protect_input(job.source, job.output)
-    parts = open_input(job.source, choices, job.bare_tiffs, insist=bool(options.input_kind))
-    plans = [(part, resolve_fully(part, choices)) for part in parts]
+    sections = open_input(job.source, choices, job.bare_tiffs, insist=bool(options.input_kind))
+    plans = [(section, resolve_fully(section, choices)) for section in sections]
 
-    stacked = [f"part_{index:02d}" for index in range(len(parts))] if len(parts) > 1 else []
+    stacked = [f"part_{index:02d}" for index in range(len(sections))] if len(sections) > 1 else []
     names = [REPORT, "report.html", *(stacked or options.formats)]
     durable = job.command == "batch"
-    watch = watching(*parts)
+    watch = watching(*sections)
     with staged(job.output, names, overwrite=job.overwrite, durable=durable) as stage, watch:
         backend = steps.workspace(options, stage.scratch, progress, bool(job.corrections))
         needs = [needed_bytes(*plan, options, backend) for plan in plans]
         check_space(job.source, stage.result, needs)
         if stacked:
             reports = {
-                name: process_part(job, *plan, stage.result / name, backend)
+                name: process_section(job, *plan, stage.result / name, backend)
                 for name, plan in zip(stacked, plans, strict=True)
             }
             report = record.write_summary(stage.result, job.name, reports)
         else:
-            report = process_part(job, *plans[0], stage.result, backend)
+            report = process_section(job, *plans[0], stage.result, backend)
         before_publishing()
     if options.memory and (taken := backend.memory_use.peak_bytes) > 1.1 * backend.memory_bytes:
         logging.getLogger("ctfix").warning(

@@ -13,28 +13,30 @@ from ctfix.pipeline.snapshot import unchanged
 from ctfix.scan import Scan, Stack
 
 
-def watching(*parts: Scan | Stack) -> AbstractContextManager[None]:
-    """Raises after its block if the files of these parts differ from what they are now."""
-    known = dict.fromkeys(file for part in parts for file in _known_files(part))
-    return unchanged(lambda: [*known, *(file for part in parts for file in _listed_files(part))])
+def watching(*inputs: Scan | Stack) -> AbstractContextManager[None]:
+    """Raises after its block if the files of these inputs differ from what they are now."""
+    known = dict.fromkeys(file for opened in inputs for file in _known_files(opened))
+    return unchanged(
+        lambda: [*known, *(file for opened in inputs for file in _listed_files(opened))]
+    )
 
 
-def _known_files(part: Scan | Stack) -> Iterator[Path]:
-    yield from filter(Path.is_file, [part.path])
-    yield from _image_files(part)
-    if isinstance(part, Scan):
-        yield from filter(Path.is_file, part.companions)
-        for frames in filter(None, (*part.flats.values(), part.darks)):
+def _known_files(opened: Scan | Stack) -> Iterator[Path]:
+    yield from filter(Path.is_file, [opened.path])
+    yield from _image_files(opened)
+    if isinstance(opened, Scan):
+        yield from filter(Path.is_file, opened.companions)
+        for frames in filter(None, (*opened.flats.values(), opened.darks)):
             yield from frames.files
 
 
-def _image_files(part: Scan | Stack) -> tuple[Path, ...]:
-    return getattr(part.frames if isinstance(part, Scan) else part.volume.data, "files", ())
+def _image_files(opened: Scan | Stack) -> tuple[Path, ...]:
+    return getattr(opened.frames if isinstance(opened, Scan) else opened.volume.data, "files", ())
 
 
-def _listed_files(part: Scan | Stack) -> list[Path]:
+def _listed_files(opened: Scan | Stack) -> list[Path]:
     """The images in a folder that no metadata file counts: a new one means that more were due."""
-    if not (part.path.is_dir() and (images := _image_files(part))):
+    if not (opened.path.is_dir() and (images := _image_files(opened))):
         return []
     suffix = images[0].suffix.lower()
     if suffix[1:].isalpha():

@@ -8,7 +8,6 @@ from pathlib import Path
 from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
 from ctfix.operators.plan import DEEPEST_SLAB, rows_held
-from ctfix.pipeline.crop import region
 from ctfix.pipeline.job import Options
 from ctfix.prepare import planned_projector
 from ctfix.scan import Scan, Stack
@@ -20,24 +19,24 @@ REPORT_BYTES = 2 << 20
 
 
 def needed_bytes(
-    part: Scan | Stack, settings: Settings, options: Options, backend: Backend
+    opened: Scan | Stack, settings: Settings, options: Options, backend: Backend
 ) -> tuple[int, int]:
     """The disk space of the result, and what scratch files need beyond that while it is made.
 
     A correction checks for its own arrays, once it has found something to correct.
     """
-    if isinstance(part, Scan):
-        A = planned_projector(part, settings, options.binning)
+    if isinstance(opened, Scan):
+        A = planned_projector(opened, settings, options.binning)
         count, rows, columns = A.grid.shape
     else:
-        count, rows, columns = (max(n // options.binning, 1) for n in part.volume.data.shape)
+        count, rows, columns = (max(n // options.binning, 1) for n in opened.volume.data.shape)
     asked = range(count * options.binning)[slice(*options.slices or (None,))]
     first, slices = asked.start // options.binning, math.ceil(len(asked) / options.binning)
-    voxels = math.prod(map(len, region(options, (rows, columns))))
+    voxels = math.prod(span.stop - span.start for span in options.region_in((count, rows, columns)))
     series = {name: slices * (voxels * VOXEL_BYTES[name] + FILE_BYTES) for name in options.formats}
     result = sum(series.values())
     volume = slices, rows, columns
-    if isinstance(part, Stack):
+    if isinstance(opened, Stack):
         return result + REPORT_BYTES, sum(backend.scratch_bytes(volume))
     grid = A.grid.take_slices(first, first + slices)
     geometry = A.geometry.take_rows(*A.geometry.rows_needed(A.grid, first, first + slices))
@@ -51,7 +50,7 @@ def needed_bytes(
 
 
 def check_space(source: Path, folder: Path, needs: Sequence[tuple[int, int]]) -> None:
-    """``needs`` has one `needed_bytes` for each part, and ``folder`` is where they are written."""
+    """Refuse the job unless the `needed_bytes` of all its sections fit on the folder's disk."""
     results, scratch = zip(*needs, strict=True)
     needed, free = sum(results) + max(scratch), shutil.disk_usage(folder).free
     if needed > free:

@@ -3,13 +3,13 @@
 import h5py
 import numpy as np
 import pytest
-from ctfix.recon import choice
 
 from ctfix.algorithms.fdk import reconstruct
 from ctfix.cli.doctor import doctor
 from ctfix.compute.backend import Backend
 from ctfix.corrections import Request, truncation
 from ctfix.errors import CtfixError
+from ctfix.pipeline import engines
 from ctfix.pipeline.job import Job, Options
 from ctfix.pipeline.run import run
 from ctfix.prepare import checks
@@ -28,10 +28,10 @@ WIDE = ((0.7, -0.3, None, 16.0, 0.03), *BEADS[1:])
 @pytest.fixture
 def command(tmp_path, monkeypatch):
     """Gives the slices. The engine is taken to work, and the test of preparation to pass."""
-    monkeypatch.setattr(choice, "_absence", lambda name: None)
-    monkeypatch.setattr(choice, "failure", lambda *_, **__: None)
-    monkeypatch.setattr(choice, "gpu_description", lambda: "a GPU")
-    monkeypatch.setattr(choice, "torch_problem", lambda: None)
+    monkeypatch.setattr(engines, "_absence", lambda name: None)
+    monkeypatch.setattr(engines, "failure", lambda *_, **__: None)
+    monkeypatch.setattr(engines, "gpu_description", lambda: "a GPU")
+    monkeypatch.setattr(engines, "torch_problem", lambda: None)
 
     def slices(engine, shapes=BEADS, corrections=()):
         rng = np.random.default_rng(0)
@@ -81,23 +81,27 @@ def test_a_small_card_is_enough(command, times_the_scan):
     np.testing.assert_allclose(found, command("cpu"), atol=2e-4)
 
 
+def flip_on_the_cpu_only(block, axes):
+    return np.flip(block, axes) if isinstance(block, np.ndarray) else block
+
+
 def test_frames_stay_on_the_cpu_if_the_gpu_fails_to_prepare_them(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(choice.platformdirs, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr(engines.platformdirs, "user_cache_path", lambda name: tmp_path)
     with pretended_gpu():
         with monkeypatch.context() as patch:
-            patch.setattr("ctfix.prepare.cuda.device.CudaDevice.flip", lambda _, block, axes: block)
-            assert choice.choose_preparation_device("cuda", checks.difference_from_cpu) == "cpu"
+            patch.setattr("ctfix.prepare.detector.flip", flip_on_the_cpu_only)
+            assert engines.choose_preparation_device("cuda", checks.difference_from_cpu) == "cpu"
         assert "not used to prepare frames: its self-test differs" in caplog.text
-        assert choice.choose_preparation_device("cuda", checks.difference_from_cpu) == "cuda"
-    assert choice.choose_preparation_device("tigre", checks.difference_from_cpu) == "cpu"
+        assert engines.choose_preparation_device("cuda", checks.difference_from_cpu) == "cuda"
+    assert engines.choose_preparation_device("tigre", checks.difference_from_cpu) == "cpu"
 
 
 def test_the_doctor_checks_preparation(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(choice.platformdirs, "user_cache_path", lambda name: tmp_path)
-    monkeypatch.setattr(choice, "_absence", lambda name: None if name == "cuda" else "absent")
+    monkeypatch.setattr(engines.platformdirs, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr(engines, "_absence", lambda name: None if name == "cuda" else "absent")
     with pretended_gpu():
         doctor()
         assert "Frames are prepared on the GPU." in capsys.readouterr().out
-        monkeypatch.setattr("ctfix.prepare.cuda.device.CudaDevice.flip", None)
+        monkeypatch.setattr("ctfix.prepare.cuda.pixels.normalise", None)
         with pytest.raises(CtfixError, match="Failed the self-test: preparation"):
             doctor()

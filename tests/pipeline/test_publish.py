@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from ctfix.errors import CtfixError, InputError
+from ctfix.io.writers.sink import slice_name
 from ctfix.pipeline.publish import clear_leftovers, staged
-from ctfix.pipeline.results import slice_name
 from ctfix.stopping import SIGNALS, Stopper
 from tests.pipeline.scans import contents, ctfix
 

@@ -84,8 +84,8 @@ def test_the_projections_are_let_go_before_the_files_are_written(tmp_path, monke
         assert held.pop()() is None
         return export(*arguments)
 
-    monkeypatch.setattr("ctfix.pipeline.part.prepare", watched_prepare)
-    monkeypatch.setattr("ctfix.pipeline.part.export", watched_export)
+    monkeypatch.setattr("ctfix.pipeline.section.prepare", watched_prepare)
+    monkeypatch.setattr("ctfix.pipeline.section.export", watched_export)
     reconstruct(small_scan(tmp_path / "scan.h5"), tmp_path / "out")
     assert not held
 

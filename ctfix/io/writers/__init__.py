@@ -1,1 +1,1 @@
-"""Slices to TIFF and DICOM files."""
+"""Output formats. Each is a `Sink`, which takes a volume slab by slab."""

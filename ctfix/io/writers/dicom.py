@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict
 from datetime import datetime
-from typing import Any, Self
+from pathlib import Path
 
 import numpy as np
 from pydicom import DataElement, Dataset, FileMetaDataset
@@ -14,9 +14,9 @@ from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
 from ctfix import __version__
-from ctfix.data import Volume
-from ctfix.io.writers.description import Description
+from ctfix.geometry import VolumeGrid
 from ctfix.io.writers.dicom_values import ValueScale
+from ctfix.io.writers.sink import Description, SliceFiles
 
 UTF_8 = "ISO_IR 192"
 ORIENTATION = [1, 0, 0, 0, -1, 0]  # columns along +x, rows along -y
@@ -41,33 +41,31 @@ KEPT_FROM_SOURCE = (
 PLANE = ("ImageOrientationPatient", "PixelSpacing", "SliceThickness")
 
 
-@dataclass(frozen=True)
-class Series:
-    """Encodes the attributes that its slices share only once, which is most of the work."""
+class DicomSink(SliceFiles):
+    """Writes a series with one scale for all its values.
 
-    volume: Volume
-    description: Description
-    scale: ValueScale
-    shared: dict[int, bytes]
+    If the source is DICOM, its headers place each slice, and the grid's origin is measured from
+    the first voxel of the source's slice.
+    """
 
-    @classmethod
-    def create(cls, volume: Volume, description: Description) -> Self:
-        """A series whose one scale covers all the volume's values."""
-        scale = ValueScale.choose(volume.unit, description)
+    def __init__(self, folder: Path, grid: VolumeGrid, description: Description) -> None:
+        scale = ValueScale.choose(description)
+        record = {"unit": scale.unit, **asdict(scale.true), "rescaled_unit": scale.unit_text}
+        super().__init__(folder, ".dcm", grid.slices, **record)
         shared = _identity(description)
-        shared.update(_image(volume))
+        shared.update(_image(grid))
         shared.update(_values(scale))
-        shared.update(_derivation(volume, description, scale.unit_text))
+        shared.update(_derivation(description.derivation, scale.unit_text, grid.is_calibrated))
         if description.sources:
-            shared.update(_kept(description.sources[0], volume.unit))
-        return cls(volume, description, scale, _encode(shared))
+            shared.update(_kept(description.sources[0], description.unit))
+        self._grid, self._sources, self._scale = grid, description.sources, scale.of_volume
+        self._shared = _encode(shared)  # once, since encoding attributes is most of the work
 
-    def encode(self, index: int, image: np.ndarray) -> bytes:
-        """The file of slice ``index``."""
+    def encode(self, index: int, image: np.ndarray) -> list[bytes]:
         own = _dataset(SOPInstanceUID=generate_uid(prefix=None), InstanceNumber=index + 1)
-        own.add_new("PixelData", "OW", self.scale.of_volume.levels(image).tobytes())
-        if self.description.sources:
-            own.update(_link(self.description.sources[index]))
+        own.add_new("PixelData", "OW", self._scale.levels(image).tobytes())
+        if self._sources:
+            own.update(_link(self._sources[index]))
         own.ImagePositionPatient = _decimals(*self._first_voxel_mm(index))
 
         meta = FileMetaDataset()
@@ -76,20 +74,16 @@ class Series:
         meta.TransferSyntaxUID = ExplicitVRLittleEndian
         head = DicomBytesIO()
         write_file_meta_info(head, meta)
-        elements = self.shared | _encode(own)
-        return b"".join([PREAMBLE, head.getvalue(), *(elements[tag] for tag in sorted(elements))])
+        elements = self._shared | _encode(own)
+        return [PREAMBLE, head.getvalue(), *(elements[tag] for tag in sorted(elements))]
 
     def _first_voxel_mm(self, index: int) -> np.ndarray:
-        slice_mm, row_mm, column_mm = self.volume.spacing_mm or (1, 1, 1)
-        rows, columns = self.description.whole_shape
-        z_mm = self.description.top_mm - index * slice_mm
-        corner = np.array([-(columns - 1) / 2 * column_mm, (rows - 1) / 2 * row_mm, z_mm])
-        source = self.description.sources[index] if self.description.sources else Dataset()
-        corner = np.array(source.get("ImagePositionPatient") or corner, float)
-        orientation = source.get("ImageOrientationPatient") or ORIENTATION
-        right, down = np.array(orientation, float).reshape(2, 3)
-        row, column = self.description.skipped
-        return corner + row * row_mm * down + column * column_mm * right
+        x, y, z = self._grid.take_slices(index, index + 1).origin_mm
+        if not self._sources:
+            return np.array([x, y, z]) + 0.0  # turns -0 into 0
+        source = self._sources[index]
+        right, down = np.array(source.ImageOrientationPatient, float).reshape(2, 3)
+        return np.array(source.ImagePositionPatient, float) - y * down + x * right
 
 
 def _identity(description: Description) -> Dataset:
@@ -119,11 +113,11 @@ def _identity(description: Description) -> Dataset:
     return identity
 
 
-def _image(volume: Volume) -> Dataset:
-    slice_mm, row_mm, column_mm = volume.spacing_mm or (1, 1, 1)
+def _image(grid: VolumeGrid) -> Dataset:
+    slice_mm, row_mm, column_mm = grid.spacing_mm
     return _dataset(
-        Rows=volume.data.shape[1],
-        Columns=volume.data.shape[2],
+        Rows=grid.shape[1],
+        Columns=grid.shape[2],
         PixelSpacing=_decimals(row_mm, column_mm),
         SliceThickness=_decimals(slice_mm),
         ImageOrientationPatient=ORIENTATION,
@@ -153,15 +147,15 @@ def _values(scale: ValueScale) -> Dataset:
     return values
 
 
-def _derivation(volume: Volume, description: Description, unit: str) -> Dataset:
-    calibration = "" if volume.spacing_mm else ", uncalibrated"
+def _derivation(text: str, unit: str, is_calibrated: bool) -> Dataset:
+    calibration = "" if is_calibrated else ", uncalibrated"
     software = _dataset(Manufacturer="ctfix", SoftwareVersions=__version__)
     equipment = _dataset(PurposeOfReferenceCodeSequence=_code("109102", "Processing Equipment"))
     equipment.update(software)
     derivation = _dataset(
         ImageType=["DERIVED", "SECONDARY", "AXIAL"],
-        SeriesDescription=_text(f"ctfix{calibration}: {description.derivation}"),
-        DerivationDescription=f"{description.derivation}; unit: {unit}{calibration}",
+        SeriesDescription=_text(f"ctfix{calibration}: {text}"),
+        DerivationDescription=f"{text}; unit: {unit}{calibration}",
         ContributingEquipmentSequence=[equipment],
     )
     derivation.update(software)
@@ -227,7 +221,7 @@ def _encode(dataset: Dataset) -> dict[int, bytes]:
     return encoded
 
 
-def _dataset(**attributes: Any) -> Dataset:
+def _dataset(**attributes: object) -> Dataset:
     dataset = Dataset()
     for keyword, value in attributes.items():
         setattr(dataset, keyword, value)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ctfix.data import Unit
-from ctfix.io.writers.description import Description
 from ctfix.io.writers.scale import Scale
+from ctfix.io.writers.sink import Description
 
 _WIDEST_RESCALED = 2**30  # DCMTK holds rescaled values in 32-bit integers
 _UCUM_CODES = {"1/mm": ("/mm", "per millimeter")}
@@ -30,9 +30,9 @@ class ValueScale:
     padding_level: int | None
 
     @classmethod
-    def choose(cls, unit: Unit, description: Description) -> Self:
+    def choose(cls, description: Description) -> Self:
         """A scale that covers all values and the padding. HU are written where water is known."""
-        gain, offset = 1.0, 0.0
+        unit, gain, offset = description.unit, 1.0, 0.0
         if unit == "1/mm" and description.water_per_mm:
             unit, gain, offset = "HU", 1000 / description.water_per_mm, -1000.0
 

@@ -7,7 +7,7 @@ from ctfix.data import Volume
 from ctfix.errors import InputError
 from ctfix.io.readers import scan_entries
 from ctfix.io.writers.scale import Scale
-from ctfix.io.writers.tiff import Tiffs
+from ctfix.io.writers.tiff import TiffSink
 from tests.io.readers.opening import PARALLEL, loaded, opened, ramp
 from tests.prepare.scenes import Rig
 
@@ -149,9 +149,7 @@ def test_imagej_calibration_is_read_and_dots_per_inch_are_not(tmp_path):
 @pytest.mark.parametrize("scale", [None, Scale(0.5, -10)])
 def test_a_result_reads_back_as_the_stack_that_it_was(tmp_path, scale):
     volume = Volume.of(DATA.astype(np.float32), (0.3, 0.2, 0.1), "1/mm")
-    tiffs = Tiffs.create(DATA.shape[1:], volume.unit, volume.spacing_mm, scale)
-    for index, image in enumerate(volume.data):
-        tiffs.write(tmp_path / f"slice_{index:05}.tif", image)
+    TiffSink(tmp_path, volume.grid, volume.unit, scale).write(0, volume.data)
     found = loaded(tmp_path).subject
     np.testing.assert_array_equal(found.data[:], DATA)
     assert (found.spacing_mm, found.unit) == (volume.spacing_mm, "1/mm")

@@ -1,4 +1,3 @@
-from io import BytesIO
 
 import imagecodecs
 import numpy as np
@@ -9,8 +8,8 @@ from pydicom.fileset import FileSet
 
 from ctfix.errors import InputError
 from ctfix.io.readers import scan_entries
-from ctfix.io.writers.description import Description
-from ctfix.io.writers.dicom import Series
+from ctfix.io.writers.dicom import DicomSink
+from ctfix.io.writers.sink import Description
 from tests.io.readers.opening import loaded, opened, ramp
 from tests.io.writers.validators import assert_valid_series
 from tests.pipeline.scans import reconstruct
@@ -309,9 +308,10 @@ def test_a_careless_header_can_still_be_written_out(tmp_path):
         dataset.save_as(path)
         path.write_bytes(path.read_bytes().replace(b"70.5", b"70,5"))
     stack, settings = opened(tmp_path)
-    ranges = {"value_range": (0, 1), "display_range": (0, 1), "whole_shape": (32, 32)}
-    about = Description(name="", derivation="", top_mm=0, sources=stack.headers, **ranges)
-    written = dcmread(BytesIO(Series.create(stack.volume, about).encode(0, DATA[0])))
+    ranges = {"value_range": (0, 1), "display_range": (0, 1), "unit": stack.volume.unit}
+    about = Description(name="", derivation="", sources=stack.headers, **ranges)
+    (sink := DicomSink(tmp_path / "out", stack.volume.grid, about)).write(0, DATA[:1])
+    written = dcmread(sink.path(0))
     assert (settings.keys.kvp, written.PatientSize, written.get("PatientWeight")) == (
         140,
         1.75,

@@ -3,7 +3,8 @@ import pydicom
 import pytest
 from pydicom.pixels import apply_modality_lut
 
-from ctfix.io.writers.tiff import Tiffs
+from ctfix.geometry import VolumeGrid
+from ctfix.io.writers.tiff import TiffSink
 from tests.io.readers.opening import opened
 from tests.io.writers.validators import assert_valid_series, shown_by_dcmtk
 from tests.operators import spheres
@@ -168,8 +169,8 @@ def test_dcmtk_shows_every_unit_and_ctfix_reads_the_values_back(tmp_path, unit, 
         0, 0.01, x.shape
     )
     image = (air + (solid - air) * shade).astype(np.float32)
-    Tiffs.create(image.shape, unit, (0.1, 0.1, 0.1)).write(tmp_path / "slice.tif", image)
-    reconstruct(tmp_path / "slice.tif", tmp_path / "once")
+    TiffSink(tmp_path, VolumeGrid.centred((1, 48, 48), (0.1, 0.1, 0.1)), unit).write(0, image[None])
+    reconstruct(tmp_path / "slice_00000.tif", tmp_path / "once")
     reconstruct(tmp_path / "once/dicom", tmp_path / "twice")
     for folder in (tmp_path / "once/dicom", tmp_path / "twice/dicom"):
         volume = opened(folder)[0].volume

@@ -1,4 +1,8 @@
-"""One scan or stack, from its frames to a folder of slices with their report."""
+"""The whole pipeline: prepare, correct, reconstruct, measure, write and report.
+
+Start reading ctfix here. It works on one *section*: a whole scan or stack, or one of the pieces
+of a stacked scan, in which a tall sample was scanned at several heights.
+"""
 
 from dataclasses import replace
 from datetime import datetime
@@ -8,12 +12,11 @@ from typing import Any
 from ctfix.compute.backend import Backend
 from ctfix.corrections import Subject
 from ctfix.data import Outcome, Projections, Volume
-from ctfix.io.writers.description import Description
+from ctfix.io.writers.sink import Description
 from ctfix.pipeline import record, steps
 from ctfix.pipeline.companions import companions_of
-from ctfix.pipeline.export import export
+from ctfix.pipeline.export import WriteThroughStore, export
 from ctfix.pipeline.job import Job, path_digest
-from ctfix.pipeline.outlet import Outlet
 from ctfix.prepare import Prepared, prepare
 from ctfix.qa.advice import RunDetails
 from ctfix.qa.assess import Comparison, assess, measure_change
@@ -26,13 +29,13 @@ from ctfix.settings.resolve import Settings
 THUMBNAIL = "thumbnail.jpg"
 
 
-def process_part(
-    job: Job, part: Scan | Stack, settings: Settings, folder: Path, backend: Backend
+def process_section(
+    job: Job, opened: Scan | Stack, settings: Settings, folder: Path, backend: Backend
 ) -> dict[str, Any]:
-    """Fill ``folder``, and return its report."""
+    """Write the slices and the report of an opened input into ``folder``, and return the report."""
     options, watch = job.options, record.Stopwatch()
     slices = slice(*options.slices) if options.slices else None
-    prepared = prepare(part, settings, backend, slices, options.binning)
+    prepared = prepare(opened, settings, backend, slices, options.binning)
     keys = prepared.settings.keys
     watch.lap("read")
 
@@ -40,17 +43,15 @@ def process_part(
         prepared.subject, backend, keys, job.corrections, job.method, options.weights, job.automatic
     )
     watch.lap("correct")
-    outlet = (
-        Outlet(corrected, folder, options, backend) if isinstance(corrected, Projections) else None
-    )
-    volume = steps.as_volume(corrected, backend, outlet)
+    store = None
+    if isinstance(corrected, Projections):
+        store = WriteThroughStore(corrected, folder, options, backend)
+    volume = steps.as_volume(corrected, backend, store)
     del corrected  # frees its memory or scratch file
     watch.lap("reconstruct")
 
-    summary, limits = (
-        outlet.survey() if outlet else summarise_volume(volume.data, backend),
-        limits_in(keys),
-    )
+    summary = store.summary() if store else summarise_volume(volume.data, backend)
+    limits = limits_in(keys)
     comparisons = _compare(prepared.subject, volume, summary, outcomes, backend)
     original = prepared.subject
     case = RunDetails(
@@ -68,8 +69,8 @@ def process_part(
 
     description = _describe(job, prepared, volume, summary, outcomes)
     prepared = replace(prepared, subject=volume)  # the files can have the input's memory or disk
-    early = outlet.written if outlet else ()
-    written, on_writing = export(folder, volume, description, options, backend, early)
+    filled = store.sinks if store else {}
+    written, on_writing = export(folder, volume, description, options, backend, filled)
     files = ["report.html"]
     if job.command == "batch":
         files.append(THUMBNAIL)
@@ -81,7 +82,7 @@ def process_part(
     report = record.plain(
         {
             **record.heading(job, findings),
-            "input": _input(job, part, prepared),
+            "input": _input(job, opened, prepared),
             "geometry": prepared.settings.as_json(),
             "sources": prepared.settings.all_sources(),
             "preparation": prepared.measures,
@@ -130,27 +131,26 @@ def _describe(
     return Description(
         name=job.name,
         derivation=f"corrected for {' and '.join(done)}" if done else "not corrected",
+        unit=volume.unit,
         value_range=(summary.low, summary.high),
         display_range=summary.display_range,
-        top_mm=prepared.subject.grid.top_mm,
-        whole_shape=(volume.data.shape[1], volume.data.shape[2]),
         kvp=prepared.settings.keys.kvp,
         water_per_mm=prepared.settings.keys.water_per_mm,
         sources=prepared.headers,
     )
 
 
-def _input(job: Job, part: Scan | Stack, prepared: Prepared) -> dict[str, Any]:
-    modified = datetime.fromtimestamp(part.path.stat().st_mtime).astimezone()
+def _input(job: Job, opened: Scan | Stack, prepared: Prepared) -> dict[str, Any]:
+    modified = datetime.fromtimestamp(opened.path.stat().st_mtime).astimezone()
     return {
         "name": job.name,
         "path": str(job.source.absolute()),
         "path_sha256": path_digest(job.source),
-        "kind": "projections" if isinstance(part, Scan) else "stack",
-        "format": part.format,
-        "scanner": prepared.settings.keys.description or part.format,
+        "kind": "projections" if isinstance(opened, Scan) else "stack",
+        "format": opened.format,
+        "scanner": prepared.settings.keys.description or opened.format,
         "modified": modified.isoformat(timespec="seconds"),
-        "companions": companions_of(job.source, part),
+        "companions": companions_of(job.source, opened),
     }
 
 

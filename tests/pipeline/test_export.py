@@ -7,12 +7,11 @@ import h5py
 import numpy as np
 import pydicom
 import pytest
-from ctfix.recon.cpu import operators
-from ctfix.recon.cpu.engine import CpuEngine
 
 import ctfix
 from ctfix.compute.scratch import ScratchArray
-from ctfix.io.writers.tiff import Tiffs
+from ctfix.io.writers.tiff import TiffSink
+from ctfix.operators.cpu import circular as cpu
 from tests.pipeline.scans import read_tiffs, reconstruct
 from tests.prepare.scenes import Rig
 
@@ -23,7 +22,7 @@ SETTINGS = tuple(f"{key}={value}" for key, value in KEYS.items())
 
 @pytest.fixture
 def scan(tmp_path, monkeypatch):
-    monkeypatch.setattr(CpuEngine, "slab_depth", 16)
+    monkeypatch.setattr(cpu, "SLAB_DEPTH", 16)
     with h5py.File(tmp_path / "scan.h5", "w") as file:
         file["exchange/data"] = RIG.project()
     return tmp_path / "scan.h5"
@@ -49,21 +48,21 @@ def test_every_route_writes_the_volume(scan, formats, region, memory, tmp_path):
 
 
 def test_a_slab_is_written_while_the_next_is_made(scan, tmp_path, monkeypatch):
-    meeting, write, sweep = threading.Barrier(2, timeout=60), Tiffs.write, operators._sweep
-    met = []
+    meeting, write, met = threading.Barrier(2, timeout=60), TiffSink.write, []
+    backproject = cpu.backproject_fdk
 
-    def waiting_write(tiffs, path, image):
-        if path.name == "slice_00000.tif":
+    def waiting_write(sink, first, slab):
+        if first == 0:
             meeting.wait()
-        write(tiffs, path, image)
+        write(sink, first, slab)
 
-    def waiting_sweep(sums, lines, geometry, *arguments, projecting, **others):
-        if not projecting and len(met) < 2:
+    def waiting_backprojection(*arguments):
+        if len(met) < 2:
             met.append(meeting.wait() if met else None)
-        sweep(sums, lines, geometry, *arguments, projecting=projecting, **others)
+        return backproject(*arguments)
 
-    monkeypatch.setattr(Tiffs, "write", waiting_write)
-    monkeypatch.setattr(operators, "_sweep", waiting_sweep)
+    monkeypatch.setattr(TiffSink, "write", waiting_write)
+    monkeypatch.setattr(cpu, "backproject_fdk", waiting_backprojection)
     reconstruct(scan, tmp_path / "out", settings=SETTINGS)
     assert met[1] in (0, 1)
 
@@ -75,16 +74,16 @@ def test_whole_tiffs_stand_in_for_the_volumes_scratch_file(scan, tmp_path, monke
     assert shapes and tuple(report["output"]["shape"]) not in shapes
 
 
-@pytest.mark.parametrize("name", ["slice_00000.tif", "slice_00049.tif"])
-def test_a_write_that_fails_in_the_background_fails_the_run(scan, name, tmp_path, monkeypatch):
-    write = Tiffs.write
+@pytest.mark.parametrize("index", [0, 49])
+def test_a_write_that_fails_in_the_background_fails_the_run(scan, index, tmp_path, monkeypatch):
+    write = TiffSink.write
 
-    def failing(tiffs, path, image):
-        if path.name == name:
+    def failing(sink, first, slab):
+        if first == index:
             raise OSError(errno.ENOSPC, "No space left")
-        write(tiffs, path, image)
+        write(sink, first, slab)
 
-    monkeypatch.setattr(Tiffs, "write", failing)
+    monkeypatch.setattr(TiffSink, "write", failing)
     with pytest.raises(OSError, match="No space"):
         reconstruct(scan, tmp_path / "out", settings=SETTINGS)
     assert list(tmp_path.iterdir()) == [scan]
