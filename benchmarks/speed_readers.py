@@ -24,7 +24,7 @@ from pydicom.encaps import encapsulate, get_frame
 
 from ctfix.compute.backend import Backend
 from ctfix.io.readers import open_input
-from ctfix.prepare.passes import gathered
+from ctfix.prepare.passes import read_to_array
 from ctfix.settings.profile import load_user_settings
 from tests.io.readers.compound import write_txrm
 
@@ -200,7 +200,7 @@ def measure(write, data):
         source = next(folder.glob("scan.*"), folder)
         (found,), opening = timed(open_input, source, choices, "projections", True)
         frames = found.frames if hasattr(found, "frames") else found.volume.data
-        read = partial(gathered, "", frames, backend=Backend())
+        read = partial(read_to_array, "", frames, backend=Backend())
         few = timed(read, slice(rows // 2, rows // 2 + 4))[1]
         # The better of two, since memory that the system hands out for the first time is slow.
         whole = min(timed(read, slice(0, rows))[1] for _ in range(2))

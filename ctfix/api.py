@@ -22,7 +22,7 @@ from ctfix.io.readers import complete_scan, read_input
 from ctfix.pipeline import steps
 from ctfix.pipeline.job import CORRECTIONS, InputKind, Options, corrections_for
 from ctfix.prepare import Prepared, prepare
-from ctfix.prepare.resolution import resolve_fully
+from ctfix.prepare.value_kind import resolve_fully
 from ctfix.scan import Frames, Scan, Stack, check_size
 from ctfix.settings.profile import load_user_settings, validate_keys
 from ctfix.stack.padding import restore_source_values
@@ -98,7 +98,8 @@ def open_scan(
     if isinstance(found, Scan):  # arrays take the place of the files that a profile names
         unset = {key: None for key, one in arrays.items() if one is not None}
         found = complete_scan(found, replace(choices, overrides={**choices.overrides, **unset}))
-    prepared = prepare(found, resolve_fully(found, choices), _workspace("cpu"), slices, binning)
+    settings, findings = resolve_fully(found, choices)
+    prepared = prepare(found, settings, _workspace("cpu"), slices, binning, findings)
     _warn(prepared.findings)
     return OpenedScan(**vars(prepared))
 

@@ -16,7 +16,7 @@ def doctor() -> None:
     from ctfix.compute.threads import thread_count
     from ctfix.operators.cpu.simd import LANES
     from ctfix.pipeline import engines
-    from ctfix.prepare.checks import difference_from_cpu as self_test
+    from ctfix.prepare.self_test import difference_from_cpu as self_test
 
     packages = (f"{name} {engines.package_version(name)}" for name in ("numba", "torch"))
     print(f"ctfix {__version__}, Python {platform.python_version()}, {', '.join(packages)}")

@@ -53,7 +53,7 @@ def inspect(
         with showing_progress() as progress:
             first, backend = sections[0], workspace(chosen, axis_sheet.parent, progress)
             write_axis_sheet(
-                axis_sheet, first, resolve(first, choices), axis_step, sheet_slice, backend
+                axis_sheet, first, resolve(first, choices)[0], axis_step, sheet_slice, backend
             )
         summary["axis_sheet"] = str(axis_sheet)
     print(json.dumps(summary, indent=2) if as_json else "\n".join(_lines(summary)))

@@ -14,6 +14,7 @@ from ctfix.pipeline.job import Options
 from ctfix.stopping import written_whole
 
 if TYPE_CHECKING:
+    from ctfix.data import Finding
     from ctfix.scan import Scan, Stack
     from ctfix.settings.resolve import Settings
 
@@ -81,7 +82,7 @@ def check(
         key, reason = problem
         raise InputError(f"{name}: {key} is {getattr(keys, key)}, but {reason}.")
     if source:
-        findings = _open(source, name, None)[1].findings
+        _, _, findings = _open(source, name, None)
         print(f"{name}: valid, and the geometry of {source} is complete with it.")
         for finding in findings:
             print(f"{finding.level}: {finding.text}")
@@ -111,7 +112,7 @@ def create(
     path = path_to_save(name)
     if path.exists() and not overwrite:
         raise InputError(f"{path}: exists. Add --overwrite to replace it.")
-    opened, resolved = _open(source, profile, settings)
+    opened, resolved, findings = _open(source, profile, settings)
     if water:
         from ctfix.inspection.water import water_per_mm
         from ctfix.pipeline.sources import watching
@@ -125,18 +126,18 @@ def create(
     with written_whole(Path(os.path.realpath(path)), is_result=True) as partial:
         partial.write_text(as_yaml(resolved.reusable()), encoding="utf-8")
     print(f"Wrote {path}")
-    for finding in resolved.findings:
+    for finding in findings:
         if finding.level != "info":
             print(f"{finding.level}: {finding.text}")
 
 
 def _open(
     source: Path, profile: str | None, settings: list[str] | None
-) -> "tuple[Scan | Stack, Settings]":
+) -> "tuple[Scan | Stack, Settings, list[Finding]]":
     from ctfix.io.readers import open_input
-    from ctfix.prepare.resolution import resolve_fully
+    from ctfix.prepare.value_kind import resolve_fully
     from ctfix.settings.profile import load_user_settings
 
     choices = load_user_settings(profile, settings or ())
     opened = open_input(source, choices)[0]
-    return opened, resolve_fully(opened, choices)
+    return opened, *resolve_fully(opened, choices)

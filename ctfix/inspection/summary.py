@@ -11,7 +11,7 @@ from ctfix.pipeline.job import Options
 from ctfix.pipeline.memory import memory_bytes
 from ctfix.pipeline.space import needed_bytes
 from ctfix.prepare.projections import planned_projector, with_grid
-from ctfix.prepare.resolution import resolve_fully
+from ctfix.prepare.value_kind import resolve_fully
 from ctfix.scan import Scan, Stack
 from ctfix.settings.profile import UserSettings
 
@@ -26,9 +26,9 @@ def summarise(
 ) -> dict[str, Any]:
     """The first section's geometry, and what all the sections lack and need."""
     first, memory = sections[0], memory_bytes(options.memory)
-    plans = [(section, resolve_fully(section, choices)) for section in sections]
-    settings = plans[0][1]
-    disk = [needed_bytes(*plan, options, Backend(memory_bytes=memory)) for plan in plans]
+    plans = [(section, *resolve_fully(section, choices)) for section in sections]
+    _, settings, findings = plans[0]
+    disk = [needed_bytes(*plan[:2], options, Backend(memory_bytes=memory)) for plan in plans]
     result_bytes = sum(result for result, _ in disk)
     if isinstance(first, Scan):
         A = planned_projector(first, settings, options.binning)
@@ -63,7 +63,7 @@ def summarise(
             if isinstance(section, Scan)
             for text in section.missing
         ],
-        "findings": [asdict(finding) for finding in (*first.findings, *settings.findings)],
+        "findings": [asdict(finding) for finding in (*first.findings, *findings)],
         "needs": {
             "cpu_seconds": math.ceil(computing + (held_bytes + result_bytes) / BYTES_PER_SECOND),
             "memory_bytes": min(held_bytes, memory),

@@ -36,7 +36,7 @@ def run_demo(
             )
             [scan] = open_input(scans[name], UserSettings())
             reports[name] = process_section(
-                job, scan, resolve(scan, UserSettings()), stage.result / name, backend
+                job, scan, *resolve(scan, UserSettings()), stage.result / name, backend
             )
         record.write_summary(stage.result, "demo", reports, list(kept.values()))
     return reports

@@ -17,7 +17,7 @@ from ctfix.pipeline.results import REPORT, entries_written
 from ctfix.pipeline.section import process_section
 from ctfix.pipeline.sources import watching
 from ctfix.pipeline.space import check_space, needed_bytes
-from ctfix.prepare.resolution import resolve_fully
+from ctfix.prepare.value_kind import resolve_fully
 from ctfix.settings.profile import load_user_settings
 
 
@@ -30,7 +30,7 @@ def run(
     choices = load_user_settings(options.profile, options.settings, is_batch=job.command == "batch")
     _protect_input(job.source, job.output)
     sections = open_input(job.source, choices, job.bare_tiffs, insist=bool(options.input_kind))
-    plans = [(section, resolve_fully(section, choices)) for section in sections]
+    plans = [(section, *resolve_fully(section, choices)) for section in sections]
 
     stacked = [f"part_{index:02d}" for index in range(len(sections))] if len(sections) > 1 else []
     names = [REPORT, "report.html", *(stacked or options.formats)]
@@ -38,7 +38,7 @@ def run(
     watch = watching(*sections)
     with staged(job.output, names, overwrite=job.overwrite, durable=durable) as stage, watch:
         backend = steps.workspace(options, stage.scratch, progress, bool(job.corrections))
-        needs = [needed_bytes(*plan, options, backend) for plan in plans]
+        needs = [needed_bytes(*plan[:2], options, backend) for plan in plans]
         check_space(job.source, stage.result, needs)
         if stacked:
             reports = {

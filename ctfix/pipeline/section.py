@@ -11,7 +11,7 @@ from typing import Any
 
 from ctfix.compute.backend import Backend
 from ctfix.corrections import Subject
-from ctfix.data import Outcome, Projections, Volume
+from ctfix.data import Finding, Outcome, Projections, Volume
 from ctfix.io.writers.sink import Description
 from ctfix.pipeline import record, steps
 from ctfix.pipeline.companions import companions_of
@@ -30,12 +30,17 @@ THUMBNAIL = "thumbnail.jpg"
 
 
 def process_section(
-    job: Job, opened: Scan | Stack, settings: Settings, folder: Path, backend: Backend
+    job: Job,
+    opened: Scan | Stack,
+    settings: Settings,
+    settings_findings: list[Finding],
+    folder: Path,
+    backend: Backend,
 ) -> dict[str, Any]:
     """Write the slices and the report of an opened input into ``folder``, and return the report."""
     options, watch = job.options, record.Stopwatch()
     slices = slice(*options.slices) if options.slices else None
-    prepared = prepare(opened, settings, backend, slices, options.binning)
+    prepared = prepare(opened, settings, backend, slices, options.binning, settings_findings)
     keys = prepared.settings.keys
     watch.lap("read")
 

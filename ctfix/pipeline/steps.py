@@ -15,7 +15,7 @@ from ctfix.errors import InputError
 from ctfix.pipeline.engines import choose_engine, choose_model_device, choose_preparation_device
 from ctfix.pipeline.job import CORRECTIONS, CorrectionName, Options
 from ctfix.pipeline.memory import memory_bytes
-from ctfix.prepare.checks import difference_from_cpu
+from ctfix.prepare.self_test import difference_from_cpu
 from ctfix.settings.profile import Keys
 
 # PyTorch's default build and a network's features. Both come after the scan has found its place.

@@ -58,7 +58,7 @@ def _open(path: Path, profile: str | None) -> tuple[Scan | Stack, Settings]:
         path = next(filter(Path.is_dir, most_exact_first), path)
     choices = load_user_settings(profile)
     source = open_input(path, choices, "stack")[0]
-    return source, resolve(source, choices)
+    return source, resolve(source, choices)[0]
 
 
 def _as_volume(source: Scan | Stack, settings: Settings, binning: int = 1) -> Volume:

@@ -1,6 +1,9 @@
 """From what a reader found to what can be corrected and reconstructed."""
 
+from collections.abc import Iterable
+
 from ctfix.compute.backend import Backend
+from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.prepare.prepared import Prepared
 from ctfix.prepare.projections import planned_projector, prepare_scan
@@ -14,11 +17,12 @@ MIN_BINNED_COLUMNS = 4
 
 
 def prepare(
-    part: Scan | Stack,
+    source: Scan | Stack,
     settings: Settings,
     backend: Backend,
     slices: slice | None = None,
     binning: int = 1,
+    findings: Iterable[Finding] = (),
 ) -> Prepared:
     """A scan as line integrals on a flat, upright detector, or a stack as a finite volume.
 
@@ -28,10 +32,14 @@ def prepare(
         Of the unbinned volume. Only the rows that they need are read.
     binning
         Average this many pixels along each side.
+    findings
+        Those that `resolve` gave with the settings, to be listed in the result.
     """
-    width = part.frames.shape[2] if isinstance(part, Scan) else min(part.volume.data.shape[1:])
+    width = (
+        source.frames.shape[2] if isinstance(source, Scan) else min(source.volume.data.shape[1:])
+    )
     if binning > 1 and width // binning < MIN_BINNED_COLUMNS:
-        raise InputError(f"{part.path}: is {width} pixels wide, too few for --bin {binning}.")
-    if isinstance(part, Stack):
-        return prepare_stack(part, settings, backend, slices, binning)
-    return prepare_scan(part, settings, backend, slices, binning)
+        raise InputError(f"{source.path}: is {width} pixels wide, too few for --bin {binning}.")
+    if isinstance(source, Stack):
+        return prepare_stack(source, settings, backend, slices, binning, list(findings))
+    return prepare_scan(source, settings, backend, slices, binning, list(findings))

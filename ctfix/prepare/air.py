@@ -26,14 +26,14 @@ from ctfix.scan import Frames
 
 BANDS = 16
 # An offset of this share of the sample's line integrals moves its values by under 1%.
-HARMLESS = 0.015
+NEGLIGIBLE_OFFSET = 0.015
 LEAST_MASS = 0.8
 NEARLY_ALL, FEWEST_VIEWS = 0.9, 0.1  # shares of the views
 SHORT_RUN = 4  # cells
 
 
 @dataclass(frozen=True)
-class Air:
+class AirModel:
     """The line integral that air reads in each view and pixel."""
 
     level: np.ndarray  # per view
@@ -51,15 +51,15 @@ class Air:
         down = np.ptp(self.profile + self.down.mean() * cell_centres(len(self.profile)))
         return float(down + np.ptp(across_columns(self.across, self.vignette, 64)))
 
-    def subtracted(self, lines: Frames[ArrayT]) -> Frames[ArrayT]:
+    def subtracted(self, projections: Frames[ArrayT]) -> Frames[ArrayT]:
         has_rows = self.level.any() or self.down.any() or self.profile.any()
         heights, across = (
-            cell_centres(lines.shape[1]),
-            across_columns(self.across, self.vignette, lines.shape[2]),
+            cell_centres(projections.shape[1]),
+            across_columns(self.across, self.vignette, projections.shape[2]),
         )
 
         def read(views: np.ndarray, rows: slice) -> ArrayT:
-            block = lines.read(views, rows)
+            block = projections.read(views, rows)
             if has_rows:
                 by_view = self.level[views, None] + self.down[views, None] * heights[rows]
                 block -= beside(block, (by_view + self.profile[rows])[..., None])
@@ -67,14 +67,14 @@ class Air:
                 block -= beside(block, across)
             return block
 
-        return replace(lines, read=read)
+        return replace(projections, read=read)
 
 
 @dataclass(frozen=True)
-class Survey:
+class AirSurvey:
     """The air that a sample of a scan shows."""
 
-    air: Air  # for every view of the scan; zero in `clearest_row`
+    air: AirModel  # for every view of the scan; zero in `clearest_row`
     clearest_row: int
     levels: np.ndarray  # in that row, of the sampled views that show air there
     share: float  # of the views in which the clearer side is air
@@ -83,20 +83,24 @@ class Survey:
     scatter: float  # of the margins about the model
 
 
-def contrast_of(lines: np.ndarray) -> float:
+def shadow_contrast(projections: np.ndarray) -> float:
     """How far the sample's line integrals typically reach above the least in their row."""
-    cells = _smoothed(bin_to_cells(lines))
+    cells = _smoothed(bin_to_cells(projections))
     return float(np.percentile(cells.max(axis=-1) - cells.min(axis=-1), 90))
 
 
 def survey_air(
-    lines: np.ndarray, views: np.ndarray, rows: np.ndarray, shape: tuple[int, ...], contrast: float
-) -> Survey | None:
-    """None if no margin is air. ``lines`` are some ``views`` and ``rows`` of a scan."""
+    projections: np.ndarray,
+    views: np.ndarray,
+    rows: np.ndarray,
+    shape: tuple[int, ...],
+    contrast: float,
+) -> AirSurvey | None:
+    """None if no margin is air. ``projections`` are some ``views`` and ``rows`` of a scan."""
     bands = np.array_split(np.arange(len(rows)), min(BANDS, len(rows)))
     band_rows = np.array([rows[band].mean() for band in bands])
     heights = (2 * band_rows + 1) / shape[1] - 1
-    cells = bin_to_cells(lines)
+    cells = bin_to_cells(projections)
     profiles = np.stack([np.median(cells[:, band], axis=1) for band in bands], axis=1)
 
     # Shading across the columns is believed only if it accounts for about as much air as none does.
@@ -117,20 +121,20 @@ def survey_air(
     has_air = np.isfinite(profile)
     by_row = _interpolated(band_rows[has_air], profile[has_air], shape[1])
     # Shading that is harmless is as likely to be glare, scatter or noise, so it is left.
-    least = (HARMLESS * contrast + float(margins.noise.of_mean(len(views)))) / 2
+    least = (NEGLIGIBLE_OFFSET * contrast + float(margins.noise.of_mean(len(views)))) / 2
     is_off = np.nanmax(np.abs(levels)) > least
     down = _interpolated(views, down, shape[0]) * (np.abs(down).max() > least + 2 * scatter)
     # Noise alone spreads the bands' levels over about four standard errors.
     cells_in_band = np.median((is_air * margins.cells).sum(axis=2)[np.isfinite(levels)])
     by_chance = 4 * margins.noise.of_mean(len(views)) / np.sqrt(max(cells_in_band, 1))
-    air = Air(
+    air = AirModel(
         level=-down * heights[clearest],
         down=down,
         profile=by_row * (np.ptp(profile[has_air]) > least + by_chance and is_off),
         across=across * (2 * abs(across) > least),
         vignette=vignette * (vignette > least and is_off),
     )
-    return Survey(
+    return AirSurvey(
         air=air,
         clearest_row=round(band_rows[clearest]),
         levels=levels[np.isfinite(levels[:, clearest]), clearest],

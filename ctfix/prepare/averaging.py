@@ -8,7 +8,7 @@ import numpy as np
 from ctfix.compute.jit import compiled
 from ctfix.compute.spans import spread
 from ctfix.noise import robust_sigma
-from ctfix.prepare.exposure import CEILINGS
+from ctfix.prepare.frame_sample import CEILINGS
 from ctfix.scan import Frames
 
 PATCHES = 4, 16  # that a frame is summarised in, down and across

@@ -1,46 +1,41 @@
 """Whether a scan's angles measure every line through the field."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
+from ctfix.data import Finding
 from ctfix.geometry import CircularGeometry
 from ctfix.geometry.angles import angular_gaps
-from ctfix.prepare.conjugates import Orbit
-from ctfix.settings.resolve import Settings
+from ctfix.prepare.conjugate_rays import Orbit
 
 TOLERATED_DEG = 1.0
 PLAINLY_OFFSET = 0.5  # the detector's short side over its long one
 
 
-def noting_coverage(settings: Settings, geometry: CircularGeometry) -> Settings:
-    """With a finding for an arc that is too short, and one for gaps within it."""
-    return _noting_gaps(_noting_arc(settings, geometry), geometry)
-
-
-def _noting_arc(settings: Settings, geometry: CircularGeometry) -> Settings:
+def arc_findings(geometry: CircularGeometry) -> Iterator[Finding]:
     """Every line is measured only if the scan covers half a turn plus the fan."""
     orbit, (short, long) = Orbit.of(geometry.angles_rad), sorted(geometry.reach_columns)
     covered = math.degrees(math.pi + orbit.overlap)
     covered *= len(orbit.views) / max(len(orbit.views) - 1, 1)
     if short < PLAINLY_OFFSET * long and not geometry.is_offset_detector:
-        settings = settings.noted(
+        yield Finding(
             "warn",
             f"The detector is offset, which needs a full turn, but the angles leave a gap of "
             f"{360 - covered:.0f} degrees. Only the middle {short / long:.0%} of the field's width "
             "was reconstructed. Look for missing frames, or scan a full turn.",
         )
     needed = 180 + 2 * math.degrees(geometry.fan_angle_rad(geometry.axis_column + short))
-    if covered > needed - TOLERATED_DEG:
-        return settings
-    return settings.noted(
-        "warn",
-        f"The scan covers {covered:.1f} degrees and this beam needs {needed:.1f}, so edges in "
-        "some directions are missing and values are shaded.",
-    )
+    if covered <= needed - TOLERATED_DEG:
+        yield Finding(
+            "warn",
+            f"The scan covers {covered:.1f} degrees and this beam needs {needed:.1f}, so edges in "
+            "some directions are missing and values are shaded.",
+        )
 
 
-def _noting_gaps(settings: Settings, geometry: CircularGeometry) -> Settings:
+def gap_findings(geometry: CircularGeometry, is_clockwise: bool) -> Iterator[Finding]:
     """The widest gap of a short scan is the part of the circle that it never meant to cover."""
     gaps = angular_gaps(geometry.angles_rad)
     if geometry.is_offset_detector:
@@ -51,18 +46,19 @@ def _noting_gaps(settings: Settings, geometry: CircularGeometry) -> Settings:
             is_harmless |= not len(angular_gaps(geometry.angles_rad, math.pi))
         gaps = gaps[int(len(gaps) > 0 and _ends_the_scan(gaps[0], geometry.angles_rad)) :]
     if not len(gaps):
-        return settings
+        return
     start, width = np.degrees(gaps[0])
-    start = start if settings.keys.rotation == "clockwise" else -start - width
+    start = start if is_clockwise else -start - width
     found = f"The angles have a gap of {width:.1f} degrees after {start % 360:.1f}"
     found += f", and {len(gaps) - 1} more." if len(gaps) > 1 else "."
     if is_harmless:
-        return settings.noted("info", f"{found} The opposite views stand in for those missing.")
-    return settings.noted(
-        "warn",
-        f"{found} Edges along those rays are lost or streaked, and a crack in that direction may "
-        "not show. Look for the missing frames, or scan again.",
-    )
+        yield Finding("info", f"{found} The opposite views stand in for those missing.")
+    else:
+        yield Finding(
+            "warn",
+            f"{found} Edges along those rays are lost or streaked, and a crack in that direction "
+            "may not show. Look for the missing frames, or scan again.",
+        )
 
 
 def _ends_the_scan(gap: np.ndarray, angles_rad: np.ndarray) -> bool:

@@ -1,7 +1,5 @@
 """The source's brightness in each view, from air beside the sample where there is any."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ctfix.compute.backend import Backend
@@ -15,21 +13,15 @@ SPELLS = 20
 BLANK_SHARE = 0.05  # of the usual brightness, below which the beam was off
 
 
-@dataclass(frozen=True)
-class Flux:
-    levels: np.ndarray  # air's line integral in each view
-    drift: float  # of the brightness: peak to peak over the mean, without the noise
-
-
 def band_around(row: int, height: int) -> slice:
     reach = min(BAND_ROWS // 2, max(height // 16, 2))
     return slice(max(row - reach, 0), min(row + reach, height))
 
 
-def band_profiles(lines: Frames, band: slice, backend: Backend) -> np.ndarray:
+def band_profiles(projections: Frames, band: slice, backend: Backend) -> np.ndarray:
     """``[view, cell]``: the mean of these rows, in every view."""
     pieces = in_pieces(
-        "Measuring flux", lines, band, backend, lambda _, b: bin_to_cells(b.mean(axis=1))
+        "Measuring flux", projections, band, backend, lambda _, b: bin_to_cells(b.mean(axis=1))
     )
     return np.concatenate(pieces)
 
@@ -52,7 +44,7 @@ def are_blank(profiles: np.ndarray) -> np.ndarray:
     return is_blank & ~np.any(~is_blank & (clearest > usual + 1))
 
 
-def measure_flux(profiles: np.ndarray, contrast: float) -> Flux | None:
+def measure_flux(profiles: np.ndarray, contrast: float) -> tuple[np.ndarray, float] | None:
     """From unshaded ``[view, cell]``. A view that shows no air follows those before and after."""
     margins = fit_margins(profiles[:, None], contrast)
     levels, is_air = air_levels(profiles[:, None], margins)
@@ -67,4 +59,4 @@ def measure_flux(profiles: np.ndarray, contrast: float) -> Flux | None:
         np.std(levels) < 2 * margins.noise.of_mean() / np.sqrt(cells) + 5e-4
     ):  # following it would add noise
         levels.fill(levels.mean() if abs(levels.mean()) > 2e-3 else 0)
-    return Flux(levels, float(np.ptp(trend) / trend.mean()))
+    return levels, float(np.ptp(trend) / trend.mean())

@@ -17,7 +17,7 @@ HOT_SIGMAS = 4
 LIT_COUNTS, LIT_TRANSMISSION = 50, 0.01
 
 
-class Counting(NamedTuple):
+class SignalLimits(NamedTuple):
     """What a detector's values mean."""
 
     one_count: float  # the least step that means anything, in stored values
@@ -38,14 +38,14 @@ class FlatField(NamedTuple, Generic[ArrayT]):
 
 @compiled
 def to_transmission(
-    block: np.ndarray, field: FlatField, counting: Counting
+    block: np.ndarray, field: FlatField, limits: SignalLimits
 ) -> tuple[int, int, int]:
     """In place; returns how many pixels were repaired, starved and saturated."""
     dark, gains, first_row, flats, flux = field
     views, rows, columns = block.shape
     # The latest three rows as measured, and the transmission that one count stands for in each.
     measured, per_count = np.empty((3, columns), f32), np.empty((3, columns), f32)
-    count, ceiling = f32(counting.one_count), f32(counting.ceiling)
+    count, ceiling = f32(limits.one_count), f32(limits.ceiling)
     repaired = starved = saturated = 0
     for view in range(views):
         frame, scale, share = block[view], f32(1 / flux[view]), f32(flats[view] % 1)
@@ -60,19 +60,19 @@ def to_transmission(
                 values[column] = (stored[column] - offset[column]) * per_value
                 steps[column] = per_value * count
             if row:
-                starved += _clean_row(measured, per_count, counting, frame, row - 1)
-        starved += _clean_row(measured, per_count, counting, frame, rows - 1)
+                starved += _clean_row(measured, per_count, limits, frame, row - 1)
+        starved += _clean_row(measured, per_count, limits, frame, rows - 1)
         repaired += fill_gaps(frame, 1.0)
     return repaired, starved, saturated
 
 
 @compiled
 def _clean_row(
-    measured: np.ndarray, per_count: np.ndarray, counting: Counting, out: np.ndarray, row: int
+    measured: np.ndarray, per_count: np.ndarray, limits: SignalLimits, out: np.ndarray, row: int
 ) -> int:
     """Copy a row with lone dead and hot pixels as NaN, and starved ones at half a count."""
     values, steps, line = measured[row % 3], per_count[row % 3], out[row]
-    least = f32(counting.least_counts)
+    least = f32(limits.least_counts)
     suspects = _is_suspect(values[0], values[1], least * steps[0])
     line[0] = values[0]
     for left in range(len(line) - 1):
@@ -83,7 +83,7 @@ def _clean_row(
         value, count = values[column], steps[column]
         if not _is_suspect(value, values[abs(column - 1)], least * count):
             continue
-        darkest, brightest = _neighbours(measured, row, column, len(out), counting.across_rows)
+        darkest, brightest = _neighbours(measured, row, column, len(out), limits.across_rows)
         noise = HOT_SIGMAS * math.sqrt(max(brightest, count) * count)
         is_empty = value <= least * count
         if is_empty and darkest > max(LIT_COUNTS * count, LIT_TRANSMISSION):
@@ -92,7 +92,7 @@ def _clean_row(
             line[column], starved = count / 2, starved + 1
         # In one row alone, a crack seen end-on is as narrow; but it cannot outshine air.
         elif value > HOT_FACTOR * brightest + HOT_MARGIN + noise and (
-            counting.across_rows or value > HOT_FACTOR
+            limits.across_rows or value > HOT_FACTOR
         ):
             line[column] = np.nan
     return starved

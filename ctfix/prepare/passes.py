@@ -27,11 +27,14 @@ def in_pieces(
     rows: slice,
     backend: Backend,
     use: Callable[[slice, ArrayT], Result],
-    shrunk: int = 1,
+    binned_pixels: int = 1,
     device: Device = "cpu",
 ) -> list[Result]:
-    """``use(views, block)`` for consecutive views. ``shrunk`` source pixels made each pixel."""
-    height, row_bytes = rows.stop - rows.start, 4 * frames.shape[2] * shrunk
+    """Call ``use(views, block)`` on consecutive pieces of those rows, in threads.
+
+    ``name`` labels the progress bar, and ``binned_pixels`` is how many stored pixels make each one.
+    """
+    height, row_bytes = rows.stop - rows.start, 4 * frames.shape[2] * binned_pixels
     frame_bytes = max(height, frames.fewest_rows) * row_bytes
     room, threads = _room(backend, device) // 2, thread_count()
     liked = min(PIECE_BYTES[device], room // (COPIES * threads)) // frame_bytes
@@ -55,29 +58,29 @@ def _room(backend: Backend, device: Device) -> int:
     return min(backend.free_bytes, backend.room(device))
 
 
-def stored(
+def read_to_store(
     name: str,
     frames: Frames,
     rows: slice,
     backend: Backend,
-    shrunk: int = 1,
+    binned_pixels: int = 1,
     device: Device = "cpu",
 ) -> Store:
     store = backend.allocate((len(frames), rows.stop - rows.start, frames.shape[2]), device)
-    _fill(name, store, frames, rows, backend, shrunk, device)
+    _fill(name, store, frames, rows, backend, binned_pixels, device)
     return store
 
 
-def gathered(
-    name: str, frames: Frames, rows: slice, backend: Backend, shrunk: int = 1
+def read_to_array(
+    name: str, frames: Frames, rows: slice, backend: Backend, binned_pixels: int = 1
 ) -> np.ndarray:
     """The same in memory, for a sample that is known to be small."""
     array = np.empty((len(frames), rows.stop - rows.start, frames.shape[2]), np.float32)
-    _fill(name, array, frames, rows, backend, shrunk)
+    _fill(name, array, frames, rows, backend, binned_pixels)
     return array
 
 
-def held(frames: Frames, backend: Backend) -> Frames:
+def unpack_if_slow(frames: Frames, backend: Backend) -> Frames:
     """Slow frames are unpacked once if there is ample memory, since several passes read them."""
     if not frames.reads_whole_frames:
         return frames
@@ -96,7 +99,7 @@ def _fill(
     frames: Frames[ArrayT],
     rows: slice,
     backend: Backend,
-    shrunk: int = 1,
+    binned_pixels: int = 1,
     device: Device = "cpu",
 ) -> None:
     """In bands of rows where the views that are compressed together would not fit whole."""
@@ -106,15 +109,15 @@ def _fill(
 
     height, grain = rows.stop - rows.start, min(frames.chunk_frames, len(frames))
     fitting = items_within(
-        _room(backend, device) // 2, COPIES * 4 * grain * frames.shape[2] * shrunk
+        _room(backend, device) // 2, COPIES * 4 * grain * frames.shape[2] * binned_pixels
     )
     if grain == 1 or height <= fitting:
-        in_pieces(name, frames, rows, backend, partial(put, rows), shrunk, device)
+        in_pieces(name, frames, rows, backend, partial(put, rows), binned_pixels, device)
         return
     quiet = replace(backend, progress=lambda *_: None)
     for span in backend.steps(name, height, 1 << int(math.log2(fitting))):  # as chunks are cut
         band = slice(rows.start + span.start, rows.start + span.stop)
-        in_pieces(name, frames, band, quiet, partial(put, band), shrunk, device)
+        in_pieces(name, frames, band, quiet, partial(put, band), binned_pixels, device)
 
 
 def binned(frames: Frames[ArrayT], down: int, across: int) -> Frames[ArrayT]:

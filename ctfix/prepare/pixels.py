@@ -8,18 +8,18 @@ import numpy as np
 from ctfix.compute.arrays import beside, to_numpy
 from ctfix.compute.blocks import Array, ArrayT
 from ctfix.prepare import kernels, resample
-from ctfix.prepare.kernels import Counting, FlatField
+from ctfix.prepare.kernels import FlatField, SignalLimits
 
 
 def normalise(
-    block: ArrayT, field: FlatField[ArrayT], counting: Counting
+    block: ArrayT, field: FlatField[ArrayT], limits: SignalLimits
 ) -> tuple[ArrayT, tuple[int, int, int]]:
     """Line integrals from counts, overwriting ``block``; see `kernels.to_transmission`."""
     if not isinstance(block, np.ndarray):
         from ctfix.prepare.cuda import pixels
 
-        return pixels.normalise(block, field, counting)
-    counts = kernels.to_transmission(block, field, counting)
+        return pixels.normalise(block, field, limits)
+    counts = kernels.to_transmission(block, field, limits)
     return np.negative(np.log(block, out=block), out=block), counts
 
 

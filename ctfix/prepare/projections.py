@@ -9,14 +9,14 @@ import numpy as np
 from ctfix.compute.backend import Backend
 from ctfix.compute.blocks import ArrayT
 from ctfix.compute.cropped import crop
-from ctfix.data import Projections
+from ctfix.data import Finding, Projections
 from ctfix.errors import InputError
 from ctfix.operators import CircularProjector
 from ctfix.prepare import detector
 from ctfix.prepare.calibration import calibrate
-from ctfix.prepare.coverage import noting_coverage
-from ctfix.prepare.normalise import Tally
-from ctfix.prepare.passes import binned, stored
+from ctfix.prepare.coverage import arc_findings, gap_findings
+from ctfix.prepare.flat_field import PixelCounts
+from ctfix.prepare.passes import binned, read_to_store
 from ctfix.prepare.prepared import Prepared, choose_slices
 from ctfix.prepare.rings import remove_stripes, rows_compared
 from ctfix.scan import MAX_SIDE, Frames, Scan
@@ -41,13 +41,18 @@ def with_grid(settings: Settings, angles_rad: np.ndarray) -> Settings:
 
 
 def prepare_scan(
-    scan: Scan, settings: Settings, backend: Backend, slices: slice | None, binning: int
+    scan: Scan,
+    settings: Settings,
+    backend: Backend,
+    slices: slice | None,
+    binning: int,
+    findings: list[Finding],
 ) -> Prepared:
-    calibrated = calibrate(scan, settings, backend)
-    scan, settings = calibrated.scan, calibrated.settings
+    calibration, settings = calibrate(scan, settings, backend, findings)
+    scan = calibration.scan
     keys, bins = settings.keys, (min(binning, scan.frames.shape[1]), binning)
     coarse = detector.binned_keys(keys, *bins)
-    projector = detector.ideal_projector(coarse, calibrated.angles_rad)
+    projector = detector.ideal_projector(coarse, calibration.angles_rad)
     whole, grid = projector.geometry, projector.grid
     if whole.seen_radius_mm <= 0:
         raise InputError(
@@ -59,31 +64,38 @@ def prepare_scan(
             f"{scan.path}: voxel_mm={keys.voxel_mm} makes {grid.slices} slices of {grid.size} "
             f"voxels a side, and the limit is {MAX_SIDE}. Choose a larger voxel."
         )
-    count = detector.ideal_projector(keys, calibrated.angles_rad).grid.slices
+    count = detector.ideal_projector(keys, calibration.angles_rad).grid.slices
     taken = choose_slices(scan.path, slices, count, grid.slices)
     slab, rows = projector.restrict(taken) if slices else (projector, slice(0, whole.rows))
 
-    tally: Tally = []
+    pixel_counts: PixelCounts = []
     warps, device = detector.binned_warps(scan.warps, *bins), backend.preparation_device
     halo = rows_compared(whole) if keys.rings else 0
     read = slice(max(rows.start - halo, 0), min(rows.stop + halo, whole.rows))
-    frames = binned(_hardened(calibrated.lines(tally, device), keys.beam_hardening), *bins)
+    frames = binned(
+        _correct_beam_hardening(calibration.projections(pixel_counts, device), keys.beam_hardening),
+        *bins,
+    )
     frames = detector.unmirrored(detector.upright(frames, coarse, warps, flatten=True), coarse)
-    store = stored("Reading projections", frames, read, backend, binning**2, device)
+    store = read_to_store("Reading projections", frames, read, backend, binning**2, device)
     striped = remove_stripes(store, whole, backend, keys.rings is True) if keys.rings else 0
     data = crop(store, slice(None), slice(rows.start - read.start, rows.stop - read.start))
 
-    counts = sum(tally, Counter())
-    settings = noting_coverage(_noting_repairs(scan, settings, counts), whole)
-    response = calibrated.response
-    has_ceiling = response and math.isfinite(response.counting.ceiling)
+    counts = sum(pixel_counts, Counter())
     shares = {name: count / counts["pixels"] for name, count in counts.items()}
+    if (share := shares.get("repaired", 0)) > 0.8:
+        raise InputError(f"{scan.path}: {share:.0%} of its pixels are dead, unlit or not numbers.")
+    text = f"{counts['repaired']} dead, unlit, hot or invalid values ({share:.2%}) were repaired."
+    findings += [Finding("warn" if share > MANY_REPAIRED else "info", text)] if share else []
+    findings += *arc_findings(whole), *gap_findings(whole, keys.rotation == "clockwise")
+    response = calibration.response
+    has_ceiling = response and math.isfinite(response.limits.ceiling)
     measures = {
         "repaired_pixels": counts["repaired"],
         "starvation": shares.get("starved", 0.0) if response else None,
         "saturation": shares.get("saturated", 0.0) if has_ceiling else None,
         "ring_pixels": striped,
-        **calibrated.measures,
+        **calibration.measures,
     }
     return Prepared(
         subject=Projections(
@@ -92,28 +104,20 @@ def prepare_scan(
             slab.grid,
             keys.filter,
             "1/mm" if keys.pixel_mm else "1/pixel",
-            calibrated.air_error,
+            calibration.air_error,
         ),
-        settings=with_grid(settings, calibrated.angles_rad),
-        findings=(*scan.findings, *settings.findings),
+        settings=with_grid(settings, calibration.angles_rad),
+        findings=(*scan.findings, *findings),
         measures=measures,
         first_slice=taken.start,
     )
 
 
-def _noting_repairs(scan: Scan, settings: Settings, counts: Counter[str]) -> Settings:
-    share = counts["repaired"] / counts["pixels"]
-    if share > 0.8:
-        raise InputError(f"{scan.path}: {share:.0%} of its pixels are dead, unlit or not numbers.")
-    note = f"{counts['repaired']} dead, unlit, hot or invalid values ({share:.2%}) were repaired."
-    return settings.noted("warn" if share > MANY_REPAIRED else "info", note) if share else settings
-
-
-def _hardened(lines: Frames[ArrayT], strength: float) -> Frames[ArrayT]:
+def _correct_beam_hardening(projections: Frames[ArrayT], strength: float) -> Frames[ArrayT]:
     """Undo beam hardening, which makes long paths read short, with p + strength p²."""
 
     def read(views: np.ndarray, rows: slice) -> ArrayT:
-        block = lines.read(views, rows)
+        block = projections.read(views, rows)
         return block * (1 + strength * block.clip(0))
 
-    return replace(lines, read=read) if strength else lines
+    return replace(projections, read=read) if strength else projections

@@ -11,8 +11,8 @@ import numpy as np
 from ctfix.compute.backend import Backend
 from ctfix.data import Finding, Volume
 from ctfix.geometry import VolumeGrid
-from ctfix.prepare.normalise import Tally, line_integrals
-from ctfix.prepare.passes import binned, stored
+from ctfix.prepare.flat_field import PixelCounts, line_integrals
+from ctfix.prepare.passes import binned, read_to_store
 from ctfix.prepare.prepared import Prepared, choose_slices
 from ctfix.scan import Frames, Stack
 from ctfix.settings.resolve import Settings
@@ -24,20 +24,25 @@ if TYPE_CHECKING:
 
 
 def prepare_stack(
-    stack: Stack, settings: Settings, backend: Backend, slices: slice | None, binning: int
+    stack: Stack,
+    settings: Settings,
+    backend: Backend,
+    slices: slice | None,
+    binning: int,
+    findings: list[Finding],
 ) -> Prepared:
     source, spacing = stack.volume.data, stack.volume.spacing_mm
     assert isinstance(source, Frames)
     deep = min(binning, len(source))
     taken = choose_slices(stack.path, slices, len(source), len(source) // deep)
-    tally: Tally = []
+    pixel_counts: PixelCounts = []
     scale = estimate_grey_scale(stack.volume, stack.padding_value)
     encoding = Encoding(
         stack.volume.unit if scale.offset else scale.unit, scale.offset, scale.filler
     )
     padding: dict[int, np.ndarray] = {}
     plain = _plain(source, scale, padding)
-    flat = binned(line_integrals(plain, None, tally), binning, binning)
+    flat = binned(line_integrals(plain, None, pixel_counts), binning, binning)
 
     def read(indices: np.ndarray, rows: slice) -> np.ndarray:
         first = (indices + taken.start) * deep
@@ -48,14 +53,17 @@ def prepare_stack(
         return block
 
     frames = Frames((taken.stop - taken.start, *flat.shape[1:]), read)
-    data = stored("Reading slices", frames, slice(0, flat.shape[1]), backend, binning**2)
+    data = read_to_store("Reading slices", frames, slice(0, flat.shape[1]), backend, binning**2)
     if settings.keys.voxel_mm and not stack.headers and settings.sources["voxel_mm"] != "metadata":
         spacing = (settings.keys.voxel_mm,) * 3
     if spacing:
         spacing = spacing[0] * deep, spacing[1] * binning, spacing[2] * binning
     grid = VolumeGrid.centred(data.shape, spacing or (1.0, 1.0, 1.0))
-    repaired = sum(tally, Counter())["repaired"]
-    note = Finding("warn", f"{repaired} voxels were not finite numbers, and were interpolated.")
+    repaired = sum(pixel_counts, Counter())["repaired"]
+    findings += _on_values(stack, scale)
+    if repaired:
+        text = f"{repaired} voxels were not finite numbers, and were interpolated."
+        findings.append(Finding("warn", text))
     groups = [stack.headers[i * deep : (i + 1) * deep] for i in range(taken.start, taken.stop)]
     return Prepared(
         subject=Volume(
@@ -66,12 +74,7 @@ def prepare_stack(
             encoding=encoding if scale.offset or scale.filler else None,
         ),
         settings=settings,
-        findings=(
-            *stack.findings,
-            *settings.findings,
-            *_on_values(stack, scale),
-            *([note] if repaired else []),
-        ),
+        findings=(*stack.findings, *findings),
         measures={"repaired_pixels": repaired},
         first_slice=taken.start,
         headers=tuple(_binned_header(group, binning) for group in groups if group),

@@ -20,7 +20,7 @@ LARGEST_CLUSTER = 7  # pixels a side, for spots that touch
 HALO = 2 * WIDEST  # rows that a decision depends on, either way
 
 
-class Exposure(NamedTuple):
+class SpotReference(NamedTuple):
     """What stored values are compared with."""
 
     dark: np.ndarray
@@ -32,7 +32,7 @@ class Exposure(NamedTuple):
     across_rows: bool  # whether rows above and below show a spot's surroundings
 
 
-def without_zingers(frames: Frames, exposure: Exposure, angles_rad: np.ndarray) -> Frames:
+def mask_zingers(frames: Frames, exposure: SpotReference, angles_rad: np.ndarray) -> Frames:
     """The frames with NaN in place of zingers, whichever rows and views are read together."""
     count, height, width = frames.shape
     if count < 3 or width <= 2 * HALO:
@@ -83,7 +83,7 @@ def without_zingers(frames: Frames, exposure: Exposure, angles_rad: np.ndarray) 
 def spots_in(image: np.ndarray, level: float, across_rows: bool) -> tuple[np.ndarray, np.ndarray]:
     """The rows and columns of small bright spots in one image, whose beam gives this ``level``."""
     block, ones = image[None].astype(np.float32), np.ones(image.shape, np.float32)
-    exposure = Exposure(0 * ones, f32(level) * ones, 0.0, float(level), 0.0, 0.0, across_rows)
+    exposure = SpotReference(0 * ones, f32(level) * ones, 0.0, float(level), 0.0, 0.0, across_rows)
     places = _suspects(block, exposure) if image.shape[1] > 2 * HALO else np.empty((0, 3), int)
     if len(places):
         contrasts = _spot_contrasts(block, 0, places[:, 0].copy(), places, exposure, 1)
@@ -104,7 +104,7 @@ def _native(block: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(block, np.uint16 if block.dtype == np.uint16 else np.float32)
 
 
-def _suspects(block: np.ndarray, exposure: Exposure) -> np.ndarray:
+def _suspects(block: np.ndarray, exposure: SpotReference) -> np.ndarray:
     """The view, row and column of the pixels that stand out in the stored values."""
     margin = f32(HOT_MARGIN * exposure.typical_gain - (HOT_FACTOR - 1) * exposure.typical_dark)
     found = _bright_pixels(block, margin, exposure.across_rows)
@@ -155,7 +155,9 @@ def _stands_out(padded: np.ndarray, column: int, margin: f32) -> np.bool:
 
 
 @compiled
-def _transmission(frame: np.ndarray, first: int, row: int, column: int, light: Exposure) -> float:
+def _transmission(
+    frame: np.ndarray, first: int, row: int, column: int, light: SpotReference
+) -> float:
     """NaN off the detector and at dead pixels. The ``frame`` starts at row ``first``."""
     if not (0 <= row - first < frame.shape[0] and 0 <= column < frame.shape[1]):
         return np.nan
@@ -164,7 +166,7 @@ def _transmission(frame: np.ndarray, first: int, row: int, column: int, light: E
 
 @compiled
 def _surroundings(
-    frame: np.ndarray, first: int, row: int, column: int, down: int, light: Exposure
+    frame: np.ndarray, first: int, row: int, column: int, down: int, light: SpotReference
 ) -> float:
     """The brighter of the two sides: above and below if ``down`` is 1, else left and right."""
     brighter = np.nan
@@ -177,7 +179,7 @@ def _surroundings(
 
 
 @compiled
-def _noise(transmission: float, light: Exposure) -> float:
+def _noise(transmission: float, light: SpotReference) -> float:
     count = light.one_count / light.typical_gain
     return HOT_SIGMAS * math.sqrt(max(transmission, count) * count)
 
@@ -188,7 +190,7 @@ def _spot_contrasts(
     first: int,
     index: np.ndarray,
     places: np.ndarray,
-    light: Exposure,
+    light: SpotReference,
     least_pixels: int,
 ) -> np.ndarray:
     """Each pixel's ratio to its surroundings, and its transmission; zeros outside spots."""
@@ -211,7 +213,7 @@ def _spot_contrasts(
 
 @compiled
 def _cluster_size(
-    frame: np.ndarray, first: int, cluster: np.ndarray, least: float, light: Exposure
+    frame: np.ndarray, first: int, cluster: np.ndarray, least: float, light: SpotReference
 ) -> int:
     """How many pixels above ``least`` connect to the first of ``cluster``; 0 if they reach far."""
     size, done, reach = 1, 0, int(light.across_rows)
@@ -241,7 +243,7 @@ def _sightings(
     places: np.ndarray,
     ratios: np.ndarray,
     shifts: np.ndarray,
-    light: Exposure,
+    light: SpotReference,
 ) -> np.ndarray:
     """How many of each spot's two neighbouring views show a trace of it within its ``shifts``.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,6 +23,7 @@ _SHAPE = ("views", "rows", "columns")
 _INSTALLATION = ("rotation", "flip_columns", "flip_rows", "turn_frames_deg")
 _ONE_SCAN = ("start_deg", "axis_column", "axis_tilt_deg", "white_level", "dark_level")
 _WIDEST_HALF_FAN = 1.0  # tangent
+SourcedValues = dict[str, tuple[Any, str]]  # for each key, its value and where that came from
 
 
 @dataclass(frozen=True)
@@ -31,17 +32,16 @@ class Settings:
 
     keys: Keys
     sources: Mapping[str, str]
-    findings: tuple[Finding, ...] = ()
 
-    def updated(self, source: str, **values: Any) -> "Settings":
-        return replace(
-            self,
-            keys=self.keys.model_copy(update=values),
-            sources={**self.sources, **dict.fromkeys(values, source)},
-        )
+    def updated(self, source: str, **values: Any) -> Self:
+        """A copy with these keys set, all from one ``source``."""
+        return self.including({key: (value, source) for key, value in values.items()})
 
-    def noted(self, level: Literal["info", "warn"], text: str) -> "Settings":
-        return replace(self, findings=(*self.findings, Finding(level, text)))
+    def including(self, found: SourcedValues) -> Self:
+        """A copy with these keys set, each from its own source."""
+        keys = self.keys.model_copy(update={key: value for key, (value, _) in found.items()})
+        sources = {key: source for key, (_, source) in found.items()}
+        return type(self)(keys, {**self.sources, **sources})
 
     def as_json(self) -> dict[str, Any]:
         """The ``"geometry"`` of a report."""
@@ -62,25 +62,25 @@ class Settings:
         return {key: self.sources.get(key, "default") for key in self.as_json()}
 
 
-def resolve(found: Scan | Stack, choices: UserSettings) -> Settings:
-    """Merge what is known of an input. A scan's geometry must come out complete and possible."""
+def resolve(found: Scan | Stack, choices: UserSettings) -> tuple[Settings, list[Finding]]:
+    """An input's settings, and findings about them. Refuses a lacking or impossible geometry."""
     choices = replace(choices, own=found.own_profile)
     if isinstance(found, Stack):
         return _merge(found, choices)
     if found.angles_deg is not None and not np.isfinite(found.angles_deg).all():
         view = np.isfinite(found.angles_deg).argmin()
         raise InputError(f"{found.path}: the angle of view {view} is not a number.")
-    settings = _merge(found, choices)
+    settings, findings = _merge(found, choices)
     if found.format in ("Data Exchange", "NeXus", "HDF5") and choices.profile is None:
-        settings = _without_profile(found, choices, settings)
+        settings, findings = _guess_geometry(found, choices, settings, findings)
     borrowed = values_from_shipped(settings.sources, choices)
     if lacking := missing_keys(settings.keys):
-        notes = (finding.text for finding in (*found.findings, *settings.findings))
+        notes = (finding.text for finding in (*found.findings, *findings))
         assumed = {key: value for key, value in borrowed.items() if key in ("beam", "arc_deg")}
         raise MissingKeysError(found, choices, lacking, assumed, notes)
     _check_possible(found, settings)
-    cautions = warn_of_shipped_values(choices.profile, borrowed) if choices.profile else ()
-    return replace(settings, findings=(*settings.findings, *cautions))
+    findings += warn_of_shipped_values(choices.profile, borrowed) if choices.profile else ()
+    return settings, findings
 
 
 def angles_rad(scan: Scan, settings: Settings) -> np.ndarray:
@@ -93,18 +93,19 @@ def angles_rad(scan: Scan, settings: Settings) -> np.ndarray:
     return np.radians(keys.start_deg + turned) * (1 if keys.rotation == "clockwise" else -1)
 
 
-def _merge(found: Scan | Stack, choices: UserSettings) -> Settings:
+def _merge(found: Scan | Stack, choices: UserSettings) -> tuple[Settings, list[Finding]]:
     """Each layer replaces the last: hints, the profile, the scan's own one, metadata, ``--set``."""
     own = validate_keys(found.metadata, found.path)
     hints = validate_keys(found.hints, found.path) if isinstance(found, Scan) else {}
     settings = Settings(Keys(), {}).updated(f"assumed for {found.format}", **hints)
     known = {**hints, **own, **(choices.own.values if choices.own else {})}
+    findings: list[Finding] = []
     for profile in filter(None, (choices.profile, choices.own)):
         lent, notes = applicable_values(profile, found, choices, known)
+        findings += notes
         if profile is choices.own:
-            notes += _on_own_profile(profile, lent, settings)
+            findings.append(_own_profile_finding(profile, lent, settings))
         settings = settings.updated(f"profile {profile.name}", **lent)
-        settings = replace(settings, findings=(*settings.findings, *notes))
         own = {key: value for key, value in own.items() if key not in lent.keys() & _INSTALLATION}
     settings = settings.updated("metadata", **own)
     if isinstance(found, Scan):
@@ -113,29 +114,22 @@ def _merge(found: Scan | Stack, choices: UserSettings) -> Settings:
         settings = settings.updated("metadata", voxel_mm=found.volume.spacing_mm[2])
     settings = settings.updated("--set", **choices.overrides)
     if isinstance(found, Stack):
-        return settings
-    return _as_read(found, _reconciled(found, choices, settings))
-
-
-def _reconciled(scan: Scan, choices: UserSettings, settings: Settings) -> Settings:
-    """Without the part of a maker's convention that the user's own keys rule out."""
-    defaults, findings = reconcile_orientation(
-        scan, choices.values, settings.keys.beam == "parallel"
-    )
+        return settings, findings
+    # Whatever of a maker's convention the user's own keys rule out goes back to its default.
+    defaults, notes = reconcile_orientation(found, choices.values, settings.keys.beam == "parallel")
     sources = {key: source for key, source in settings.sources.items() if key not in defaults}
-    return Settings(
-        settings.keys.model_copy(update=defaults), sources, settings.findings + findings
-    )
+    settings = Settings(settings.keys.model_copy(update=defaults), sources)
+    return _as_read(found, settings), [*findings, *notes]
 
 
-def _on_own_profile(own: Profile, lent: Mapping[str, Any], below: Settings) -> tuple[Finding, ...]:
+def _own_profile_finding(own: Profile, lent: Mapping[str, Any], below: Settings) -> Finding:
     """Says that it was used, and where it overruled the profile that was asked for."""
     asked = {key for key, source in below.sources.items() if source.startswith("profile")}
     overruled = [key for key in lent if key in asked and getattr(below.keys, key) != lent[key]]
     note = f"The profile {own.path.name if own.path else own.name} beside the input was used"
     if overruled:
         note += f"; its {', '.join(overruled)} took the place of {below.sources[overruled[0]]}'s"
-    return (Finding("info", f"{note}."),)
+    return Finding("info", f"{note}.")
 
 
 def _as_read(scan: Scan, settings: Settings) -> Settings:
@@ -166,31 +160,33 @@ def _extent(scan: Scan) -> dict[str, Any]:
     return extent
 
 
-def _without_profile(scan: Scan, choices: UserSettings, settings: Settings) -> Settings:
+def _guess_geometry(
+    scan: Scan, choices: UserSettings, settings: Settings, findings: list[Finding]
+) -> tuple[Settings, list[Finding]]:
     """Half a turn without distances is parallel beam; else one profile may fit the data's size."""
     keys = settings.keys
     if not missing_keys(keys) or keys.source_to_axis_mm or keys.source_to_detector_mm:
-        return settings
+        return settings, findings
     views, _, columns = scan.frames.shape
     if keys.beam is None and keys.arc_deg is not None:
         step = abs(keys.arc_deg) / views
         if scan.angles_deg is not None and settings.sources["arc_deg"] != "--set":
             step = mean_step_deg(scan.angles_deg)
         if abs(keys.arc_deg) <= 180 + 1.5 * step:
-            return settings.updated("no distances, and half a turn", beam="parallel")
+            return settings.updated("no distances, and half a turn", beam="parallel"), findings
     fitting = [
         profile
         for profile in usable_profiles()
         if (profile.values.get("columns"), profile.values.get("views")) == (columns, views)
     ]
     if len(fitting) != 1 or keys.beam == "parallel":
-        return settings
+        return settings, findings
     note = (
         f"The file gives no distances. Profile {fitting[0].name} was used because it also has "
         f"{columns} columns and {views} views; if that is not your scanner, the scale is wrong."
     )
-    matched = _merge(scan, replace(choices, profile=fitting[0]))
-    return matched.noted("warn", note)
+    settings, findings = _merge(scan, replace(choices, profile=fitting[0]))
+    return settings, [*findings, Finding("warn", note)]
 
 
 def impossibility(keys: Keys) -> tuple[str, str] | None:

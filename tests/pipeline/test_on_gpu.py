@@ -12,7 +12,7 @@ from ctfix.errors import CtfixError
 from ctfix.pipeline import engines
 from ctfix.pipeline.job import Job, Options
 from ctfix.pipeline.run import run
-from ctfix.prepare import checks
+from ctfix.prepare import self_test
 from ctfix.prepare.rings.sectors import SECTORS
 from tests.corrections.truncation import test_correction as cuts
 from tests.pipeline.scans import read_tiffs
@@ -90,10 +90,10 @@ def test_frames_stay_on_the_cpu_if_the_gpu_fails_to_prepare_them(tmp_path, monke
     with pretended_gpu():
         with monkeypatch.context() as patch:
             patch.setattr("ctfix.prepare.detector.flip", flip_on_the_cpu_only)
-            assert engines.choose_preparation_device("cuda", checks.difference_from_cpu) == "cpu"
+            assert engines.choose_preparation_device("cuda", self_test.difference_from_cpu) == "cpu"
         assert "not used to prepare frames: its self-test differs" in caplog.text
-        assert engines.choose_preparation_device("cuda", checks.difference_from_cpu) == "cuda"
-    assert engines.choose_preparation_device("tigre", checks.difference_from_cpu) == "cpu"
+        assert engines.choose_preparation_device("cuda", self_test.difference_from_cpu) == "cuda"
+    assert engines.choose_preparation_device("tigre", self_test.difference_from_cpu) == "cpu"
 
 
 def test_the_doctor_checks_preparation(tmp_path, monkeypatch, capsys):

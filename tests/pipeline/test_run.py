@@ -112,7 +112,7 @@ def test_the_disk_estimate_covers_the_scratch_files_and_the_result(slices, tmp_p
     [part] = open_input(scan, choices)
     estimate = sum(
         needed_bytes(
-            part, resolve(part, choices), Options(**options), Backend(memory_bytes=2_000_000)
+            part, resolve(part, choices)[0], Options(**options), Backend(memory_bytes=2_000_000)
         )
     )
     assert 0.8 * max(peaks) < estimate < 2 * max(peaks)

@@ -116,4 +116,5 @@ def prepared(rig, data, *, flats=None, darks=None, scan=None, backend=None, opti
         **(scan or {}),
     )
     choices = UserSettings(None, {"values": "counts" if flats else "line_integrals", **keys})
-    return prepare(found, resolve(found, choices), backend or Backend(), **(options or {}))
+    settings, findings = resolve(found, choices)
+    return prepare(found, settings, backend or Backend(), findings=findings, **(options or {}))

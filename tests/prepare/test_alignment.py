@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ctfix.errors import InputError
-from ctfix.prepare.tilt import Lean
+from ctfix.prepare.axis_tilt import TiltEstimate
 from tests.prepare.scenes import BEADS, Rig, grains, prepared, tube
 
 TURN, SHORT, HALF = np.arange(0, 360, 2.0), np.arange(0, 200, 1.0), np.arange(0, 180, 1.0)
@@ -123,9 +123,9 @@ def test_a_smooth_sample_in_a_short_wide_cone_shows_its_tilt(ball, tilt):
 
 
 def test_a_tilt_is_applied_as_far_as_it_is_likely():
-    assert Lean(0, 1.0, 0.01).likeliest_deg == pytest.approx(1, abs=1e-3)
-    assert Lean(0, -0.4, 0.2).likeliest_deg == pytest.approx(-0.32)
-    assert Lean(0, 0.2, 0.2).likeliest_deg == Lean(0, 3.0, 1.0).likeliest_deg == 0
+    assert TiltEstimate(0, 1.0, 0.01).likeliest_deg == pytest.approx(1, abs=1e-3)
+    assert TiltEstimate(0, -0.4, 0.2).likeliest_deg == pytest.approx(-0.32)
+    assert TiltEstimate(0, 0.2, 0.2).likeliest_deg == TiltEstimate(0, 3.0, 1.0).likeliest_deg == 0
 
 
 @pytest.mark.parametrize("ball", [(3, 2, 4, 6, 0.05), (1, 1.5, 0, 8, 0.04), (-2, 4, -6, 4, 0.1)])

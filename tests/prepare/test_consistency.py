@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -30,18 +31,19 @@ def noisy(data, sigma=0.003, seed=0):
 
 
 def aligned(rig, data, scan=None, **keys):
-    """Settings, angles in degrees, and measures. The scan has no angles unless given some."""
+    """The keys, sources and findings; the angles in degrees; and the measures."""
     frames = data if isinstance(data, Frames) else Frames.of(data)
     found = Scan(path=Path("scan"), format="test", frames=frames, **(scan or {}))
-    settings = resolve(found, UserSettings(None, {**rig.keys, **keys}))
-    settings, angles, measures = align(
-        found, frames, angles_rad(found, settings), settings, Backend()
+    settings, findings = resolve(found, UserSettings(None, {**rig.keys, **keys}))
+    measured, angles, measures = align(
+        found, frames, angles_rad(found, settings), settings, Backend(), findings
     )
-    return settings, np.degrees(angles), measures
+    result = SimpleNamespace(**vars(settings.including(measured)), findings=findings)
+    return result, np.degrees(angles), measures
 
 
-def said(settings):
-    return " ".join(finding.text for finding in settings.findings if finding.level != "info")
+def said(result):
+    return " ".join(finding.text for finding in result.findings if finding.level != "info")
 
 
 @pytest.mark.parametrize("seed", range(48))
@@ -66,9 +68,9 @@ def test_a_sound_scan_keeps_its_geometry_without_a_word(seed):
     hardened = np.log1p(rig.project(shapes))
     stripes = rng.normal(0, 0.005, hardened.shape[1:])
     data = noisy(hardened + stripes, rng.choice([0, 0.005, 0.05]), seed)
-    settings, angles, _ = aligned(rig, data, arc_deg=arc, axis_column=rig.axis)
+    result, angles, _ = aligned(rig, data, arc_deg=arc, axis_column=rig.axis)
     np.testing.assert_allclose(angles, rig.angles_deg, atol=1e-9)
-    assert all("axis_column is" in finding.text for finding in settings.findings)
+    assert all("axis_column is" in finding.text for finding in result.findings)
 
 
 @pytest.mark.parametrize(
@@ -84,22 +86,22 @@ def test_a_sound_scan_keeps_its_geometry_without_a_word(seed):
 def test_a_typed_arc_is_measured_used_and_named(beam, typed, true):
     rig = over(true, 240, beam, shift=2.3)
     across_pixel = [replace(rig, shift=rig.shift + by).project(PORES) for by in (-1 / 3, 0, 1 / 3)]
-    settings, angles, measures = aligned(rig, noisy(np.mean(across_pixel, axis=0)), arc_deg=typed)
+    result, angles, measures = aligned(rig, noisy(np.mean(across_pixel, axis=0)), arc_deg=typed)
     tolerance = 1 if abs(true) < 180 else 0.4  # ends that do not meet are extrapolated
-    assert settings.keys.arc_deg == pytest.approx(true, abs=tolerance)
-    assert settings.sources["arc_deg"] == "measured"
+    assert result.keys.arc_deg == pytest.approx(true, abs=tolerance)
+    assert result.sources["arc_deg"] == "measured"
     np.testing.assert_allclose(angles, rig.angles_deg, atol=tolerance)
-    assert settings.keys.axis_column == pytest.approx(rig.axis, abs=0.25)
-    assert f"arc_deg is {typed}" in said(settings)
+    assert result.keys.axis_column == pytest.approx(rig.axis, abs=0.25)
+    assert f"arc_deg is {typed}" in said(result)
     assert measures["geometry_misfit"] < 0.01
 
 
 @pytest.mark.parametrize(("beam", "arc"), [("fan", 360), ("parallel", 180)])
 def test_a_last_view_at_the_very_end_of_the_arc_is_taken_exactly(beam, arc):
     rig = replace(over(arc, beam=beam), angles_deg=np.linspace(0, arc, 61))
-    settings, angles, _ = aligned(rig, noisy(rig.project(PORES)), arc_deg=arc)
+    result, angles, _ = aligned(rig, noisy(rig.project(PORES)), arc_deg=arc)
     np.testing.assert_allclose(angles, rig.angles_deg, atol=1e-3)
-    assert not said(settings)
+    assert not said(result)
 
 
 def test_a_full_turn_typed_as_half_is_named():
@@ -109,17 +111,17 @@ def test_a_full_turn_typed_as_half_is_named():
 
 def test_recorded_angles_are_questioned_but_kept():
     rig, recorded = over(364), np.arange(0, 360, 2.0)
-    settings, angles, _ = aligned(rig, noisy(rig.project(PORES)), {"angles_deg": recorded})
+    result, angles, _ = aligned(rig, noisy(rig.project(PORES)), {"angles_deg": recorded})
     np.testing.assert_allclose(angles, recorded)
-    assert float(said(settings).rpartition("arc_deg=")[2][:-1]) == pytest.approx(364, abs=0.3)
+    assert float(said(result).rpartition("arc_deg=")[2][:-1]) == pytest.approx(364, abs=0.3)
 
 
 @pytest.mark.parametrize("true", [120, 153, 170])
 def test_frames_missing_from_half_a_turn_are_named(true):
     rig = over(true, 120, "parallel")
-    settings, _, _ = aligned(rig, noisy(rig.project(PORES)), arc_deg=180)
-    assert "frames are missing" in said(settings)
-    assert settings.keys.arc_deg == 180
+    result, _, _ = aligned(rig, noisy(rig.project(PORES)), arc_deg=180)
+    assert "frames are missing" in said(result)
+    assert result.keys.arc_deg == 180
 
 
 @pytest.mark.parametrize("given", [{}, {"axis_column": WIDE_CONE.axis}])
@@ -136,9 +138,9 @@ def test_the_direction_shows_through_noise_and_away_from_mid_height(sigma, given
 def test_a_noisy_scan_on_an_offset_detector_is_checked_in_its_narrow_overlap(shift):
     rig = over(360, 360, columns=220, pixel_mm=0.23, shift=shift)
     data = noisy(rig.project(grains(1, 9, 0.1, 8)), 0.04)
-    settings, _, measures = aligned(rig, data, arc_deg=360, axis_column=rig.axis)
+    result, _, measures = aligned(rig, data, arc_deg=360, axis_column=rig.axis)
     assert measures["geometry_misfit"] < 0.1
-    assert not said(settings)
+    assert not said(result)
 
 
 @pytest.mark.parametrize(("beam", "rows"), [("fan", 1), ("cone", 20)])
@@ -151,7 +153,7 @@ def test_a_short_scan_of_a_lone_rod_shows_its_direction(beam, rows):
 
 
 def test_thin_bands_that_miss_every_feature_are_widened(monkeypatch):
-    monkeypatch.setattr("ctfix.prepare.consistency.sample.MOST_PIXELS", 1)
+    monkeypatch.setattr("ctfix.prepare.consistency.sinograms.MOST_PIXELS", 1)
     rig = replace(WIDE_CONE, rows=84, pixel_mm=0.5, columns=64, to_axis=100, to_detector=200)
     between_bands = [(0, 0, None, 7, 0.03), (4, 1, 4.5, 0.7, 0.5), (-3, 3, -4.5, 0.7, 0.5)]
     with pytest.raises(InputError, match="contradict"):
@@ -162,10 +164,10 @@ def test_thin_bands_that_miss_every_feature_are_widened(monkeypatch):
 def test_clear_data_decide_a_direction_that_a_reader_only_assumed(assumed):
     rig = over(360)
     scan = {"hints": {"rotation": assumed}}
-    settings, angles, _ = aligned(rig, noisy(rig.project()), scan, arc_deg=360)
-    assert settings.keys.rotation == "clockwise"
+    result, angles, _ = aligned(rig, noisy(rig.project()), scan, arc_deg=360)
+    assert result.keys.rotation == "clockwise"
     np.testing.assert_allclose(angles, rig.angles_deg)
-    (finding,) = settings.findings
+    (finding,) = result.findings
     assert "hand is unconfirmed" in finding.text
     assert finding.level == ("info" if assumed == "clockwise" else "warn")
 
@@ -188,17 +190,17 @@ def test_lengths_that_make_the_fan_wrong_are_named(keys, named):
 @pytest.mark.parametrize(("quarters", "value"), [(1, 90), (3, 270)])
 def test_an_axis_along_the_rows_is_named_with_the_turn_that_undoes_it(quarters, value):
     data = np.rot90(noisy(WIDE_CONE.project()), quarters, (1, 2))  # counterclockwise
-    settings, _, _ = aligned(WIDE_CONE, np.ascontiguousarray(data), arc_deg=360)
-    assert f"turn_frames_deg={value};" in settings.findings[0].text
-    assert settings.findings[0].level == "fail"
+    result, _, _ = aligned(WIDE_CONE, np.ascontiguousarray(data), arc_deg=360)
+    assert f"turn_frames_deg={value};" in result.findings[0].text
+    assert result.findings[0].level == "fail"
 
 
 @pytest.mark.parametrize(("moved", "is_named"), [((0, 0), False), ((0, 24), True), ((5, 0), True)])
 def test_turns_that_disagree_are_named(moved, is_named):
     rig = over(720, 144, "cone", rows=40, columns=64, pixel_mm=0.75)
     moves = np.linspace(-0.5, 0.5, 144)[:, None] * moved
-    settings, _, _ = aligned(rig, noisy(rig.project(moves=moves)), arc_deg=720)
-    assert ("turns disagree" in said(settings)) == is_named
+    result, _, _ = aligned(rig, noisy(rig.project(moves=moves)), arc_deg=720)
+    assert ("turns disagree" in said(result)) == is_named
 
 
 GOLDEN = np.arange(144) * 137.50776 % 360
@@ -209,8 +211,8 @@ INTERLACED = np.concatenate([np.arange(0, 360, 8.0) + start for start in (0, 4, 
 def test_any_order_of_angles_is_checked(angles):
     rig = replace(over(360), angles_deg=angles)
     data, scan = noisy(rig.project(PORES)), {"angles_deg": angles}
-    settings, _, measures = aligned(rig, data, scan)
-    assert not settings.findings
+    result, _, measures = aligned(rig, data, scan)
+    assert not result.findings
     assert measures["geometry_misfit"] < 0.01
     with pytest.raises(InputError, match="contradict"):
         aligned(rig, data, scan, rotation="counterclockwise")
@@ -228,18 +230,18 @@ def test_any_order_of_angles_is_checked(angles):
 )
 def test_frames_out_of_order_are_named(beam, arc, order):
     rig = over(arc, beam=beam)
-    settings, _, _ = aligned(rig, noisy(rig.project(PORES))[order], arc_deg=arc)
-    assert "not in the order of their angles" in said(settings)
-    assert settings.keys.arc_deg == arc
+    result, _, _ = aligned(rig, noisy(rig.project(PORES))[order], arc_deg=arc)
+    assert "not in the order of their angles" in said(result)
+    assert result.keys.arc_deg == arc
 
 
 @pytest.mark.parametrize(("beam", "arc"), [("parallel", 180), ("fan", 220), ("fan", 360)])
 def test_frames_lost_midway_are_named_unless_the_angles_say_so(beam, arc):
     rig, kept = over(arc, beam=beam), np.r_[:70, 78:180]
     data = noisy(rig.project(PORES))[kept]
-    settings, _, _ = aligned(rig, data, arc_deg=arc)
-    assert "near view 69," in said(settings)
-    assert settings.keys.arc_deg == arc
+    result, _, _ = aligned(rig, data, arc_deg=arc)
+    assert "near view 69," in said(result)
+    assert result.keys.arc_deg == arc
     assert not said(aligned(rig, data, {"angles_deg": rig.angles_deg[kept]})[0])
 
 
@@ -277,9 +279,9 @@ def test_a_shadow_that_changes_quickly_is_no_break(shapes, views):
 def test_a_sample_that_rose_in_one_turn_is_given_no_other_arc():
     rig = over(360, 100, "cone", rows=32, columns=96, shift=3.3)
     moves = np.linspace(-0.5, 0.5, 100)[:, None] * (0, 16)
-    settings, _, _ = aligned(rig, noisy(rig.project(grains(4, 9, 5, 12), moves)), arc_deg=360)
-    assert "neither moved nor rose" in said(settings)
-    assert "--set arc_deg" not in said(settings)
+    result, _, _ = aligned(rig, noisy(rig.project(grains(4, 9, 5, 12), moves)), arc_deg=360)
+    assert "neither moved nor rose" in said(result)
+    assert "--set arc_deg" not in said(result)
 
 
 @pytest.mark.parametrize("flip", [False, True])

@@ -6,7 +6,7 @@ import pytest
 from ctfix.algorithms.fdk import reconstruct
 from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
-from ctfix.prepare.consistency.check import Checked
+from ctfix.prepare.consistency.check import GeometryCheck
 from ctfix.scan import Frames
 from tests.prepare.scenes import BEADS, Rig, prepared
 
@@ -88,7 +88,7 @@ def raw():
 def test_chosen_slices_equal_those_of_the_whole_and_read_few_rows(raw, monkeypatch):
     rig, counts, keys = raw
     # The geometry check reads a fixed number of pixels, which exceeds so small a scan.
-    monkeypatch.setattr("ctfix.prepare.alignment.check_geometry", lambda *_: Checked())
+    monkeypatch.setattr("ctfix.prepare.alignment.check_geometry", lambda *_: GeometryCheck())
     whole = prepared(rig, counts, **keys)
     rows_read = np.zeros(counts.shape[:2], bool)
 

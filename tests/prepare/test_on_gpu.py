@@ -10,7 +10,7 @@ from ctfix.recon.cuda.card import on_card
 
 from ctfix.compute.backend import Backend
 from ctfix.pipeline.engines import LARGEST_DIFFERENCE
-from ctfix.prepare import checks
+from ctfix.prepare import self_test
 from ctfix.prepare.kernels import Counting, FlatField
 from tests.prepare.scenes import Rig, prepared
 from tests.pretended_gpu import pretended_gpu
@@ -116,7 +116,7 @@ def test_a_whole_scan_agrees(gpu, options, scan_share, monkeypatch):
 
 
 def test_the_self_test_passes(gpu):
-    assert checks.difference_from_cpu() < 1e-3
+    assert self_test.difference_from_cpu() < 1e-3
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_the_self_test_passes(gpu):
 def test_the_self_test_notices_a_fault_in_each_step(card, step, spoilt, monkeypatch):
     right = getattr(card, step)
     monkeypatch.setattr(type(card), step, lambda _, *arguments: spoilt(right, *arguments))
-    assert not checks.difference_from_cpu() <= LARGEST_DIFFERENCE
+    assert not self_test.difference_from_cpu() <= LARGEST_DIFFERENCE
 
 
 def test_all_uploads_reuse_the_same_freed_memory():

@@ -9,15 +9,15 @@ import numpy as np
 from ctfix.compute.backend import Backend
 from ctfix.data import Finding
 from ctfix.prepare.consistency import findings
-from ctfix.prepare.consistency import sample as sampling
+from ctfix.prepare.consistency import sinograms as sampling
 from ctfix.prepare.consistency.agreement import Agreement
+from ctfix.prepare.consistency.alternatives import best_explanation
+from ctfix.prepare.consistency.closure import Closure, repeated_turns, seam
 from ctfix.prepare.consistency.comparison import compare
 from ctfix.prepare.consistency.continuity import continuity
-from ctfix.prepare.consistency.evidence import Evidence
-from ctfix.prepare.consistency.rivals import best_explanation
-from ctfix.prepare.consistency.sample import Sample
-from ctfix.prepare.consistency.seam import Closure, repeated_turns, seam
-from ctfix.prepare.consistency.sideways import better_turn_deg
+from ctfix.prepare.consistency.horizontal_axis import better_turn_deg
+from ctfix.prepare.consistency.sampled_scan import SampledScan
+from ctfix.prepare.consistency.sinograms import SmoothedSinograms
 from ctfix.scan import Frames, Scan
 from ctfix.settings.profile import Keys
 from ctfix.settings.resolve import Settings
@@ -39,15 +39,13 @@ class Revision:
     keys: dict[str, Any]
     stretch: float = 1.0
 
-    def applied(self, settings: Settings, angles_rad: np.ndarray) -> tuple[Settings, np.ndarray]:
+    def revised_angles(self, angles_rad: np.ndarray) -> np.ndarray:
         stretched = angles_rad[0] + (angles_rad - angles_rad[0]) * self.stretch
-        settings = replace(settings, findings=(*settings.findings, *self.findings))
-        sense = -1 if "rotation" in self.keys else 1
-        return settings.updated("measured", **self.keys), sense * stretched
+        return -stretched if "rotation" in self.keys else stretched
 
 
 @dataclass(frozen=True)
-class Checked:
+class GeometryCheck:
     misfit: float | None = None  # see `Agreement.misfit`; None if no ray was measured twice
     findings: tuple[Finding, ...] = ()
     revision: Revision | None = None
@@ -55,41 +53,41 @@ class Checked:
 
 def check_geometry(
     scan: Scan,
-    lines: Frames,
+    projections: Frames,
     angles_rad: np.ndarray,
     settings: Settings,
     backend: Backend,
     may_revise: bool,
-) -> Checked:
-    """Compare the rays of a bounded sample of ``lines``, once the settings hold the axis.
+) -> GeometryCheck:
+    """Compare the rays of a bounded sample of ``projections``, once the settings hold the axis.
 
     If it ``may_revise``, a typed arc and a direction that was only assumed yield to clear data.
     Raises `InputError` if the data contradict a direction that was not.
     """
     keys = settings.keys
-    evidence = Evidence(
-        scan, lines, -angles_rad if keys.flip_columns else angles_rad, settings, backend
+    evidence = SampledScan(
+        scan, projections, -angles_rad if keys.flip_columns else angles_rad, settings, backend
     )
     is_assumed = settings.sources.get("rotation", "").startswith("assumed")
     notes: tuple[Finding, ...] = (findings.direction_assumed(settings),) if is_assumed else ()
     views, angles = evidence.chosen
-    is_enough = len(views) >= FEWEST_VIEWS and lines.shape[2] >= FEWEST_COLUMNS
+    is_enough = len(views) >= FEWEST_VIEWS and projections.shape[2] >= FEWEST_COLUMNS
     if not is_enough or sampling.usual_step(angles) > sampling.LONGEST_STEP_RAD:
-        return Checked(findings=notes)
+        return GeometryCheck(findings=notes)
     sequence = continuity(evidence.sinograms, angles)
     if not sequence.is_in_order:
-        return Checked(findings=(findings.out_of_order(),))
+        return GeometryCheck(findings=(findings.out_of_order(),))
     if sequence.jumps:  # no one arc fits such a scan, so none is fitted
         notes += (findings.views_jump(views[list(sequence.jumps)].tolist()),)
     if not (stated := evidence.stated()):
-        return Checked(findings=notes)
+        return GeometryCheck(findings=notes)
     if (widened := evidence.widened(stated)) is not evidence and (whole := widened.stated()):
         evidence, stated = widened, whole
     misfit = round(stated.misfit, 4)
     if stated.overall_misfit > GROSS_WHERE_EXACT and (
-        turn := better_turn_deg(lines.take(views), angles, keys, stated, backend)
+        turn := better_turn_deg(projections.take(views), angles, keys, stated, backend)
     ):
-        return Checked(misfit, (findings.on_its_side(keys, turn),))
+        return GeometryCheck(misfit, (findings.on_its_side(keys, turn),))
 
     may_stretch = may_revise and not sequence.jumps and sampling.is_sequential(angles_rad)
     best = best_explanation(evidence.sample, stated, may_stretch)
@@ -115,16 +113,16 @@ def check_geometry(
         is_slight = abs(arc_deg * (stretch - 1)) < SLIGHT_DEG
         notes += (findings.arc_doubted(settings, round(arc_deg * stretch, 1), is_slight),)
     if revision.keys:
-        return Checked(misfit, revision=revision)
+        return GeometryCheck(misfit, revision=revision)
     if sequence.jumps:
-        return Checked(misfit, notes)
+        return GeometryCheck(misfit, notes)
     found = _wrong_fan(keys, stated, best)
     if stretch == 1:
         found += _unexplained(evidence, best, turns)
-    return Checked(misfit, (*found, *notes))
+    return GeometryCheck(misfit, (*found, *notes))
 
 
-def _is_out_of_reach(evidence: Evidence, best: Agreement, stretch: float) -> bool:
+def _is_out_of_reach(evidence: SampledScan, best: Agreement, stretch: float) -> bool:
     """Ends that are extrapolated far show that half a turn is short, but not by how much."""
     short_rad = math.pi - evidence.sample.span_rad * stretch - 2 * abs(best.hypothesis.fan)
     return short_rad > max(LONGEST_REACH_RAD, 2.2 * sampling.usual_step(evidence.chosen[1]))
@@ -144,7 +142,7 @@ def _is_typed(scan: Scan, settings: Settings) -> bool:
     return scan.angles_deg is None or settings.sources.get("arc_deg") == "--set"
 
 
-def _is_reversed(sample: Sample, stated: Agreement, best: Agreement) -> bool:
+def _is_reversed(sample: SmoothedSinograms, stated: Agreement, best: Agreement) -> bool:
     """A fan that is fitted to nearly parallel rays may come out with either sign."""
     if best.hypothesis.fan * stated.hypothesis.fan >= 0:
         return False
@@ -152,7 +150,7 @@ def _is_reversed(sample: Sample, stated: Agreement, best: Agreement) -> bool:
     return forwards is None or best.beats(forwards)
 
 
-def _stretch(evidence: Evidence, best: Agreement, turns: Closure | None) -> float:
+def _stretch(evidence: SampledScan, best: Agreement, turns: Closure | None) -> float:
     """Of the angles. Where the scan meets itself, that refines what opposite rays show."""
     keys, stretch = evidence.settings.keys, best.hypothesis.stretch
     if turns and stretch == 1:
@@ -199,7 +197,7 @@ def _wrong_fan(keys: Keys, stated: Agreement, best: Agreement) -> list[Finding]:
     return [] if fan == stated_fan else [findings.wrong_fan(keys, stated_fan, fan, is_slight)]
 
 
-def _unexplained(evidence: Evidence, best: Agreement, turns: Closure | None) -> list[Finding]:
+def _unexplained(evidence: SampledScan, best: Agreement, turns: Closure | None) -> list[Finding]:
     """For a misfit that no other direction, arc or fan removes."""
     sample = evidence.sample
     if turns:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ctfix.prepare.axis import REACH, best_lag
-from ctfix.prepare.conjugates import Pairs
+from ctfix.prepare.centre_of_rotation import REACH, best_lag
+from ctfix.prepare.conjugate_rays import ConjugatePairs
 from ctfix.prepare.consistency.agreement import (
     IMPERFECTION,
     MANY_RAD,
@@ -14,17 +14,20 @@ from ctfix.prepare.consistency.agreement import (
     Agreement,
     Hypothesis,
 )
-from ctfix.prepare.consistency.sample import SLOPE_BLUR, Sample
+from ctfix.prepare.consistency.sinograms import SLOPE_BLUR, SmoothedSinograms
 from ctfix.prepare.filters import blurred, shifted, widened
 
 MOST_SHIFTS, SEPARATION_VIEWS = 4, 32
 SHARED_COLUMNS, SHARED_STEPS = 4, 2.5  # smoothing makes this many neighbours share their noise
 ALIASING = 30  # a sharp edge that does not turn is sampled differently on the two sides
-BEND_NOISE = 0.7  # the variance of `Sample.bend` over that of a smoothed ray
+BEND_NOISE = 0.7  # the variance of `SmoothedSinograms.bend` over that of a smoothed ray
 
 
 def compare(
-    sample: Sample, hypothesis: Hypothesis, half_turns: int = 1, is_axis_lost: bool = False
+    sample: SmoothedSinograms,
+    hypothesis: Hypothesis,
+    half_turns: int = 1,
+    is_axis_lost: bool = False,
 ) -> Agreement | None:
     """Of the rays that are ``half_turns`` apart; None if the scan holds none.
 
@@ -42,7 +45,9 @@ def compare(
     )
     range_rad = float(np.ptp(angles[0, :, 0])) * hypothesis.stretch
     if is_mirrored and is_axis_lost:
-        lag = best_lag(Pairs(front, back, front_seen, back_seen), range_rad > 0.7 * math.pi)
+        lag = best_lag(
+            ConjugatePairs(front, back, front_seen, back_seen), range_rad > 0.7 * math.pi
+        )
         hypothesis = replace(hypothesis, axis=lag / 2)
     way = -1 if is_mirrored else 1
     front, back = blurred(front, SLOPE_BLUR, order=1), blurred(back[..., ::way], SLOPE_BLUR, 1)
@@ -98,14 +103,16 @@ def compare(
     )
 
 
-def _flicker(sample: Sample, fan_angles: np.ndarray) -> np.ndarray:
+def _flicker(sample: SmoothedSinograms, fan_angles: np.ndarray) -> np.ndarray:
     """Rebinning a fan takes each column from another view, so flicker becomes a pattern."""
     steps_per_column = np.ptp(fan_angles) / len(fan_angles) / (2 * sample.spacing_rad) + 1e-6
     sigma = math.hypot(math.sqrt(0.5) / steps_per_column, SLOPE_BLUR)
     return sample.flicker / (steps_per_column * sigma**3 * math.sqrt(math.pi))
 
 
-def separation(sample: Sample, one: Hypothesis, other: Hypothesis, half_turns: int) -> np.ndarray:
+def separation(
+    sample: SmoothedSinograms, one: Hypothesis, other: Hypothesis, half_turns: int
+) -> np.ndarray:
     """Per band, the excess that either hypothesis should show if the other were true."""
     width = sample.values.shape[1]
     lags = [
@@ -123,7 +130,7 @@ def separation(sample: Sample, one: Hypothesis, other: Hypothesis, half_turns: i
 
 
 def _paired_angles(
-    sample: Sample, fan: np.ndarray, apart: float, stretch: float
+    sample: SmoothedSinograms, fan: np.ndarray, apart: float, stretch: float
 ) -> tuple[np.ndarray, float] | None:
     """Stated angles ``[side, pair, column]`` of parallel rays, and how far to extrapolate.
 
@@ -141,7 +148,7 @@ def _paired_angles(
     return np.stack([front, front + apart]), beyond
 
 
-def _read(sample: Sample, angles: np.ndarray, beyond: float) -> tuple[np.ndarray, ...]:
+def _read(sample: SmoothedSinograms, angles: np.ndarray, beyond: float) -> tuple[np.ndarray, ...]:
     """Values, noise and whether the scan holds the ray, ``[pair, band, column]``."""
     places, width, bands = sample.values.shape
     place = np.clip((angles - sample.first_rad) / sample.spacing_rad, 0, places - 1.001)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from ctfix.prepare.consistency.sample import usual_step
+from ctfix.prepare.consistency.sinograms import usual_step
 from ctfix.prepare.filters import blurred
 
 COARSE_COLUMNS, COARSE_BLUR = 48, 2.0

@@ -14,19 +14,19 @@ from torch import Tensor
 
 from ctfix.compute.gpu import small_tensor
 from ctfix.prepare.cuda import gaps, kernels
-from ctfix.prepare.kernels import Counting, FlatField
+from ctfix.prepare.kernels import FlatField, SignalLimits
 
 PIXELS = 256  # of one Triton program
 _LAUNCHING = threading.Lock()  # one thread at a time, since the first launch compiles
 
 
 def normalise(
-    block: Tensor, field: FlatField[Tensor], counting: Counting
+    block: Tensor, field: FlatField[Tensor], limits: SignalLimits
 ) -> tuple[Tensor, tuple[int, int, int]]:
     dark, gains, first_row, flats, flux = field
     per_view = np.stack([np.floor(flats), np.ceil(flats), flats % 1, flux], 1)
     out, counts = torch.empty_like(block), block.new_zeros(2, dtype=torch.int32)
-    *levels, across_rows = counting
+    *levels, across_rows = limits
     tables = dark, gains, small_tensor(per_view, block.device), counts
     numbers = first_row, len(dark), *map(float, levels), bool(across_rows)
     _launch(kernels.to_transmission, block, out, tables, numbers)

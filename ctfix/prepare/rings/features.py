@@ -6,7 +6,7 @@
 import numpy as np
 
 from ctfix.prepare.filters import correlated, largest_at, largest_opposite, widened
-from ctfix.prepare.rings.sectors import Steady
+from ctfix.prepare.rings.sectors import SectorStatistics
 
 MARGIN = 3  # columns beside a feature's peak that belong to it
 # A thin wall's peak depends on where the pixels sample it, so its mirror image may be this weak.
@@ -19,7 +19,7 @@ UNUSUAL_SWING = 4  # scatters; noise alone makes 0.9
 
 
 def has_mirror_image(
-    steady: Steady, edge: np.ndarray, axis: float, limit: np.ndarray
+    steady: SectorStatistics, edge: np.ndarray, axis: float, limit: np.ndarray
 ) -> np.ndarray:
     """What is centred shows on both sides of the axis. A detector's fault does not."""
     value, strength = steady.median, np.abs(steady.median)
@@ -40,7 +40,7 @@ def has_tail(broad: np.ndarray, detail: np.ndarray, axis: float, limit: np.ndarr
     return widened(is_strong & (both > least), MARGIN)
 
 
-def comes_and_goes(steady: Steady, limit: np.ndarray) -> np.ndarray:
+def comes_and_goes(steady: SectorStatistics, limit: np.ndarray) -> np.ndarray:
     """A crack that follows the sample's curve stays at one column, but not in every sector.
 
     Stripes cancel between sectors, so this shows cracks too faint for the other signs. A strong

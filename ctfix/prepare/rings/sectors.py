@@ -16,7 +16,7 @@ ALLOWANCE = 1.5
 
 
 @dataclass(frozen=True)
-class Steady:
+class SectorStatistics:
     """What the sectors share, ``[row, column]``. The sample's own detail moves on."""
 
     median: np.ndarray

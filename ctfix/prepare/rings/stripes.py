@@ -16,7 +16,7 @@ from ctfix.prepare.filters import (
 )
 from ctfix.prepare.rings import features
 from ctfix.prepare.rings.layers import layer_height
-from ctfix.prepare.rings.sectors import Steady, sector_median
+from ctfix.prepare.rings.sectors import SectorStatistics, sector_median
 
 WIDEST_STRIPE = 4  # columns: what a running median of nine ignores
 COARSE, MIN_COLUMNS_FOR_BANDS = 5, 400
@@ -28,7 +28,9 @@ def find_stripes(profiles: np.ndarray, axis: float, always: bool) -> tuple[np.nd
     """The offsets, NaN where the sample hides them, and the jitter that the sample explains."""
     detail = _narrow_detail(profiles)
     broad = profiles - detail
-    steady = Steady.of(detail, ROUNDING * np.abs(profiles).max(axis=(0, 2))[:, None] + 1e-12)
+    steady = SectorStatistics.of(
+        detail, ROUNDING * np.abs(profiles).max(axis=(0, 2))[:, None] + 1e-12
+    )
     usual, is_striped = _usual_stripe(steady, axis)
     is_striped |= always
     limit = 3 * (usual + steady.error)
@@ -38,7 +40,7 @@ def find_stripes(profiles: np.ndarray, axis: float, always: bool) -> tuple[np.nd
     offsets = steady.trusted * (is_striped | is_lone)
     if is_striped.any():
         # A median leaves a third of close stripes behind. What it left is small.
-        rest = Steady.of(above_trend(profiles - steady.lasting, sigma=3)).trusted
+        rest = SectorStatistics.of(above_trend(profiles - steady.lasting, sigma=3)).trusted
         offsets += np.clip(rest, -usual, usual) * is_striped
 
     is_crack = features.has_tail(broad, detail, axis, limit)
@@ -71,7 +73,7 @@ def _narrow_detail(profiles: np.ndarray) -> np.ndarray:
     return detail
 
 
-def _usual_stripe(steady: Steady, axis: float) -> tuple[np.ndarray, np.ndarray]:
+def _usual_stripe(steady: SectorStatistics, axis: float) -> tuple[np.ndarray, np.ndarray]:
     """Per row, the size of the small stripes that nearly every column may have, and if it does.
 
     Both come from what differs across the axis, so the layers of a cable do not count.

@@ -11,15 +11,20 @@ from ctfix.settings.resolve import resolve
 PARALLEL = ("beam=parallel", "arc_deg=180")
 
 
-def opened(path, *assignments, profile=None, **how):
-    """The first part and its settings."""
+def resolved(path, *assignments, profile=None, **how):
+    """The first part, its settings, and the findings about those."""
     choices = load_user_settings(profile, assignments)
     part = open_input(path, choices, **how)[0]
-    return part, resolve(part, choices)
+    return part, *resolve(part, choices)
+
+
+def opened(path, *assignments, **how):
+    return resolved(path, *assignments, **how)[:2]
 
 
 def loaded(path, *assignments, options=None, **how):
-    return prepare(*opened(path, *assignments, **how), Backend(), **(options or {}))
+    part, settings, findings = resolved(path, *assignments, **how)
+    return prepare(part, settings, Backend(), findings=findings, **(options or {}))
 
 
 def ramp(shape, dtype=np.uint16):

@@ -51,13 +51,13 @@ def scan_at(angles):
 )
 def test_the_arc_is_what_the_views_cover_and_each_keeps_its_direction(angles, arc):
     scan = scan_at(angles)
-    settings = resolve(scan, UserSettings(None, {"beam": "parallel"}))
+    settings, _ = resolve(scan, UserSettings(None, {"beam": "parallel"}))
     assert settings.keys.arc_deg == pytest.approx(arc, abs=1)
     used = angles_rad(scan, settings)
     np.testing.assert_allclose(np.exp(1j * used), np.exp(1j * np.radians(angles)), atol=1e-9)
     assert np.ptp(np.degrees(used)) <= abs(arc)
     if abs(arc) < 182:
-        assert resolve(scan, UserSettings()).keys.beam == "parallel"
+        assert resolve(scan, UserSettings())[0].keys.beam == "parallel"
     else:
         with pytest.raises(InputError, match="lacks beam"):
             resolve(scan, UserSettings())

@@ -11,7 +11,7 @@ from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
 from tests.io.readers import dumps
 from tests.io.readers.compound import write_txrm
-from tests.io.readers.opening import loaded, opened
+from tests.io.readers.opening import loaded, opened, resolved
 from tests.io.readers.test_hdf5 import nxtomo, write
 
 COUNTERCLOCKWISE, FLIPPED = "rotation=counterclockwise", "flip_columns=true"
@@ -52,21 +52,21 @@ def test_one_key_in_a_profile_never_blurs_nor_mirrors_in_silence(tmp_path, vendo
 )
 def test_all_three_keys_are_taken_without_a_word(tmp_path, stated):
     names = ("rotation", "flip_columns", "flip_rows")
-    settings = opened(zeiss(tmp_path), *map("{}={}".format, names, stated))[1]
+    _, settings, findings = resolved(zeiss(tmp_path), *map("{}={}".format, names, stated))
     assert tuple(getattr(settings.keys, name) for name in names) == stated
-    assert settings.findings == ()
+    assert findings == []
 
 
 @pytest.mark.parametrize("key", ["rotation=clockwise", FLIPPED, "flip_rows=false"])
 def test_a_key_that_agrees_with_the_maker_changes_nothing(tmp_path, key):
-    settings = opened(dumps.nikon(tmp_path), key)[1]
-    assert (settings.keys, settings.findings) == (opened(tmp_path)[1].keys, ())
+    _, settings, findings = resolved(dumps.nikon(tmp_path), key)
+    assert (settings.keys, findings) == (opened(tmp_path)[1].keys, [])
 
 
 def test_flipping_the_rows_keeps_the_makers_direction(tmp_path):
-    settings = opened(dumps.nikon(tmp_path), "flip_rows=true")[1]
+    _, settings, findings = resolved(dumps.nikon(tmp_path), "flip_rows=true")
     assert settings.keys.flip_columns
-    assert [finding.level for finding in settings.findings] == ["warn"]
+    assert [finding.level for finding in findings] == ["warn"]
 
 
 def test_a_stated_direction_that_the_data_contradict_is_refused(tmp_path):

@@ -12,7 +12,7 @@ from ctfix.cli.app import app
 from ctfix.errors import InputError
 from ctfix.settings.profile import load_profile, load_user_settings
 from ctfix.settings.resolve import resolve
-from tests.io.readers.opening import PARALLEL, opened
+from tests.io.readers.opening import PARALLEL, opened, resolved
 from tests.io.readers.test_hdf5 import write
 from tests.io.readers.test_settings import FAN, scan
 
@@ -72,21 +72,21 @@ def test_one_message_names_all_that_is_lacking_and_its_advice_works(tmp_path):
 
 
 def test_a_shipped_scale_is_a_warning_and_a_labs_own_is_not(own_profiles):
-    [finding] = resolve(scan(), load_user_settings("industrial")).findings
+    [finding] = resolve(scan(), load_user_settings("industrial"))[1]
     assert finding.level == "warn"
     assert "shipped reference profile industrial" in finding.text
-    assert not resolve(scan(metadata=FAN), load_user_settings("industrial")).findings
+    assert not resolve(scan(metadata=FAN), load_user_settings("industrial"))[1]
     (own_profiles / "industrial.yaml").write_text(load_profile("industrial").path.read_text())
-    assert not resolve(scan(), load_user_settings("industrial")).findings
+    assert not resolve(scan(), load_user_settings("industrial"))[1]
 
 
 def test_the_scans_own_profile_lies_between_set_and_the_general_one(tmp_path, own_profiles):
     path = write(tmp_path / "a.b.h5", {"sino": SINOGRAM})
     (tmp_path / "a.b.yml").write_text("beam: parallel\npixel_mm: 0.2\nkvp: 50")
     (own_profiles / "lab.yaml").write_text("pixel_mm: 0.1\narc_deg: 180")
-    settings = opened(path, "kvp=60", profile="lab")[1]
+    _, settings, findings = resolved(path, "kvp=60", profile="lab")
     assert (settings.keys.pixel_mm, settings.keys.arc_deg, settings.keys.kvp) == (0.2, 180, 60)
-    assert "its pixel_mm took the place of profile lab's" in settings.findings[0].text
+    assert "its pixel_mm took the place of profile lab's" in findings[0].text
 
 
 def test_a_file_named_for_one_scan_comes_before_the_one_beside_it(tmp_path, monkeypatch):

@@ -26,7 +26,7 @@ def test_set_beats_metadata_which_beats_the_profile_except_for_the_installation(
         "rotation": "counterclockwise",
         "centre_row": 4,
     }
-    settings = resolve(found, UserSettings(Profile("lab", lab), {"pixel_mm": 0.1}))
+    settings, _ = resolve(found, UserSettings(Profile("lab", lab), {"pixel_mm": 0.1}))
     values, sources = settings.as_json(), settings.all_sources()
     assert {key: (values[key], sources[key]) for key in (*lab, "rings", "views")} == {
         "pixel_mm": (0.1, "--set"),
@@ -48,21 +48,21 @@ def test_a_profile_lends_no_scale_to_another_detector():
 def test_a_scan_with_its_own_geometry_works_with_any_profile(name):
     found = scan(columns=64, metadata=FAN)
     assert (
-        resolve(found, load_user_settings(name)).as_json()
-        == resolve(found, UserSettings()).as_json()
+        resolve(found, load_user_settings(name))[0].as_json()
+        == resolve(found, UserSettings())[0].as_json()
     )
 
 
 @pytest.mark.parametrize("arc", [180, -180, 180 * 320 / 319])
 def test_half_a_turn_without_distances_is_parallel_and_uncalibrated(arc):
-    keys = resolve(scan(arc=arc), UserSettings()).keys
+    keys = resolve(scan(arc=arc), UserSettings())[0].keys
     assert (keys.beam, keys.pixel_mm) == ("parallel", None)
 
 
 @pytest.mark.parametrize("arc", [360, None])
 def test_the_one_profile_of_that_size_is_taken_with_a_warning(arc, own_profiles):
-    settings = resolve(scan(arc=arc), UserSettings())
-    assert (settings.keys.source_to_detector_mm, settings.findings[0].level) == (1200, "warn")
+    settings, findings = resolve(scan(arc=arc), UserSettings())
+    assert (settings.keys.source_to_detector_mm, findings[0].level) == (1200, "warn")
     (own_profiles / "twin.yaml").write_text("columns: 704\nviews: 320")
     with pytest.raises(InputError, match="lacks beam"):
         resolve(scan(arc=arc), UserSettings())
@@ -70,13 +70,13 @@ def test_the_one_profile_of_that_size_is_taken_with_a_warning(arc, own_profiles)
 
 def test_an_unrelated_broken_profile_does_not_stop_the_match(own_profiles):
     (own_profiles / "draft.yaml").write_text("colums: 3")
-    assert resolve(scan(), UserSettings()).keys.beam == "fan"
+    assert resolve(scan(), UserSettings())[0].keys.beam == "fan"
 
 
 def test_angles_follow_the_arc_the_start_and_the_direction():
     keys = ["beam=parallel", "arc_deg=180", "start_deg=10", "rotation=counterclockwise"]
     found = scan(views=4, arc=None)
-    angles = angles_rad(found, resolve(found, load_user_settings(None, keys)))
+    angles = angles_rad(found, resolve(found, load_user_settings(None, keys))[0])
     np.testing.assert_allclose(np.degrees(angles), [-10, -55, -100, -145])
 
 

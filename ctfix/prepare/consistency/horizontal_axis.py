@@ -9,11 +9,11 @@ from ctfix.compute.backend import Backend
 from ctfix.compute.spans import spread
 from ctfix.prepare import detector
 from ctfix.prepare.consistency.agreement import Agreement, Hypothesis
+from ctfix.prepare.consistency.alternatives import FITTING
 from ctfix.prepare.consistency.comparison import compare
-from ctfix.prepare.consistency.rivals import FITTING
-from ctfix.prepare.consistency.sample import STEP, Sample, bands_of
+from ctfix.prepare.consistency.sinograms import STEP, SmoothedSinograms, bands_of
 from ctfix.prepare.filters import blurred
-from ctfix.prepare.passes import binned, gathered
+from ctfix.prepare.passes import binned, read_to_array
 from ctfix.scan import Frames
 from ctfix.settings.profile import Keys
 
@@ -33,16 +33,16 @@ def better_turn_deg(
     down, across = math.ceil(height / SIDE), math.ceil(width / SIDE)
     small = binned(frames, down, across)
     rows = slice(0, small.shape[1])
-    glance = gathered(
+    glance = read_to_array(
         STEP, small.take(spread(len(small), GLANCED_VIEWS)), rows, backend, down * across
     )
     if vertical_motion(glance) < 1:
         return None
 
-    images = np.rot90(gathered(STEP, small, rows, backend, down * across), -1, (1, 2))
+    images = np.rot90(read_to_array(STEP, small, rows, backend, down * across), -1, (1, 2))
     upright = Keys(beam=keys.beam, rows=images.shape[1], columns=images.shape[2])
     bands = [images[:, band].mean(axis=1) for band in bands_of(upright, len(images))]
-    sample = Sample.of(np.stack(bands, axis=1), angles_rad)
+    sample = SmoothedSinograms.of(np.stack(bands, axis=1), angles_rad)
     columns = sample.values.shape[1]
     fan = detector.fan_tangent(keys, columns * sample.binning * down * keys.pitch_mm[0])
     clockwise = Hypothesis((columns - 1) / 2, fan)

@@ -27,9 +27,9 @@ def difference_from_cpu() -> float:
     scan, differences = _faulty_scan(), []
     devices: list[Device] = ["cuda", "cpu"]
     for keys, binning in _CASES:
-        settings = resolve(scan, UserSettings(None, {**_GEOMETRY, **_AXIS, **keys}))
+        settings, _ = resolve(scan, UserSettings(None, {**_GEOMETRY, **_AXIS, **keys}))
         found, expected = (
-            prepare_scan(scan, settings, Backend(preparation_device=name), None, binning)
+            prepare_scan(scan, settings, Backend(preparation_device=name), None, binning, [])
             for name in devices
         )
         differences.append(np.abs(found.subject.data[:] - expected.subject.data[:]).max())

@@ -9,7 +9,7 @@ import numpy as np
 
 from ctfix.prepare.consistency.agreement import Agreement
 from ctfix.prepare.consistency.comparison import compare, separation
-from ctfix.prepare.consistency.sample import EXACT, Sample
+from ctfix.prepare.consistency.sinograms import EXACT, SmoothedSinograms
 
 LAG_STEP_RAD, FAN_STEP, MOST_STEPS = math.radians(0.7), 0.02, 8
 FEWEST_SAMPLES = 20  # that can show a direction
@@ -21,7 +21,7 @@ STRIKING = 0.05  # of the stated misfit: no rival leaves so little by chance
 FAR_STRETCHES = np.exp(np.arange(-29, 30) * math.log(2) / 28)  # from half the arc to twice
 
 
-def best_explanation(sample: Sample, stated: Agreement, may_stretch: bool) -> Agreement:
+def best_explanation(sample: SmoothedSinograms, stated: Agreement, may_stretch: bool) -> Agreement:
     """The rival with the fewest changes that no other beats; ``stated`` unless one beats it."""
     far_off = FAR_OFF if stated.is_wide else SEAM_FITTING
     is_lost = stated.exceeds(far_off) and stated.misfit > far_off
@@ -48,7 +48,9 @@ def best_explanation(sample: Sample, stated: Agreement, may_stretch: bool) -> Ag
     return min(unbeaten, key=lambda one: (_changes(one, stated), one.cost), default=stated)
 
 
-def explains(sample: Sample, rival: Agreement, stated: Agreement, half_turns: int = 1) -> bool:
+def explains(
+    sample: SmoothedSinograms, rival: Agreement, stated: Agreement, half_turns: int = 1
+) -> bool:
     """Whether the rival is the true cause of the stated geometry's misfit.
 
     Its rays must then agree, and the misfit must be about as large as its change would make it. A
@@ -66,7 +68,7 @@ def explains(sample: Sample, rival: Agreement, stated: Agreement, half_turns: in
     return bool(is_as_expected and is_beyond_cone and _fits(sample, rival, stated))
 
 
-def _is_plainly_reversed(sample: Sample, rival: Agreement, stated: Agreement) -> bool:
+def _is_plainly_reversed(sample: SmoothedSinograms, rival: Agreement, stated: Agreement) -> bool:
     """Whether the other direction, with no number fitted, removes nearly all of the misfit.
 
     In a short scan the refitted axis hides so much that the usual checks miss this. Only the bands
@@ -86,7 +88,7 @@ def _pair_alike(rival: Agreement, stated: Agreement) -> bool:
     )
 
 
-def _fits(sample: Sample, rival: Agreement, stated: Agreement) -> bool:
+def _fits(sample: SmoothedSinograms, rival: Agreement, stated: Agreement) -> bool:
     """The fewer rays a number was fitted to, the better they must agree."""
     if rival.hypothesis.fan * stated.hypothesis.fan < 0 and rival.samples < FEWEST_SAMPLES:
         return False
@@ -109,17 +111,17 @@ def _changes(rival: Agreement, stated: Agreement) -> float:
     )
 
 
-def fit_arc(sample: Sample, start: Agreement, half_turns: int = 1) -> Agreement:
+def fit_arc(sample: SmoothedSinograms, start: Agreement, half_turns: int = 1) -> Agreement:
     """The nearest stretch of the angles at which the rays agree best."""
     step = min(LAG_STEP_RAD, 2 * sample.spacing_rad) / (half_turns * math.pi)
     return _descend(sample, start, "stretch", step * start.hypothesis.stretch**2, half_turns)
 
 
-def _fit_fan(sample: Sample, start: Agreement) -> Agreement:
+def _fit_fan(sample: SmoothedSinograms, start: Agreement) -> Agreement:
     return _descend(sample, start, "fan", max(FAN_STEP, abs(start.hypothesis.fan) / 4), 1)
 
 
-def _far_arc(sample: Sample, start: Agreement) -> Agreement | None:
+def _far_arc(sample: SmoothedSinograms, start: Agreement) -> Agreement | None:
     """An arc far from the stated one.
 
     A few views can match by a symmetry of the sample, so a wide overlap is preferred. Gears and
@@ -139,7 +141,7 @@ def _far_arc(sample: Sample, start: Agreement) -> Agreement | None:
 
 
 def _descend(
-    sample: Sample, start: Agreement, name: str, step: float, half_turns: int
+    sample: SmoothedSinograms, start: Agreement, name: str, step: float, half_turns: int
 ) -> Agreement:
     """Minimise the cost over one number of the hypothesis, refitting the axis on the way."""
     origin, found = getattr(start.hypothesis, name), [start]

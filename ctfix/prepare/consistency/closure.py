@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ctfix.prepare.consistency.agreement import Agreement, Hypothesis
+from ctfix.prepare.consistency.alternatives import explains, fit_arc
 from ctfix.prepare.consistency.comparison import compare
-from ctfix.prepare.consistency.rivals import explains, fit_arc
-from ctfix.prepare.consistency.sample import Sample
+from ctfix.prepare.consistency.sinograms import SmoothedSinograms
 
 END_VIEWS, END_RAD, SEAM_COLUMNS = 24, math.radians(12), 640
 LONG_OVERLAP_RAD = math.radians(10)
@@ -30,7 +30,7 @@ class Closure:
         return self.fitted.beats(replace(self.stated, artefacts=np.zeros(1)))
 
 
-def repeated_turns(sample: Sample) -> Closure | None:
+def repeated_turns(sample: SmoothedSinograms) -> Closure | None:
     """The first views against the last turn's. They are the same rays in any beam."""
     half_turns = 2 * math.floor((sample.span_rad - LONG_OVERLAP_RAD) / math.tau)
     steady = Hypothesis((sample.values.shape[1] - 1) / 2, 0)
@@ -68,7 +68,7 @@ def seam(
     # The middle of the scan is cut out, but for a gap that keeps the two ends apart.
     cut = max(angles[chosen[END_VIEWS]] - angles[ends[-1]] - 8 * ends[1] * step, 0)
     shortened = angles[chosen] - angles[0] - cut * (np.arange(len(chosen)) >= END_VIEWS)
-    sample = Sample.of(read(views[chosen]), shortened, SEAM_COLUMNS)
+    sample = SmoothedSinograms.of(read(views[chosen]), shortened, SEAM_COLUMNS)
     apart, width = half_turns * math.pi, sample.values.shape[1]
     start = Hypothesis((width - 1) / 2, 0, stretch=apart / (apart - cut))
     if is_mirrored and mirror_axis is not None:

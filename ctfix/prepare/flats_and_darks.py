@@ -1,16 +1,16 @@
 """The dark and the flats to normalise by, once each has been checked against the views."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.prepare import zingers
 from ctfix.prepare.averaging import Average, Summaries, average
-from ctfix.prepare.exposure import Sample
+from ctfix.prepare.frame_sample import FrameSample
 from ctfix.scan import Frames, Scan
-from ctfix.settings.resolve import Settings
 
 # As shares of the open beam.
 LIT_DARK = 0.005  # above the darkest dark
@@ -20,16 +20,17 @@ MANY_SATURATED = 0.01
 _NEW_DARKS = "Take new darks with the beam off, or set dark_level to the counts without beam."
 
 
-@dataclass(frozen=True)
-class References:
-    dark: np.ndarray
-    gains: dict[float, np.ndarray]  # the open beam above the dark, by the view it was taken at
+def read_dark_and_gains(
+    scan: Scan,
+    dark_level: float | None,
+    sample: FrameSample,
+    across_rows: bool,
+    findings: list[Finding],
+) -> tuple[np.ndarray, dict[float, np.ndarray]]:
+    """The dark field, and each flat field minus it, by the view at which the flat was taken.
 
-
-def read_references(
-    scan: Scan, settings: Settings, sample: Sample, across_rows: bool
-) -> tuple[References, Settings]:
-    """What cannot be right is left out with a finding. The gains are at the views' exposure."""
+    The gains are scaled to the views' exposure time. Faulty frames are left out with a finding.
+    """
     size = scan.frames.shape[1:]
     for frames in filter(None, (scan.darks, *scan.flats.values())):
         if frames.shape[1:] != size:
@@ -38,39 +39,41 @@ def read_references(
                 f"pixels, but its projections are {size[1]} x {size[0]}."
             )
     brightest = float(np.percentile(sample.values, 98))
-    darks, settings = _averaged_darks(scan.darks, settings, sample, brightest, across_rows)
-    offset = _level(darks.image, sample) if darks else settings.keys.dark_level or 0.0
+    darks = _averaged_darks(scan.darks, dark_level, sample, brightest, across_rows, findings)
+    offset = _level(darks.image, sample) if darks else dark_level or 0.0
     beam = max(brightest - offset, 0.0)
-    flats, settings = _averaged_flats(scan, settings, sample, offset, beam)
+    flats = _averaged_flats(scan, sample, offset, beam, findings)
     if darks and flats and (share := _light_in_noise(darks, next(iter(flats.values())), sample)):
-        if settings.keys.dark_level is not None:
-            darks = None
+        note = f"The darks are as bright and as noisy as {share:.0%} of the beam would make them."
+        if dark_level is None:
+            note += f" If it was on, values are too high. {_NEW_DARKS}"
+            findings.append(Finding("warn", note))
         else:
-            note = (
-                f"The darks are as bright and as noisy as {share:.0%} of the beam would make them."
-            )
-            settings = settings.noted(
-                "warn", f"{note} If it was on, values are too high. {_NEW_DARKS}"
-            )
+            darks = None
 
-    dark = darks.image if darks else np.full(size, settings.keys.dark_level or 0, np.float32)
+    dark = darks.image if darks else np.full(size, dark_level or 0, np.float32)
     gains = {}
     for view, flat in flats.items():
         gain = np.nan_to_num(flat.image - dark, copy=False, posinf=0, neginf=0)
         gain = _without_spots(gain, _level(gain, sample), sample.mean - dark, across_rows)
         gains[view] = gain / np.float32(scan.flat_exposure)
-    return References(dark, gains), settings
+    return dark, gains
 
 
-def _level(image: np.ndarray, sample: Sample, percentile: float = 50) -> float:
+def _level(image: np.ndarray, sample: FrameSample, percentile: float = 50) -> float:
     values = image[sample.rows]
     values = values[np.isfinite(values)]
     return float(np.percentile(values, percentile)) if values.size else 0.0
 
 
 def _averaged_darks(
-    frames: Frames | None, settings: Settings, sample: Sample, brightest: float, across_rows: bool
-) -> tuple[Average | None, Settings]:
+    frames: Frames | None,
+    dark_level: float | None,
+    sample: FrameSample,
+    brightest: float,
+    across_rows: bool,
+    findings: list[Finding],
+) -> Average | None:
     """None if there are none, or only placeholders of zeros, or none without beam."""
 
     def are_sound(summaries: Summaries) -> np.ndarray:
@@ -82,27 +85,28 @@ def _averaged_darks(
         lowest = levels[is_sound].min(initial=np.inf)
         return is_sound & (levels <= lowest + LIT_DARK * abs(brightest - lowest))
 
-    if frames is None:
-        return None, settings
-    darks = average(frames, are_sound)
-    if darks and not darks.image.any():
-        return None, settings
+    darks = None if frames is None else average(frames, are_sound)
+    if frames is None or (darks and not darks.image.any()):
+        return None
     if darks:
         level = np.float32(_level(darks.image, sample))
         image = np.where(np.isfinite(darks.image), darks.image, level)
         image = _without_spots(image, float(brightest - level), sample.lowest, across_rows)
         darks = replace(darks, image=image)
-    if darks and not _outshines_views(darks, sample, brightest):
-        note = f"{darks.left_out} of {len(frames)} darks were lit or invalid; left out."
-        return darks, settings.noted("info", note) if darks.left_out else settings
+        if not _outshines_views(darks, sample, brightest):
+            note = f"{darks.left_out} of {len(frames)} darks were lit or invalid; left out."
+            findings += [Finding("info", note)] if darks.left_out else []
+            return darks
     cause = "are brighter than the views, so the beam was on" if darks else "are not numbers"
-    if settings.keys.dark_level is not None:
-        return None, settings.noted("info", f"The darks {cause}; dark_level was used instead.")
-    text = f"The darks {cause}. They were not used, so values may be too low. {_NEW_DARKS}"
-    return None, settings.noted("warn", text)
+    if dark_level is None:
+        note = f"The darks {cause}. They were not used, so values may be too low. {_NEW_DARKS}"
+        findings.append(Finding("warn", note))
+    else:
+        findings.append(Finding("info", f"The darks {cause}; dark_level was used instead."))
+    return None
 
 
-def _outshines_views(darks: Average, sample: Sample, brightest: float) -> bool:
+def _outshines_views(darks: Average, sample: FrameSample, brightest: float) -> bool:
     """No ray reads less than a true dark, beyond noise and the drift of the detector's offset."""
     signal = sample.values - darks.image[sample.rows]
     is_read = (sample.values != 0) & np.isfinite(signal)  # zero is a dead pixel or a lost view
@@ -112,7 +116,7 @@ def _outshines_views(darks: Average, sample: Sample, brightest: float) -> bool:
     return bool(np.median(is_below.mean(axis=(1, 2))) > 0.01) or beam < 0.002 * brightest
 
 
-def _light_in_noise(darks: Average, flats: Average, sample: Sample) -> float:
+def _light_in_noise(darks: Average, flats: Average, sample: FrameSample) -> float:
     """The share of the beam in the darks, if photons explain both their noise and their level."""
     if not 0.2 * flats.noise < darks.noise < flats.noise:
         return 0.0
@@ -124,8 +128,8 @@ def _light_in_noise(darks: Average, flats: Average, sample: Sample) -> float:
 
 
 def _averaged_flats(
-    scan: Scan, settings: Settings, sample: Sample, offset: float, beam: float
-) -> tuple[dict[float, Average], Settings]:
+    scan: Scan, sample: FrameSample, offset: float, beam: float, findings: list[Finding]
+) -> dict[float, Average]:
     """The groups that saw the beam."""
     groups = {
         view: average(scan.flats[view], partial(_are_open, offset)) for view in sorted(scan.flats)
@@ -138,18 +142,17 @@ def _averaged_flats(
     least = max(NO_BEAM * beam, 4 * NO_BEAM * max(levels.values(), default=0))
     flats = {view: group for view, group in groups.items() if group and levels.get(view, 0) > least}
     if groups and not flats:
-        return {}, _noting_no_flats(settings, list(groups.values()))
+        findings.append(_no_flats_finding([group for group in groups.values() if group]))
+        return {}
     count = sum(map(len, scan.flats.values()))
     used = sum(len(scan.flats[view]) - group.left_out for view, group in flats.items())
-    if used < count:
-        note = (
-            f"{count - used} of {count} flats were dim, shadowed, overexposed or invalid; left out."
-        )
-        settings = settings.noted("info", note)
+    if unused := count - used:
+        note = f"{unused} of {count} flats were dim, shadowed, overexposed or invalid; left out."
+        findings.append(Finding("info", note))
     if (share := max((flat.saturated for flat in flats.values()), default=0)) > MANY_SATURATED:
         note = f"{share:.0%} of the flat's pixels are saturated, so values are too low."
-        settings = settings.noted("warn", f"{note} Shorten the exposure.")
-    return flats, settings
+        findings.append(Finding("warn", f"{note} Shorten the exposure."))
+    return flats
 
 
 def _are_open(offset: float, summaries: Summaries) -> np.ndarray:
@@ -173,17 +176,16 @@ def _are_open(offset: float, summaries: Summaries) -> np.ndarray:
     return is_sound & ~is_dim & (DIM_FLAT * levels <= typical)
 
 
-def _noting_no_flats(settings: Settings, groups: list[Average | None]) -> Settings:
-    found = [group for group in groups if group]
+def _no_flats_finding(found: list[Average]) -> Finding:
     if not found:
         cause = "are not numbers"
     elif max(group.saturated for group in found) >= 0.99:
         cause = "are saturated"
     elif all(np.ptp(group.image) == 0 for group in found):
-        return settings.noted("info", "The flats are placeholders of one value, and were not used.")
+        return Finding("info", "The flats are placeholders of one value, and were not used.")
     else:
         cause = "show next to no beam"
-    return settings.noted(
+    return Finding(
         "warn",
         f"The flats {cause} and were not used, so the detector's pattern stays in as rings. "
         "Take new flats with the views' exposure, and name them with the key flats.",

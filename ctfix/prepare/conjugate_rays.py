@@ -62,7 +62,7 @@ class Orbit:
 
 
 @dataclass(frozen=True)
-class Pairs:
+class ConjugatePairs:
     """Parallel projections ``[pair, row, column]`` that mirror each other about the axis."""
 
     front: np.ndarray
@@ -71,7 +71,9 @@ class Pairs:
     back_seen: np.ndarray
 
 
-def opposite_pairs(images: np.ndarray, orbit: Orbit, fan_angles: np.ndarray, most: int) -> Pairs:
+def conjugate_pairs(
+    images: np.ndarray, orbit: Orbit, fan_angles: np.ndarray, most: int
+) -> ConjugatePairs:
     """Rebin the orbit's ``images`` to up to ``most`` pairs of parallel views half a turn apart."""
     angles, overlap = orbit.angles, orbit.overlap
     if orbit.is_closed:
@@ -102,7 +104,7 @@ def opposite_pairs(images: np.ndarray, orbit: Orbit, fan_angles: np.ndarray, mos
         return first + share * (second - first), is_seen[:, None]
 
     (front, front_seen), (back, back_seen) = rebinned(0), rebinned(math.pi)
-    return Pairs(front, back, front_seen, back_seen)
+    return ConjugatePairs(front, back, front_seen, back_seen)
 
 
 def _extrapolated(images: np.ndarray, angles: np.ndarray, angle: float) -> np.ndarray:

@@ -4,105 +4,117 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from ctfix.compute.arrays import Device, to_device, to_numpy
 from ctfix.compute.blocks import Array, ArrayT
+from ctfix.compute.spans import spread
+from ctfix.data import Finding
 from ctfix.errors import InputError
-from ctfix.prepare import exposure, pixels, zingers
-from ctfix.prepare.exposure import Sample
-from ctfix.prepare.kernels import Counting, FlatField
-from ctfix.prepare.references import read_references
+from ctfix.prepare import pixels, zingers
+from ctfix.prepare.bad_pixels import find_bad_pixels
+from ctfix.prepare.flats_and_darks import read_dark_and_gains
+from ctfix.prepare.frame_sample import FrameSample
+from ctfix.prepare.kernels import FlatField, SignalLimits
+from ctfix.prepare.value_kind import MIN_COUNTS
 from ctfix.scan import Frames, Scan
-from ctfix.settings.resolve import Settings
+from ctfix.settings.profile import Keys
 
 # Where values are not counts, "no signal" is taken to be this share of the open beam.
 FINEST_TRANSMISSION = 1e-6
-UNLIT = 0.003  # of the open beam: behind slits there is only noise to divide by
-# Counting detectors mark their gaps with the largest 32-bit number.
-GAP_VALUE = 2**32 - 1
 
 # Each piece that is read appends how many of its pixels were repaired, starved and saturated.
-Tally = list[Counter[str]]
+PixelCounts = list[Counter[str]]
 
 
 @dataclass(frozen=True)
-class Response:
+class DetectorResponse:
     """How the detector turns transmission into stored values."""
 
     dark: np.ndarray
     gains: np.ndarray  # [flat, row, column]; NaN for a dead pixel
     flat_views: np.ndarray  # when each flat was taken
     level: float  # the typical gain where the beam is
-    counting: Counting
+    limits: SignalLimits
     flux: np.ndarray  # per view, relative to the flat
-    exposure: zingers.Exposure
+    spot_reference: zingers.SpotReference
+    measured_white_level: float | None  # if neither flats nor the key white_level gave it
 
 
-def measure_response(scan: Scan, settings: Settings, sample: Sample) -> tuple[Response, Settings]:
-    keys, size = settings.keys, scan.frames.shape[1:]
-    is_counts = keys.values == "counts"
+def measure_response(
+    scan: Scan, keys: Keys, sample: FrameSample, findings: list[Finding]
+) -> DetectorResponse:
+    """The dark field, gains and bad pixels of a scan of counts or of transmission."""
+    size, is_counts = scan.frames.shape[1:], keys.values == "counts"
     across_rows = size[0] > 2 and keys.beam != "fan"
     spots_across_rows = across_rows and size[0] > zingers.HALO
-    dark, flats = np.zeros(size, np.float32), {}
+    flats: dict[float, np.ndarray] = {}
+    dark, measured_white = np.zeros(size, np.float32), None
     if is_counts:
-        references, settings = read_references(scan, settings, sample, spots_across_rows)
-        dark, flats = references.dark, references.gains
+        dark, flats = read_dark_and_gains(
+            scan, keys.dark_level, sample, spots_across_rows, findings
+        )
     typical_dark = float(np.median(dark[sample.rows]))
     if flats:
         gains = np.stack(list(flats.values()))
     else:
-        if is_counts and keys.white_level is None:
-            white = exposure.air_level(scan.path, sample.values)
-            settings = settings.updated("measured", white_level=white)
-        white = (settings.keys.white_level or 0) if is_counts else 1
+        white = keys.white_level if is_counts else 1
+        if white is None:
+            white = measured_white = _white_level(scan.path, sample.values)
         gains = np.full((1, *size), white - typical_dark, np.float32)
     level = float(np.percentile(gains[:, sample.rows], 80))
     if not level > 0:
         raise InputError(
             f"{scan.path}: its beam is no brighter than its darks. Check the key dark_level."
         )
-    is_dead = exposure.stuck_pixels(sample, across_rows)
-    for gain in gains:
-        is_dead |= gain <= UNLIT * level
-        if flats:
-            is_dead |= exposure.weak_pixels(gain, across_rows)
-    gains[:, is_dead | (sample.mean > 0.99 * GAP_VALUE)] = np.nan
-    faintest = exposure.faintest_signal(sample.values - dark[sample.rows], level)
-    are_counts = sample.is_whole or level >= exposure.MIN_COUNTS
+    gains[:, find_bad_pixels(sample, gains, level, across_rows)] = np.nan
+
+    signal = sample.values - dark[sample.rows]
+    faintest = _faintest_signal(signal, level)
+    are_counts = sample.is_whole or level >= MIN_COUNTS
     one_count = 1.0 if are_counts else max(FINEST_TRANSMISSION * level, faintest or 0)
-    seen = (sample.values - dark[sample.rows]) / gains[0, sample.rows]
-    response = Response(
+    least_counts = 0.5 if sample.is_whole or faintest else 0.0
+    transmission = np.nan_to_num(signal / gains[0, sample.rows])
+    air = max(1.0, float(np.percentile(transmission[..., ::4], 90)))
+    return DetectorResponse(
         dark=dark,
         gains=gains,
         flat_views=np.array(sorted(flats) or [0], float),
         level=level,
-        counting=Counting(
-            one_count=one_count,
-            least_counts=0.5 if sample.is_whole or faintest else 0.0,
-            ceiling=sample.ceiling or math.inf,
-            across_rows=across_rows,
-        ),
+        limits=SignalLimits(one_count, least_counts, sample.ceiling or math.inf, across_rows),
         flux=np.ones(len(scan.frames), np.float32),
-        exposure=zingers.Exposure(
-            dark=dark,
-            gain=gains.mean(axis=0),
-            typical_dark=typical_dark,
-            typical_gain=level,
-            one_count=one_count,
-            air=max(1.0, float(np.percentile(np.nan_to_num(seen[..., ::4]), 90))),
-            across_rows=spots_across_rows,
+        spot_reference=zingers.SpotReference(
+            dark, gains.mean(axis=0), typical_dark, level, one_count, air, spots_across_rows
         ),
+        measured_white_level=measured_white,
     )
-    return response, settings
+
+
+def _white_level(path: Path, counts: np.ndarray) -> float:
+    """The brightest plateau."""
+    smooth = ndimage.median_filter(counts[:, spread(counts.shape[1], 8)], (1, 1, 9))
+    bright = float(np.percentile(smooth, 98))
+    if bright <= 0:
+        raise InputError(f"{path}: the frames are blank. Were the X-rays on?")
+    return float(np.median(smooth[smooth >= 0.97 * bright]))
+
+
+def _faintest_signal(signal: np.ndarray, level: float) -> float | None:
+    """What starved rays show beside those that show nothing: one photon, or the noise."""
+    beside = np.maximum(signal[..., :-1], signal[..., 1:])
+    is_empty = np.minimum(signal[..., :-1], signal[..., 1:]) <= 0
+    faint = beside[is_empty & (beside > 0) & (beside < 0.01 * level)]
+    return float(np.percentile(faint, 20)) if faint.size > 10 else None
 
 
 def line_integrals(
     frames: Frames[Any],
-    response: Response | None,
-    tally: Tally | None = None,
+    response: DetectorResponse | None,
+    pixel_counts: PixelCounts | None = None,
     device: Device = "cpu",
 ) -> Frames[Any]:
     """The frames as finite line integrals; without a response they are line integrals already."""
@@ -118,14 +130,14 @@ def line_integrals(
             wider = slice(max(start - 1, 0), min(stop + 1, height))
             block, counts = repair(to_device(frames.read(views, wider), device), views, wider.start)
             block = block[:, start - wider.start : stop - wider.start]
-        if tally is not None:
-            tally.append(counts + Counter(pixels=math.prod(block.shape)))
+        if pixel_counts is not None:
+            pixel_counts.append(counts + Counter(pixels=math.prod(block.shape)))
         return block
 
     return replace(frames, read=read)
 
 
-def sampled_line_integrals(sample: Sample, response: Response | None) -> np.ndarray:
+def sampled_line_integrals(sample: FrameSample, response: DetectorResponse | None) -> np.ndarray:
     """The sample's rows, each repaired on its own since they are not neighbours."""
     if response is None:
         return sample.values
@@ -133,14 +145,12 @@ def sampled_line_integrals(sample: Sample, response: Response | None) -> np.ndar
         response,
         dark=response.dark[sample.rows],
         gains=response.gains.take(sample.rows, axis=1),
-        counting=response.counting._replace(across_rows=False),
+        limits=response.limits._replace(across_rows=False),
     )
-    light = response.exposure._replace(
+    light = response.spot_reference._replace(
         dark=response.dark, gain=response.gains.mean(axis=0), across_rows=False
     )
-    values = zingers.without_zingers(Frames.of(sample.values), light, np.zeros(len(sample.views)))[
-        :
-    ]
+    values = zingers.mask_zingers(Frames.of(sample.values), light, np.zeros(len(sample.views)))[:]
     return to_numpy(_normalising(response, "cpu")(values, sample.views, 0)[0])
 
 
@@ -148,13 +158,15 @@ def _filled(block: Array, *_: object) -> tuple[Array, Counter[str]]:
     return block, Counter(repaired=pixels.fill_gaps(block, 0.0))
 
 
-def _normalising(response: Response, device: Device) -> Callable[..., tuple[Array, Counter[str]]]:
+def _normalising(
+    response: DetectorResponse, device: Device
+) -> Callable[..., tuple[Array, Counter[str]]]:
     dark, gains = to_device(response.dark, device), to_device(response.gains, device)
 
     def normalise(block: ArrayT, views: np.ndarray, first_row: int) -> tuple[ArrayT, Counter[str]]:
         flats = np.interp(views, response.flat_views, np.arange(len(gains)))
         field = FlatField[Any](dark, gains, first_row, flats, response.flux[views])
-        block, (repaired, starved, saturated) = pixels.normalise(block, field, response.counting)
+        block, (repaired, starved, saturated) = pixels.normalise(block, field, response.limits)
         return block, Counter(repaired=repaired, starved=starved, saturated=saturated)
 
     return normalise

@@ -9,7 +9,7 @@ import numpy as np
 from ctfix.compute.backend import Backend
 from ctfix.compute.spans import spread
 from ctfix.prepare import detector
-from ctfix.prepare.conjugates import Orbit
+from ctfix.prepare.conjugate_rays import Orbit
 from ctfix.prepare.filters import blurred
 from ctfix.prepare.passes import in_pieces
 from ctfix.scan import Frames
@@ -21,7 +21,7 @@ COLUMNS, FEWEST_COLUMNS, FEWEST_OVERLAPPING = 160, 24, 18
 MOST_PIXELS = 1 << 24  # that are read; a large detector gives thin bands
 LONGEST_STEP_RAD = math.radians(16)  # views further apart cannot be interpolated
 SLOPE_BLUR = 1.5  # columns
-EXACT = 0.05  # see `Sample.inexact`
+EXACT = 0.05  # see `SmoothedSinograms.inexact`
 NOISY = 0.1  # noise over signal, in variance, above which columns are binned further
 EXTRAPOLATED_RAD = math.radians(4)  # beyond each end of the scan
 
@@ -90,7 +90,7 @@ def read_bands(
 
 
 @dataclass(frozen=True)
-class Sample:
+class SmoothedSinograms:
     """Sinograms of a few bands of rows, smoothed onto a fine, even grid of angles.
 
     Variances are those of the slopes along the detector, which is what gets compared.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from ctfix.prepare.conjugates import Pairs
+from ctfix.prepare.conjugate_rays import ConjugatePairs
 from ctfix.prepare.detector import axis_column, centre_row, tilt_matrix
 from ctfix.prepare.resample import resample
 from ctfix.settings.profile import Keys
@@ -23,7 +23,7 @@ AXIS, TILT, STRETCH, GAP = range(4)
 
 
 @dataclass(frozen=True)
-class Lean:
+class TiltEstimate:
     axis_column: float
     tilt_deg: float = 0.0
     error_deg: float = math.inf  # one standard error
@@ -36,7 +36,7 @@ class Lean:
         return self.tilt_deg * power / (power + noise) if is_shown else 0.0
 
 
-def fit_lean(pairs: Pairs, keys: Keys, is_exact: bool) -> Lean:
+def fit_axis_tilt(pairs: ConjugatePairs, keys: Keys, is_exact: bool) -> TiltEstimate:
     """Gauss-Newton from the keys' axis, coarse to fine.
 
     In a cone, opposite rays cross the sample at different heights. Unless the pairs are exact
@@ -55,13 +55,13 @@ def fit_lean(pairs: Pairs, keys: Keys, is_exact: bool) -> Lean:
             step, error = _step(_tile_moments(_terms(smooth, pose, blur)), is_exact)
             column, tilt = column + step[AXIS], tilt + step[TILT]
             if abs(tilt) > most or not 0 < column < front.shape[2]:
-                return Lean(axis_column(keys))
+                return TiltEstimate(axis_column(keys))
             if np.abs(step).max() < SMALL_STEP * blur:
                 break
-    return Lean(float(column), float(tilt), error)
+    return TiltEstimate(float(column), float(tilt), error)
 
 
-def _terms(pairs: Pairs, keys: Keys, blur: float) -> np.ndarray:
+def _terms(pairs: ConjugatePairs, keys: Keys, blur: float) -> np.ndarray:
     """``[term, pair, row, column]`` on the upright detector; 0 where either side is unknown."""
     _, height, width = pairs.front.shape
     axis, matrix = axis_column(keys), tilt_matrix(keys)

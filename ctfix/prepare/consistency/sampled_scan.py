@@ -8,11 +8,11 @@ import numpy as np
 
 from ctfix.compute.backend import Backend
 from ctfix.prepare import detector
-from ctfix.prepare.consistency import sample as sampling
+from ctfix.prepare.consistency import sinograms as sampling
 from ctfix.prepare.consistency.agreement import Agreement, Hypothesis
+from ctfix.prepare.consistency.alternatives import FAR_OFF
 from ctfix.prepare.consistency.comparison import compare
-from ctfix.prepare.consistency.rivals import FAR_OFF
-from ctfix.prepare.consistency.sample import Sample
+from ctfix.prepare.consistency.sinograms import SmoothedSinograms
 from ctfix.scan import Frames, Scan
 from ctfix.settings.resolve import Settings
 
@@ -21,11 +21,11 @@ NARROW_FAN = 0.02  # tangent; the direction then hardly matters
 
 
 @dataclass(frozen=True)
-class Evidence:
+class SampledScan:
     """A scan on the upright detector, with angles that suit it unmirrored."""
 
     scan: Scan
-    lines: Frames
+    projections: Frames
     angles_rad: np.ndarray
     settings: Settings
     backend: Backend
@@ -47,16 +47,18 @@ class Evidence:
         return self.read(self.chosen[0])
 
     @cached_property
-    def sample(self) -> Sample:
-        middle = (detector.axis_column(self.settings.keys) + 0.5) / self.lines.shape[2]
+    def sample(self) -> SmoothedSinograms:
+        middle = (detector.axis_column(self.settings.keys) + 0.5) / self.projections.shape[2]
         overlap = max(2 * min(middle, 1 - middle), 0.01)
-        sample = Sample.of(self.sinograms, self.chosen[1], overlap=overlap)
+        sample = SmoothedSinograms.of(self.sinograms, self.chosen[1], overlap=overlap)
         return replace(sample, inexact=sampling.inexact_shares(self.settings.keys, self.bands))
 
     def read(self, views: np.ndarray) -> np.ndarray:
-        frames = detector.upright(self.lines, self.settings.keys, self.scan.warps, flatten=False)
+        frames = detector.upright(
+            self.projections, self.settings.keys, self.scan.warps, flatten=False
+        )
         return sampling.read_bands(
-            frames.take(views), self.bands, self.backend, self.lines.reads_whole_frames
+            frames.take(views), self.bands, self.backend, self.projections.reads_whole_frames
         )
 
     def stated(self) -> Agreement | None:
@@ -71,10 +73,10 @@ class Evidence:
         anywhere = compare(self.sample, hypothesis, is_axis_lost=True)
         return anywhere if anywhere and (not near or anywhere.beats(near)) else near
 
-    def widened(self, stated: Agreement) -> "Evidence":
+    def widened(self, stated: Agreement) -> "SampledScan":
         """If thin bands do not show a cone's direction: all rows, of fewer views."""
         fan, thickness = stated.hypothesis.fan, self.bands[0].stop - self.bands[0].start
-        if abs(fan) < NARROW_FAN or 2 * thickness * len(self.bands) > self.lines.shape[1]:
+        if abs(fan) < NARROW_FAN or 2 * thickness * len(self.bands) > self.projections.shape[1]:
             return self
         other = compare(self.sample, replace(stated.hypothesis, fan=-fan))
         is_shown = other and (stated.beats(other) or other.beats(stated))

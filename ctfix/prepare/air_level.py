@@ -7,13 +7,13 @@ wide that medium would have to be.
 
 import math
 from dataclasses import astuple, dataclass
-from typing import Literal
 
 import numpy as np
 
+from ctfix.data import Finding
 from ctfix.margins import DIMMEST_AIR
 from ctfix.prepare import detector
-from ctfix.prepare.air import HARMLESS, NEARLY_ALL, Survey
+from ctfix.prepare.air import NEARLY_ALL, NEGLIGIBLE_OFFSET, AirSurvey
 from ctfix.settings.profile import Keys
 from ctfix.settings.resolve import Settings
 
@@ -23,24 +23,24 @@ _SETTLE = "Set sample_diameter_mm to say which."
 
 
 @dataclass(frozen=True)
-class Zero:
+class AirDecision:
     is_air: bool  # whether the margins are to be set to zero
     error: float  # how far from zero air may then read; infinite if that is unknown
-    note: tuple[Literal["info", "warn"], str] | None = None
+    finding: Finding | None = None
 
 
-def judge_zero(
-    survey: Survey | None, lines: np.ndarray, contrast: float, settings: Settings
-) -> Zero:
-    """Judge the ``survey`` of the sampled ``lines``."""
-    harmless, fits = HARMLESS * contrast, _fits(settings.keys)
+def decide_air_level(
+    survey: AirSurvey | None, projections: np.ndarray, contrast: float, settings: Settings
+) -> AirDecision:
+    """Judge the ``survey`` of the sampled ``projections``."""
+    harmless, fits = NEGLIGIBLE_OFFSET * contrast, _fits(settings.keys)
     has_white = settings.sources.get("white_level") != "measured"
     is_light = settings.keys.values != "line_integrals"
     if survey is None or not (has_white or fits or _is_level_beside(survey, contrast)):
-        return _without_air(lines, harmless, has_white)
+        return _without_air(projections, harmless, has_white)
     error, depth = max(harmless, 2 * survey.scatter), float(np.min(survey.levels))
     if not has_white:
-        return Zero(True, error)
+        return AirDecision(True, error)
     is_slight = depth < (0.1 * contrast if survey.share > 0.25 else harmless)
     is_sure = fits or is_slight or _is_surely_air(survey, depth)
     if depth > harmless and not fits:
@@ -48,7 +48,7 @@ def judge_zero(
         is_unlikely = depth > USUAL_DIMMING and (depth > 2 * contrast or survey.share < NEARLY_ALL)
         is_impossible = fits is False or (depth > DIMMEST_AIR and not is_slight)
         if is_sloping or is_impossible or (is_unlikely and not is_sure):
-            return Zero(False, harmless)
+            return AirDecision(False, harmless)
     mean = float(np.mean(survey.levels))
     value = f"{math.exp(-mean):.0%} of the open beam" if is_light else f"{mean:.3g} instead of 0"
     reading = f"The margins beside the sample are level but read {value}"
@@ -57,18 +57,18 @@ def judge_zero(
         is_noted = abs(mean) > (NOTED if is_light else harmless)
         if depth > USUAL_DIMMING and not (fits or is_slight):
             note += " If it is a liquid or a cell and not air, set sample_diameter_mm to its width."
-        return Zero(True, error, ("info", note) if is_noted else None)
+        return AirDecision(True, error, Finding("info", note) if is_noted else None)
     if depth < USUAL_DIMMING:
         text = (
             f"{reading}. They were taken as air. If the sample lies in something wider than the "
             f"detector, its values are too low. {_SETTLE}"
         )
-        return Zero(True, error, ("warn", text))
+        return AirDecision(True, error, Finding("warn", text))
     text = (
         f"{reading}, so values are too high. Either the flats had a longer exposure, or the sample "
         f"lies in something wider than the detector. {_SETTLE}"
     )
-    return Zero(False, math.inf, ("warn", text))
+    return AirDecision(False, math.inf, Finding("warn", text))
 
 
 def _fits(keys: Keys) -> bool | None:
@@ -79,14 +79,14 @@ def _fits(keys: Keys) -> bool | None:
     return keys.sample_diameter_mm < keys.columns * geometry.pitch_at_axis_mm
 
 
-def _is_level_beside(survey: Survey, contrast: float) -> bool:
+def _is_level_beside(survey: AirSurvey, contrast: float) -> bool:
     """Without a white level, only the sample's own shadow gives a scale for the margins' slope."""
     slope = survey.slope
     is_sloping = slope.is_too_steep(3, glares=1) and slope.value > contrast / 20
     return bool(not is_sloping and slope.value + slope.error < contrast / 2 and survey.share > 0.2)
 
 
-def _is_surely_air(survey: Survey, depth: float) -> bool:
+def _is_surely_air(survey: AirSurvey, depth: float) -> bool:
     """The dimmer the margins, the wider a medium they must rule out."""
     if survey.share < NEARLY_ALL:
         return False
@@ -97,19 +97,19 @@ def _is_surely_air(survey: Survey, depth: float) -> bool:
     return max(value - glare, 0) + 2 * error < depth / ((2 + 3 * depth) ** 2 - 1)
 
 
-def _without_air(lines: np.ndarray, harmless: float, has_white: bool) -> Zero:
+def _without_air(projections: np.ndarray, harmless: float, has_white: bool) -> AirDecision:
     if not has_white:
         text = (
             "There are no flats and no clear air beside the sample, so the brightest pixels "
             "were taken as air and values may be too low. Set white_level."
         )
-        return Zero(False, math.inf, ("warn", text))
-    brightest = float(np.percentile(lines, 5))
-    if brightest > -NOTED - 2 * harmless - 2 * float(np.median(np.abs(np.diff(lines)))):
-        return Zero(False, harmless)
+        return AirDecision(False, math.inf, Finding("warn", text))
+    brightest = float(np.percentile(projections, 5))
+    if brightest > -NOTED - 2 * harmless - 2 * float(np.median(np.abs(np.diff(projections)))):
+        return AirDecision(False, harmless)
     text = (
         f"Parts of the views read {-brightest:.2g} below zero attenuation, and there is no clear "
         "air beside the sample to correct that by, so values are too low. Take flats with the "
         "views' exposure and tube current."
     )
-    return Zero(False, math.inf, ("warn", text))
+    return AirDecision(False, math.inf, Finding("warn", text))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import fft
 
-from ctfix.prepare.conjugates import Orbit, Pairs, opposite_pairs
+from ctfix.prepare.conjugate_rays import ConjugatePairs, Orbit, conjugate_pairs
 from ctfix.prepare.filters import blurred, correlated, shifted, widened
 
 GOOD_MATCH, DOUBTFUL_MATCH = 0.8, 0.5
@@ -21,7 +21,7 @@ SMALL_OVERLAP = 0.02  # of the edges' energy: so little can match by chance
 
 
 @dataclass(frozen=True)
-class Mirror:
+class CentreEstimate:
     column: float
     match: float = 0.0  # 1 when opposite rays agree exactly, 0 when they are unrelated
     error: float = math.inf  # one standard error
@@ -45,17 +45,19 @@ class Mirror:
         return distance < max((3 if self.match > GOOD_MATCH else 10) * self.doubt(), 1.5)
 
 
-def find_mirror(sinograms: np.ndarray, orbit: Orbit, fan_angles: np.ndarray) -> Mirror:
+def find_centre_of_rotation(
+    sinograms: np.ndarray, orbit: Orbit, fan_angles: np.ndarray
+) -> CentreEstimate:
     """Noisy or smooth scans show the axis only on binned columns. The most precise look counts."""
-    looks: list[Mirror] = []
+    looks: list[CentreEstimate] = []
     while True:
-        pairs = opposite_pairs(sinograms, orbit, fan_angles, MOST_PAIRS)
+        pairs = conjugate_pairs(sinograms, orbit, fan_angles, MOST_PAIRS)
         looks.append(_look(pairs, orbit.is_nearly_closed, binning=2 ** len(looks)))
         is_precise = looks[-1].match > GOOD_MATCH and looks[-1].error < PRECISE
         if is_precise or len(fan_angles) < 2 * FEWEST_COLUMNS:
             break
         sinograms, fan_angles = _halved(sinograms), _halved(fan_angles)
-    best = min(looks, key=Mirror.doubt)
+    best = min(looks, key=CentreEstimate.doubt)
     # Noise can make a sharp peak. A look that matches better then finds another.
     others = [
         look.column for look in looks if look.match > best.match and not look.admits(best.column)
@@ -68,7 +70,7 @@ def _halved(values: np.ndarray) -> np.ndarray:
     return (values[..., :-1:2] + values[..., 1::2]) / 2
 
 
-def best_lag(pairs: Pairs, is_full_turn: bool) -> int:
+def best_lag(pairs: ConjugatePairs, is_full_turn: bool) -> int:
     """Twice the column that mirrors the pairs best."""
     lags = _lags(pairs.front.shape[-1], is_full_turn)
     return int(lags[_scores(*_agreement_by_lag(pairs))[lags].argmax()])
@@ -84,12 +86,12 @@ def _scores(agreement: np.ndarray, energy: np.ndarray) -> np.ndarray:
     return agreement / (energy + SMALL_OVERLAP * energy.max() + 1e-30)
 
 
-def _look(pairs: Pairs, is_full_turn: bool, binning: int) -> Mirror:
+def _look(pairs: ConjugatePairs, is_full_turn: bool, binning: int) -> CentreEstimate:
     """Search the columns at one binning. A lag is twice the axis's binned column."""
     width = pairs.front.shape[-1]
     agreement, energy = _agreement_by_lag(pairs)
     if not energy.max() > 1e-12 * np.mean(np.square(pairs.front)):
-        return Mirror((width * binning - 1) / 2)
+        return CentreEstimate((width * binning - 1) / 2)
     match = agreement / (energy + 1e-5 * energy.max())
     score, lags = _scores(agreement, energy), _lags(width, is_full_turn)
     peak = int(lags[score[lags].argmax()])
@@ -107,10 +109,10 @@ def _look(pairs: Pairs, is_full_turn: bool, binning: int) -> Mirror:
     rivals = lags[is_rival[lags] & (np.abs(lags - lag) > 2 * REACH)]
     column, *others = ((np.append(lag, rivals) + 1) * binning - 1) / 2
     error = math.hypot(error / 2, LEAST_ERROR) * binning
-    return Mirror(float(column), quality, error, tuple(map(float, others)))
+    return CentreEstimate(float(column), quality, error, tuple(map(float, others)))
 
 
-def _agreement_by_lag(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+def _agreement_by_lag(pairs: ConjugatePairs) -> tuple[np.ndarray, np.ndarray]:
     """Of the slopes, which ignore shading; and the most that it could be, their energy."""
     width = pairs.front.shape[-1]
     length = fft.next_fast_len(2 * width, real=True)
@@ -134,7 +136,7 @@ def _inner(is_seen: np.ndarray) -> np.ndarray:
     return weights
 
 
-def _refined(pairs: Pairs, lag: float) -> tuple[float, float]:
+def _refined(pairs: ConjugatePairs, lag: float) -> tuple[float, float]:
     """Newton's method on the slopes' mismatch, and the standard error of its result.
 
     The peak itself is drawn towards the lag of the widest overlap if the sample is smooth.
@@ -156,7 +158,7 @@ def _refined(pairs: Pairs, lag: float) -> tuple[float, float]:
     return lag, math.hypot(error, step if abs(step) > SMALL_STEP else 0)
 
 
-def _overlap(pairs: Pairs, lag: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _overlap(pairs: ConjugatePairs, lag: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The fronts and the mirrored backs where both are on the detector, and if both were seen."""
     width, whole = pairs.front.shape[-1], round(lag)
     both = np.s_[..., max(whole - width + 1, 0) : min(whole + 1, width)]
@@ -164,13 +166,13 @@ def _overlap(pairs: Pairs, lag: float) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return pairs.front[both], shifted(pairs.back, lag - whole)[both][..., ::-1], is_seen
 
 
-def _is_steady(pairs: Pairs) -> bool:
+def _is_steady(pairs: ConjugatePairs) -> bool:
     """Whether the shadow's edges stay where they are as the sample turns."""
     slopes = blurred(pairs.front, BLUR, order=1)
     return bool(np.square(slopes.mean(axis=0)).mean() > 0.8 * np.square(slopes).mean())
 
 
-def _level_mismatch(pairs: Pairs, lag: float) -> float:
+def _level_mismatch(pairs: ConjugatePairs, lag: float) -> float:
     """How far the values themselves differ, as a share of their spread."""
     front, back, is_seen = _overlap(pairs, lag)
     gap = ((front - back) * is_seen).sum(axis=0).mean(axis=0)
