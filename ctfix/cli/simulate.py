@@ -58,9 +58,9 @@ def simulate(
     keys = load_user_settings(profile or "industrial", settings or ()).keys
     geometry = simulation.described_scanner(keys).geometry
     if source:
-        from ctfix.training.material import whole_slices
+        from ctfix.training.user_data import read_whole_slices
 
-        specimen = simulation.specimen_of(whole_slices([source], None))
+        specimen = Specimen.from_stacks(read_whole_slices([source], None))
     else:
         specimen = Specimen.generated(family, seed, material, insert)
     exposure = Exposure(

@@ -1,5 +1,6 @@
 """``ctfix train``."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,10 +11,10 @@ from typer import Option
 from ctfix.cli.completion import materials
 from ctfix.cli.options import Profile, with_options_of
 from ctfix.cli.progress import showing_progress
+from ctfix.stopping import if_stopped
 
 if TYPE_CHECKING:
     from ctfix.training.recipe import Recipe
-    from ctfix.training.wishes import Wishes
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -39,49 +40,35 @@ def _paths(name: str, text: str) -> Any:
     return Option(name, metavar="PATH", exists=True, help=f"{text} Repeatable.")
 
 
-def _wishes(
-    *,
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions:
+    """The options that every training command takes."""
+
     whole: Annotated[
         list[Path] | None,
         _paths("--whole", "Scans or stacks without truncation or metal, to make exact pairs from."),
-    ] = None,
-    profile: Profile = None,
+    ] = None
+    profile: Profile = None
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE", help="Default: MODEL.safetensors.")
-    ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier weights.")] = False,
-    minutes: Annotated[float, Option(min=0.01, help="How long, interrupted runs included.")] = 30,
-    steps: Annotated[int | None, Option(min=1, help="Stop sooner, after so many steps.")] = None,
-    start: Annotated[Path | None, Option(metavar="FILE", help="Default: shipped weights.")] = None,
-    from_scratch: Annotated[bool, Option("--from-scratch", help="Start at random.")] = False,
+    ] = None
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier weights.")] = False
+    minutes: Annotated[float, Option(min=0.01, help="How long, interrupted runs included.")] = 30
+    steps: Annotated[int | None, Option(min=1, help="Stop sooner, after so many steps.")] = None
+    start: Annotated[Path | None, Option(metavar="FILE", help="Default: shipped weights.")] = None
+    from_scratch: Annotated[bool, Option("--from-scratch", help="Start at random.")] = False
     rate: Annotated[
         float | None,
         Option(min=1e-6, help="Scales the learning rate. Default: 0.1, or 1 from scratch."),
-    ] = None,
-    seed: Annotated[int, Option(min=0, help="Chooses the stream of examples.")] = 0,
-    credit: Annotated[str, Option(metavar="TEXT", help="Whose data, for the model's card.")] = "",
-) -> "Wishes":
-    from ctfix.training.wishes import Wishes
-
-    return Wishes(
-        whole=whole or (),
-        profile=profile,
-        output=output,
-        overwrite=overwrite,
-        minutes=minutes,
-        steps=steps,
-        start=start,
-        from_scratch=from_scratch,
-        rate=rate,
-        seed=seed,
-        credit=credit,
-    )
+    ] = None
+    seed: Annotated[int, Option(min=0, help="Chooses the stream of examples.")] = 0
+    credit: Annotated[str, Option(metavar="TEXT", help="Whose data, for the model card.")] = ""
 
 
 @app.command()
-@with_options_of(_wishes)
+@with_options_of(TrainingOptions)
 def truncation(
-    options: "Wishes",
+    options: TrainingOptions,
     model: Annotated[
         TruncationModel | None, Option(help="Default: pidnet with --truncated, else rays.")
     ] = None,
@@ -92,15 +79,15 @@ def truncation(
 
     Example: ctfix train truncation --truncated cut/ --clean clean/ -o lab.safetensors
     """
-    from ctfix.training.wishes import truncation_recipe
+    from ctfix.cli.train_setup import truncation_recipe
 
     _train(truncation_recipe(model, truncated or (), clean or (), options), options)
 
 
 @app.command()
-@with_options_of(_wishes)
+@with_options_of(TrainingOptions)
 def metal(
-    options: "Wishes",
+    options: TrainingOptions,
     model: Annotated[MetalModel, Option(help="Which model to train.")] = MetalModel.parts,
     metals: Annotated[
         list[str] | None,
@@ -113,22 +100,21 @@ def metal(
 
     Example: ctfix train metal --profile industrial --metal titanium -o lab.safetensors
     """
-    from ctfix.training.wishes import metal_recipe
+    from ctfix.cli.train_setup import metal_recipe
 
     _train(metal_recipe(model, metals or (), options), options)
 
 
-def _train(recipe: "Recipe", wishes: "Wishes") -> None:
-    from ctfix.stopping import if_stopped
+def _train(recipe: "Recipe", options: TrainingOptions) -> None:
+    from ctfix.cli.train_setup import make_plan
     from ctfix.training.loop import train
-    from ctfix.training.wishes import plan
 
-    planned = plan(recipe, wishes)
-    verb = "Resuming" if planned.checkpoint.exists() else "Training"
-    print(f"{verb} {recipe.name} on the {recipe.device.type}. Preview: {planned.preview}")
-    if_stopped(f"No weights were written. The same command resumes from any {planned.checkpoint}.")
+    plan = make_plan(recipe, options)
+    verb = "Resuming" if plan.checkpoint.exists() else "Training"
+    print(f"{verb} {recipe.name} on the {recipe.device.type}. Preview: {plan.preview}")
+    if_stopped(f"No weights were written. The same command resumes from any {plan.checkpoint}.")
     with showing_progress() as progress:
-        card = train(recipe, planned, lambda _, done: progress(verb, int(1e3 * done), 1000))
-    print(f"Wrote {planned.output} after {card['training'][-1]['steps']} steps.")
-    if scores := card["scores"]:
+        model_card = train(recipe, plan, lambda _, done: progress(verb, int(1e3 * done), 1000))
+    print(f"Wrote {plan.output} after {model_card['training'][-1]['steps']} steps.")
+    if scores := model_card["scores"]:
         print("{before_db} dB before and {after_db} dB after: {method}.".format(**scores))

@@ -1,1 +1,1 @@
-"""What the learned methods share: networks, one training loop, weight files."""
+"""What the learned methods share: layers, weight files, and running in blocks."""

@@ -1,4 +1,4 @@
-"""Weight files: safetensors in half precision, with a JSON card in the header."""
+"""Weight files: safetensors in half precision, with a JSON model card in the header."""
 
 import hashlib
 import json
@@ -22,24 +22,24 @@ Model = TypeVar("Model", bound="nn.Module")
 
 @dataclass(frozen=True)
 class Weights:
-    """A weight file. Its card can be read without importing torch."""
+    """A weight file. Its model card can be read without importing torch."""
 
     path: Path
-    card: dict[str, Any]
+    model_card: dict[str, Any]
 
     @classmethod
     def open(cls, path: Path) -> Self:
         try:
             with safe_open(path, "numpy") as file:
-                card = json.loads((file.metadata() or {})["ctfix"])
-            version, _ = int(card["format_version"]), card["model"]
+                model_card = json.loads((file.metadata() or {})["ctfix"])
+            version, _ = int(model_card["format_version"]), model_card["model"]
         except (OSError, SafetensorError, KeyError, ValueError, TypeError) as error:
             raise InputError(
                 f"{path}: not a ctfix weight file ({error}). Give a file written by `ctfix train`."
             ) from error
         if version > FORMAT_VERSION:
             raise InputError(f"{path}: weight format {version} is too new. Upgrade ctfix.")
-        return cls(path, card)
+        return cls(path, model_card)
 
     @classmethod
     def for_model(cls, model: str, chosen: Path | None = None) -> Self:
@@ -50,9 +50,10 @@ class Weights:
 
     @property
     def model(self) -> str:
-        return self.card["model"]
+        return self.model_card["model"]
 
     def fingerprint(self) -> dict[str, str]:
+        """The file's name and its SHA-256."""
         return {self.path.name: hashlib.sha256(self.path.read_bytes()).hexdigest()}
 
     def tensors(self) -> dict[str, "Tensor"]:
@@ -61,10 +62,11 @@ class Weights:
         return load_file(self.path)
 
     def load_into(self, model: Model, device: str = "cpu") -> Model:
+        """Load a weight file or checkpoint into ``model``, ready for inference on ``device``."""
         import torch
 
         tensors = self.tensors()
-        if "step" in self.card:  # a checkpoint
+        if "step" in self.model_card:  # a checkpoint
             own = (name for name in tensors if name.startswith(MODEL_PREFIX))
             tensors = {name.removeprefix(MODEL_PREFIX): tensors[name] for name in own}
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
@@ -80,12 +82,12 @@ class Weights:
 
 
 def save(
-    path: Path, tensors: dict[str, "Tensor"], card: dict[str, Any], *, is_result: bool = False
+    path: Path, tensors: dict[str, "Tensor"], header: dict[str, Any], *, is_result: bool = False
 ) -> None:
-    """Write ``tensors`` so that the file is whole at every moment."""
+    """Write ``tensors`` and a JSON ``header``, replacing any earlier file in one step."""
     from safetensors.torch import save as serialise
 
-    header = {"ctfix": json.dumps({**card, "format_version": FORMAT_VERSION})}
-    content = serialise({k: v.cpu().contiguous() for k, v in tensors.items()}, header)
+    metadata = {"ctfix": json.dumps({**header, "format_version": FORMAT_VERSION})}
+    content = serialise({k: v.cpu().contiguous() for k, v in tensors.items()}, metadata)
     with written_whole(path, is_result=is_result) as partial:
         partial.write_bytes(content)

@@ -1,1 +1,1 @@
-"""X-ray physics: tube spectra and the attenuation of materials."""
+"""X-ray physics: tube spectra, attenuation and photon noise. Only `beam` imports PyTorch."""

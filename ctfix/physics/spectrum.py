@@ -34,8 +34,8 @@ _ANODE_MM = 0.004  # tungsten that the photons cross on their way out
 
 
 @cache
-def _log_table(material: str) -> np.ndarray:
-    import xraydb  # half a second that only the polychromatic paths should pay
+def _log_attenuation_table(material: str) -> np.ndarray:
+    import xraydb  # takes half a second, which most commands can be spared
 
     formula, density = MATERIALS[material]
     return np.log(xraydb.material_mu(formula, _TABLE_KEV * 1e3, density=density) / 10)
@@ -43,7 +43,7 @@ def _log_table(material: str) -> np.ndarray:
 
 def attenuation_per_mm(material: str, kev: np.ndarray | float) -> np.ndarray:
     """Linear attenuation, from the tables of Elam, Ravel and Sieber."""
-    return np.exp(np.interp(np.log(kev), np.log(_TABLE_KEV), _log_table(material)))
+    return np.exp(np.interp(np.log(kev), np.log(_TABLE_KEV), _log_attenuation_table(material)))
 
 
 def tube_spectrum(
@@ -74,6 +74,7 @@ def typical_kev(kvp: float) -> float:
 
 
 def check_beam(kvp: float | None, materials: Iterable[str] = ()) -> None:
+    """Refuse a voltage or a material that the tables do not cover."""
     if kvp is not None and not KVP_RANGE[0] <= kvp <= KVP_RANGE[1]:
         low, high = KVP_RANGE
         raise InputError(f"kvp is {kvp:g}, and the tables cover {low:g} to {high:g}. Change it.")

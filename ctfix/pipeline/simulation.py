@@ -9,7 +9,6 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import torch
 
 from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
@@ -30,12 +29,10 @@ _LARGEST_GRID = 16384
 
 
 def described_scanner(keys: Keys) -> CircularProjector:
-    """The scanner that the keys describe, as it would be after preparation."""
-    lacking = missing_keys(keys) + [
-        k for k in ("columns", "views", "pixel_mm") if not getattr(keys, k)
-    ]
-    if lacking:
-        settings = " ".join(f"--set {key}=..." for key in dict.fromkeys(lacking))
+    """The projector of the scanner that the keys describe, with a flat, unmirrored detector."""
+    unset = [key for key in ("columns", "views", "pixel_mm") if not getattr(keys, key)]
+    if missing := missing_keys(keys) + unset:
+        settings = " ".join(f"--set {key}=..." for key in dict.fromkeys(missing))
         raise InputError(f"The profile does not describe a whole scanner. Add {settings}")
     if problem := impossibility(keys):
         raise InputError(f"{problem[0]} is {getattr(keys, problem[0])}, but {problem[1]}.")
@@ -62,23 +59,23 @@ def simulate(
     cut_share: float,
     backend: Backend,
 ) -> None:
-    """Write the scan whole or not at all."""
+    """Check that the scan is possible and fits on the disk, then write it whole or not at all."""
     check_beam(exposure.kvp, specimen.materials)
     A = replace(described_scanner(keys), backend=replace(backend, scratch=output.parent))
     geometry, grid = A.geometry, specimen_grid(A.grid, cut_share)
     if grid.field_radius_mm >= geometry.source_to_axis_mm or not 0 < grid.size <= _LARGEST_GRID:
         raise InputError("The object would reach the source, or is too large. Lower --truncate.")
-    rays, voxels = math.prod(geometry.projection_shape), math.prod(A.grid.shape)
+    file_bytes = 4 * (math.prod(geometry.projection_shape) + math.prod(A.grid.shape))
     scratch = sum(backend.scratch_bytes(*[geometry.projection_shape] * len(specimen.materials)))
-    check_space(output, output.parent, [(4 * (rays + voxels), scratch)])
+    check_space(output, output.parent, [(file_bytes, scratch)])
     with written_whole(output, is_result=True) as partial:
-        _try_to_allocate(partial, 4 * (rays + voxels))
+        _try_to_allocate(partial, file_bytes)
         write_scan(partial, specimen, A, exposure, cut_share)
-        _as_installed(partial, keys)
+        _apply_flips(partial, keys)
 
 
 def _try_to_allocate(path: Path, size: int) -> None:
-    """Quotas do not show in the free space, and HDF5 crashes when a write fails."""
+    """Raise now if the file cannot grow so large: HDF5 would crash on meeting a quota."""
     if sys.platform == "linux":
         try:
             with path.open("wb") as file:
@@ -88,8 +85,8 @@ def _try_to_allocate(path: Path, size: int) -> None:
                 raise
 
 
-def _as_installed(path: Path, keys: Keys) -> None:
-    """Store angles and frames as the scanner does, since its profile will say so when reading."""
+def _apply_flips(path: Path, keys: Keys) -> None:
+    """Mirror the stored frames and angles as the keys say, which reading will undo."""
     with h5py.File(path, "r+") as file:
         stored, exchange = file["ctfix/geometry"].attrs, file["exchange"]
         stored.update(keys.model_dump(include={"rotation", "flip_rows", "flip_columns"}))
@@ -102,7 +99,3 @@ def _as_installed(path: Path, keys: Keys) -> None:
                 for frames in (exchange[name] for name in ("data", "data_white", "data_dark")):
                     for index, frame in enumerate(frames):
                         frames[index] = np.flip(frame, axis)
-
-
-def specimen_of(stacks: list[np.ndarray]) -> Specimen:
-    return Specimen.from_slices(torch.from_numpy(np.concatenate(stacks)).float())

@@ -1,77 +1,66 @@
-"""Something to scan: how much of each material every voxel holds."""
+"""An object to simulate a scan of: how much of each material every voxel holds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import torch
+from numpy.random import default_rng
 from torch import Tensor
 from torch.nn import functional
 
 from ctfix.errors import InputError
 from ctfix.scan import Frames
-from ctfix.simulate.canvas import Canvas
-from ctfix.simulate.objects import FAMILIES, fractions, radius_grid, water_and_bone
-from ctfix.simulate.parts import PARTS, add_flaws
+from ctfix.simulate.objects import FAMILIES, draw, material_maps, radius_grid, split_water_and_bone
 
-_BANDS = 7
+_LAYERS = 7
+_USUAL_MATERIALS = {  # of body and insert; manufactured parts are iron and aluminium
+    **dict.fromkeys(("rock", "grains"), ("rock", "aluminium")),
+    "animal": ("water", "bone"),
+    "bone": ("bone", "bone"),
+    "board": ("plastic", "solder"),
+    "foam": ("plastic", "rock"),
+}
 
 
 @dataclass(frozen=True)
 class Specimen:
-    """A pile of cross-sections ``[section, material, n, n]``, empty outside their circle."""
+    """Equally thick layers ``[layer, material, n, n]``, top first, empty outside their circle."""
 
-    sections: Tensor
+    layers: Tensor
     materials: Sequence[str]
 
     @classmethod
     def generated(
         cls, family: str, seed: int, material: str | None = None, insert: str | None = None
     ) -> Self:
-        """One outline all the way up, with other flaws at each height."""
+        """A random object with one outline all the way up, and other flaws in each layer."""
         if family not in FAMILIES:
             raise InputError(f"There is no object {family!r}. Give one of {', '.join(FAMILIES)}.")
-        drawings = []
-        for band in range(_BANDS):
-            canvas = Canvas(1024, np.random.default_rng(seed))
-            FAMILIES[family](canvas)
-            canvas.rng = np.random.default_rng([seed, band])
-            add_flaws(canvas)
-            drawings.append(canvas.finish())
-        body, second = _usual_materials(family)
-        sections = fractions(torch.from_numpy(np.stack(drawings)))
-        return cls(sections, (material or body, insert or second, "plastic"))
+        drawings = [
+            draw(FAMILIES[family], 1024, default_rng(seed), default_rng([seed, layer]))
+            for layer in range(_LAYERS)
+        ]
+        body, usual_insert = _USUAL_MATERIALS.get(family, ("iron", "aluminium"))
+        layers = material_maps(torch.from_numpy(np.stack(drawings)))
+        return cls(layers, (material or body, insert or usual_insert, "plastic"))
 
     @classmethod
-    def from_slices(cls, relative_to_water: Tensor) -> Self:
-        """Square slices, read as water and bone."""
-        inside = radius_grid(relative_to_water.shape[-1], relative_to_water.device) < 1
-        return cls(water_and_bone(relative_to_water.relu() * inside), ("water", "bone"))
+    def from_stacks(cls, stacks: Sequence[np.ndarray]) -> Self:
+        """An object of water and bone, from stacks of square slices in which water is 1."""
+        slices = torch.from_numpy(np.concatenate(stacks)).float().relu()
+        inside = radius_grid(slices.shape[-1], slices.device) < 1
+        return cls(split_water_and_bone(slices * inside), ("water", "bone"))
 
-    def volume(self, amounts: np.ndarray, count: int, size: int) -> Frames:
-        """The materials' shares, weighted by ``amounts`` and summed; resampled only when read."""
-        summed = torch.einsum("smyx,m->syx", self.sections, torch.tensor(amounts).float())
-        mixture = replace(self, sections=summed[:, None])
-        return Frames(
-            (count, size, size),
-            lambda slices, rows: mixture.resampled(slices, count, size)[:, 0, rows].numpy(),
-        )
+    def volume(self, weights: np.ndarray, slices: int, size: int) -> Frames:
+        """Sum the materials with one weight each, as a volume that is resampled when it is read."""
+        mixed = torch.einsum("lmyx,m->lyx", self.layers, torch.tensor(weights).float())[:, None]
 
-    def resampled(self, slices: np.ndarray, count: int, size: int) -> Tensor:
-        """``[slice, material, size, size]`` for some ``slices`` of ``count``, top first."""
-        section = ((slices + 0.5) * len(self.sections) / count).astype(int)
-        distinct, which = np.unique(section, return_inverse=True)
-        chosen = self.sections[distinct]
-        return functional.interpolate(chosen, size, mode="bilinear", antialias=True)[which]
+        def read(indices: np.ndarray, rows: slice) -> np.ndarray:
+            layer = ((indices + 0.5) * len(mixed) / slices).astype(int)
+            distinct, which = np.unique(layer, return_inverse=True)
+            resized = functional.interpolate(mixed[distinct], size, mode="bilinear", antialias=True)
+            return resized[which][:, 0, rows].numpy()
 
-
-def _usual_materials(family: str) -> tuple[str, str]:
-    if FAMILIES[family] in PARTS:
-        return "iron", "aluminium"
-    special = {
-        "animal": ("water", "bone"),
-        "bone": ("bone", "bone"),
-        "board": ("plastic", "solder"),
-    }
-    return special.get(family, ("plastic", "rock") if family == "foam" else ("rock", "aluminium"))
+        return Frames((slices, size, size), read)

@@ -1,4 +1,4 @@
-"""Where a simulated scan keeps the volume that it shows. Reading that needs no PyTorch."""
+"""Where a simulated scan's file keeps its ground truth. This module needs no PyTorch."""
 
 from pathlib import Path
 

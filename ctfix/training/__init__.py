@@ -1,1 +1,1 @@
-"""Training as a user asks for it: which model, from which weights, on whose data."""
+"""Training the corrections' networks: a `Recipe` makes examples and losses, `loop` optimises."""

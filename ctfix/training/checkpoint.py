@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import astuple, dataclass, is_dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +21,13 @@ Optimisers = list[torch.optim.Optimizer]
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A file, and what makes the run that it belongs to differ from other runs."""
+    """The file that holds an unfinished run's model and optimisers."""
 
     path: Path
-    run: dict[str, Any]  # by the words that a message uses for each
+    run: dict[str, Any]  # what identifies the run, under the names that messages use
 
-    def check(self) -> Weights | None:
-        """The stored checkpoint, if there is one. Another run's is refused and left as it is."""
+    def open(self) -> Weights | None:
+        """Open the file, if there is one. Another run's is refused and left as it is."""
         if not self.path.exists():
             return None
         try:
@@ -36,7 +36,7 @@ class Checkpoint:
             raise InputError(
                 f"{self.path}: is damaged, or no checkpoint. Move it, or give another --output."
             ) from None
-        run = stored.card.get("run")
+        run = stored.model_card.get("run")
         if run == self.run:
             return stored
         if isinstance(run, dict):
@@ -54,25 +54,25 @@ class Checkpoint:
         for number, optimiser in enumerate(optimisers):
             for index, state in optimiser.state_dict()["state"].items():
                 tensors |= {f"{number}/{index}/{name}": value for name, value in state.items()}
-        card = {"model": recipe.name, "step": step, "seconds": seconds, "run": self.run}
-        weights.save(self.path, tensors, card)
+        header = {"model": recipe.name, "step": step, "seconds": seconds, "run": self.run}
+        weights.save(self.path, tensors, header)
 
     def resume(self, recipe: Recipe, optimisers: Optimisers) -> tuple[int, float]:
         """Restore the model and the optimisers, and return the steps and seconds spent so far."""
-        if not (stored := self.check()):
+        if not (stored := self.open()):
             return 0, 0.0
-        parts: dict[str, dict[str, torch.Tensor]] = {}
+        states: dict[str, dict[str, torch.Tensor]] = {}
         for key, value in stored.tensors().items():
             owner, name = key.rsplit("/", 1)
-            parts.setdefault(f"{owner}/", {})[name] = value
-        recipe.model.load_state_dict(parts.pop(MODEL_PREFIX))
+            states.setdefault(f"{owner}/", {})[name] = value
+        recipe.model.load_state_dict(states.pop(MODEL_PREFIX))
         for number, optimiser in enumerate(optimisers):
-            own = {int(k.split("/")[1]): v for k, v in parts.items() if k.startswith(f"{number}/")}
+            own = {int(k.split("/")[1]): v for k, v in states.items() if k.startswith(f"{number}/")}
             optimiser.load_state_dict({**optimiser.state_dict(), "state": own})
-        return stored.card["step"], stored.card["seconds"]
+        return stored.model_card["step"], stored.model_card["seconds"]
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Keep other runs off the file. An unwritable folder also shows here, before training."""
         path = self.path.with_name(f".{self.path.name}.lock")
         try:
@@ -94,9 +94,7 @@ class Checkpoint:
 
 
 def content_digest(content: object) -> str:
-    """Of arrays, tensors and plain values, at any depth in sequences and dataclasses."""
-    if is_dataclass(content) and not isinstance(content, type):
-        content = astuple(content)
+    """Hash arrays, tensors and plain values, at any depth in lists and tuples, with SHA-256."""
     if isinstance(content, torch.Tensor):
         content = content.cpu().numpy()
     if isinstance(content, np.ndarray):

@@ -14,7 +14,7 @@ _WEIGHT_DECAY = 0.02
 
 
 class Muon(torch.optim.Optimizer):
-    """Updates have the typical size of Adam's, so the two share a learning rate."""
+    """Nesterov momentum, orthogonalised, then scaled to the typical size of Adam's updates."""
 
     def __init__(self, kernels: Iterable[nn.Parameter], lr: float, momentum: float) -> None:
         by_shape = defaultdict(list)
@@ -32,7 +32,7 @@ class Muon(torch.optim.Optimizer):
             if not state:
                 state["average"] = torch.zeros_like(gradient)
             state["average"].lerp_(gradient, 1 - group["momentum"])
-            update = orthogonalised(gradient.lerp(state["average"], group["momentum"]))
+            update = orthogonalise(gradient.lerp(state["average"], group["momentum"]))
             rate = group["lr"] * 0.2 * max(gradient.shape[1:]) ** 0.5
             torch._foreach_mul_(kernels, 1 - group["lr"] * _WEIGHT_DECAY)
             torch._foreach_add_(
@@ -40,10 +40,10 @@ class Muon(torch.optim.Optimizer):
             )
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
+def orthogonalise(matrices: Tensor) -> Tensor:
     """Push all singular values towards 1 by five Newton-Schulz steps."""
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalised(matrices.mT).mT
+        return orthogonalise(matrices.mT).mT
     result = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     if result.is_cuda:
         result = result.bfloat16()

@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -12,56 +11,58 @@ from torch import Tensor, nn
 from ctfix.networks.unet import UNet
 from ctfix.training.muon import Muon
 
+Examples = TypeVar("Examples")
 
-@dataclass(frozen=True)
-class Trial:
-    """A batch of images before and after correction, the truth, and where they count."""
+
+class Comparison(NamedTuple):
+    """A batch of images before and after correction, for scores and previews."""
 
     before: Tensor
     after: Tensor
     truth: Tensor | None  # unpaired data has none
-    weights: Tensor | None = None
+    weights: Tensor | None = None  # how much each pixel counts
 
 
-class Recipe(ABC):
-    """A model, its stream of examples and its losses. The docstring goes on the model's card."""
+class Recipe(ABC, Generic[Examples]):
+    """A model, its examples and its losses. A subclass's docstring goes on the model card."""
 
-    name: ClassVar[str]
-    preprocessing: ClassVar[str]
+    name: ClassVar[str]  # of the model, in weight files
+    preprocessing: ClassVar[str]  # for the model card
     gpu_batch: ClassVar[int]
     learning_rate: ClassVar[float] = 2e-3
     momentum: ClassVar[float] = 0.95
-    has_fixed_shapes: ClassVar[bool] = True
+    has_fixed_shapes: ClassVar[bool] = True  # so cuDNN may search for its fastest kernels
     model: nn.Module
 
-    def __init__(self, device: torch.device, slices: Sequence[np.ndarray] = ()) -> None:
-        """``slices`` are real stacks relative to water, for the recipes that can use them."""
-        self.device, self.slices = device, slices
+    def __init__(self, device: torch.device, stacks: Sequence[np.ndarray] = ()) -> None:
+        """``stacks`` hold real slices, as `read_whole_slices` gives them."""
+        self.device, self.stacks = device, stacks
         self.batch = self.gpu_batch if device.type == "cuda" else max(2, self.gpu_batch // 8)
 
     @abstractmethod
-    def examples(self, rng: np.random.Generator) -> Any:
-        """A fresh batch."""
+    def examples(self, rng: np.random.Generator) -> Examples:
+        """Make a fresh batch."""
 
     @abstractmethod
-    def losses(self, examples: Any) -> dict[str, Tensor]:
+    def losses(self, examples: Examples) -> dict[str, Tensor]:
         """The weighted terms whose sum is minimised."""
 
     @abstractmethod
-    def trial(self, examples: Any) -> Trial: ...
+    def compare(self, examples: Examples) -> Comparison: ...
 
-    def material(self) -> list[object]:
-        """What the user gave that the examples are made from."""
-        return list(self.slices)
+    def user_data(self) -> list[object]:
+        """What the user gave to make examples from. A checkpoint resumes only with the same."""
+        return list(self.stacks)
 
-    def worth_compiling(self) -> list[nn.Module]:
+    def networks_to_compile(self) -> list[nn.Module]:
         return [module for module in self.model.modules() if isinstance(module, UNet)]
 
     def optimisers(self) -> list[torch.optim.Optimizer]:
+        """Muon for the hidden convolution kernels; Adam for biases and output layers."""
         named = dict(self.model.named_parameters())
-        hidden = {n for n, p in named.items() if p.ndim == 4 and ".head." not in f".{n}"}
+        hidden = {n: p for n, p in named.items() if p.ndim == 4 and ".head." not in f".{n}"}
         others = [p for n, p in named.items() if n not in hidden]
         return [
-            Muon([p for n, p in named.items() if n in hidden], self.learning_rate, self.momentum),
+            Muon(hidden.values(), self.learning_rate, self.momentum),
             torch.optim.Adam(others, self.learning_rate / 4, betas=(0.9, 0.99)),
         ]

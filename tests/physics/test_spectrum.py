@@ -1,9 +1,12 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 
+from ctfix.physics.beam import PolychromaticBeam, detect_counts
 from ctfix.physics.spectrum import MATERIALS, attenuation_per_mm, tube_spectrum
-from ctfix.simulate.acquisition import Beam, detect
 
 
 # Mass attenuation in cm^2/g from NIST's tables (Hubbell and Seltzer).
@@ -34,13 +37,22 @@ def test_a_spectrum_ends_at_its_voltage_and_hardens_behind_a_filter(kvp):
 
 
 def test_transmission_is_the_sum_of_beer_lambert_over_the_bins():
-    beam = Beam(torch.tensor([[0.25, 0.75]]), torch.tensor([[[0.4, 0.1], [0.2, 0.05]]]))
+    beam = PolychromaticBeam(
+        torch.tensor([[0.25, 0.75]]), torch.tensor([[[0.4, 0.1], [0.2, 0.05]]])
+    )
     paths = torch.tensor([[[2.0], [4.0]]])
     expected = 0.25 * np.exp(-1.6) + 0.75 * np.exp(-0.4)
     assert beam.transmission(paths).item() == pytest.approx(expected)
 
 
 def test_noise_has_the_variance_of_photons_plus_electronics():
-    counts = detect(torch.full((200_000,), 0.1), 1000, 6, torch.Generator().manual_seed(0))
+    counts = detect_counts(torch.full((200_000,), 0.1), 1000, 6, torch.Generator().manual_seed(0))
     assert counts.mean().item() == pytest.approx(100, rel=0.002)
     assert counts.var().item() == pytest.approx(100 + 36, rel=0.02)
+
+
+def test_the_tables_load_no_pytorch():
+    check = (
+        "import sys, ctfix.physics.spectrum, ctfix.physics.tissue; sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", check], check=True)

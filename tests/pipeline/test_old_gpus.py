@@ -5,13 +5,13 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ctfix.cli.doctor import doctor
+from ctfix.cli.train import TrainingOptions
+from ctfix.cli.train_setup import truncation_recipe
 from ctfix.errors import InputError
 from ctfix.pipeline import engines, steps
 from ctfix.pipeline.job import Options
-from ctfix.training.wishes import Wishes, truncation_recipe
 
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device\nAnd advice."
-WISHES = Wishes(**dict.fromkeys(Wishes.__annotations__) | {"whole": ()})
 
 
 class NoKernels(TorchFunctionMode):
@@ -39,7 +39,7 @@ def test_a_run_takes_the_cpu_and_says_why(caplog):
 
 
 def test_training_takes_the_cpu_and_says_why(caplog):
-    assert truncation_recipe("stack", (), (), WISHES).device.type == "cpu"
+    assert truncation_recipe("stack", (), (), TrainingOptions()).device.type == "cpu"
     assert "no kernel image" in caplog.text
 
 

@@ -36,8 +36,10 @@ def rod(material):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_object_is_repeatable_and_inside_its_circle(family):
     for seed in range(5):
-        labels, _ = drawing = draw(FAMILIES[family], 256, np.random.default_rng(seed))
-        assert np.array_equal(drawing, draw(FAMILIES[family], 256, np.random.default_rng(seed)))
+        rngs = np.random.default_rng(seed), np.random.default_rng(seed)
+        drawing, again = (draw(FAMILIES[family], 256, rng, rng) for rng in rngs)
+        labels = drawing[0]
+        assert np.array_equal(drawing, again)
         assert (labels > 0).mean() > 0.005
         assert (labels[radius_grid(256, torch.device("cpu")) > 1.04] > 0).mean() < 0.01
 
@@ -45,7 +47,7 @@ def test_every_object_is_repeatable_and_inside_its_circle(family):
 @pytest.mark.parametrize("beam", ["parallel", "fan", "cone"])
 def test_one_energy_bin_reconstructs_to_the_truth(tmp_path, beam):
     exposure = Exposure(kvp=120, copper_mm=0, photons=1e9, bins=1)
-    write_scan(tmp_path / "a.h5", rod("aluminium"), spheres.scan(beam), exposure, Backend())
+    write_scan(tmp_path / "a.h5", rod("aluminium"), spheres.projector(beam), exposure)
     volume = ctfix.reconstruct(ctfix.open_scan(tmp_path / "a.h5"))
     with h5py.File(tmp_path / "a.h5") as file:
         truth, kev = file[TRUTH][()], file[TRUTH].attrs["kev"]
@@ -56,7 +58,7 @@ def test_one_energy_bin_reconstructs_to_the_truth(tmp_path, beam):
 
 def test_a_spectrum_gives_cupping(tmp_path):
     exposure = Exposure(kvp=200, copper_mm=0, photons=1e8)
-    write_scan(tmp_path / "a.h5", rod("iron"), spheres.scan("fan"), exposure, Backend())
+    write_scan(tmp_path / "a.h5", rod("iron"), spheres.projector("fan"), exposure)
     image = ctfix.reconstruct(ctfix.open_scan(tmp_path / "a.h5"))[0]
     assert image[32, 32] < 0.85 * image[32, 11]
 
@@ -86,13 +88,16 @@ def test_scores_agree_with_scikit_image():
     inside = radius_grid(64, "cpu").numpy() <= 30 / 32
     truth = ndimage.gaussian_filter(rng.random((64, 64)), 2) * inside
     image = (truth + rng.normal(0, 0.02, truth.shape)) * inside
-    scores = compare(Volume(image[None], unit="1/mm"), Volume(truth[None], unit="1/mm"))
+    scores = compare(Volume.of(image[None], unit="1/mm"), Volume.of(truth[None], unit="1/mm"))
     peak = {"data_range": truth.max()}
     assert scores["psnr_db"] == pytest.approx(
         peak_signal_noise_ratio(truth[inside], image[inside], **peak)
     )
     assert scores["ssim"] == pytest.approx(structural_similarity(truth, image, **peak))
-    assert compare(Volume(3 * truth[None]), Volume(truth[None]), match_level=True)["psnr_db"] > 100
+    assert (
+        compare(Volume.of(3 * truth[None]), Volume.of(truth[None]), match_level=True)["psnr_db"]
+        > 100
+    )
 
 
 def test_a_mirrored_scanner_that_turns_the_other_way_reads_its_own_simulation(tmp_path):
@@ -114,7 +119,7 @@ def test_a_result_in_16_bits_alone_can_be_scored(tmp_path):
 
 def test_a_reference_of_air_is_refused():
     with pytest.raises(InputError, match="only air"):
-        compare(Volume(np.ones((1, 16, 16))), Volume(np.zeros((1, 16, 16))))
+        compare(Volume.of(np.ones((1, 16, 16))), Volume.of(np.zeros((1, 16, 16))))
 
 
 def test_scoring_loads_no_pytorch():

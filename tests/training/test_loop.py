@@ -16,8 +16,8 @@ from ctfix.networks.weights import Weights
 from ctfix.resources import shipped
 from ctfix.training import loop
 from ctfix.training.loop import Plan, train
-from ctfix.training.muon import orthogonalised
-from ctfix.training.recipe import Recipe, Trial
+from ctfix.training.muon import orthogonalise
+from ctfix.training.recipe import Comparison, Recipe
 
 
 class Halving(Recipe):
@@ -33,20 +33,20 @@ class Halving(Recipe):
     def examples(self, rng):
         return torch.from_numpy(rng.random((self.batch, 10, 14), np.float32))
 
-    def trial(self, examples):
-        return Trial(examples, examples + self.model(examples[:, None])[:, 0], examples / 2)
+    def compare(self, examples):
+        return Comparison(examples, examples + self.model(examples[:, None])[:, 0], examples / 2)
 
     def losses(self, examples):
-        trial = self.trial(examples)
-        return {"square": (trial.after - trial.truth).square().mean()}
+        batch = self.compare(examples)
+        return {"square": (batch.after - batch.truth).square().mean()}
 
 
-def test_training_learns_and_writes_a_card_and_a_preview(tmp_path):
+def test_training_learns_and_writes_a_model_card_and_a_preview(tmp_path):
     plan = Plan(output=tmp_path / "m.safetensors", steps=150)
     train(Halving(), plan)
-    card = Weights.open(plan.output).card
-    assert card["scores"]["after_db"] > card["scores"]["before_db"] + 10
-    assert card["training"][0]["steps"] == 150
+    model_card = Weights.open(plan.output).model_card
+    assert model_card["scores"]["after_db"] > model_card["scores"]["before_db"] + 10
+    assert model_card["training"][0]["steps"] == 150
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.png", "m.safetensors"]
 
 
@@ -72,7 +72,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
 def test_orthogonalising_keeps_the_singular_vectors_and_levels_the_values(shape):
     matrices = torch.from_numpy(np.random.default_rng(0).normal(size=shape)).float()
     left, _, right = torch.linalg.svd(matrices, full_matrices=False)
-    values = left.mT @ orthogonalised(matrices) @ right.mT
+    values = left.mT @ orthogonalise(matrices) @ right.mT
     diagonal = values.diagonal(dim1=1, dim2=2)
     assert ((diagonal > 0.6) & (diagonal < 1.3)).all()
     assert (values - torch.diag_embed(diagonal)).abs().max() < 1e-3
@@ -100,8 +100,8 @@ def test_only_ctfix_weight_files_are_opened(tmp_path):
     torch.save({"a": torch.ones(1)}, tmp_path / "pickle.pt")
     save_file({"a": torch.ones(1)}, tmp_path / "bare.safetensors")
     for version in (1, 2):
-        card = {"ctfix": json.dumps({"model": "halving", "format_version": version})}
-        save_file({"a": torch.ones(1)}, tmp_path / f"v{version}.safetensors", card)
+        model_card = {"ctfix": json.dumps({"model": "halving", "format_version": version})}
+        save_file({"a": torch.ones(1)}, tmp_path / f"v{version}.safetensors", model_card)
     for name, cause in {
         "pickle.pt": "not a ctfix weight file",
         "bare.safetensors": "not a ctfix weight file",
@@ -112,14 +112,14 @@ def test_only_ctfix_weight_files_are_opened(tmp_path):
             Weights.open(tmp_path / name).load_into(Halving().model)
 
 
-def test_each_shipped_model_has_a_card_that_shows_a_gain():
+def test_each_shipped_model_has_a_model_card_that_shows_a_gain():
     paths = list(shipped("weights").glob("*.safetensors"))
     assert len(paths) == 6
     for path in paths:
-        card = Weights.open(path).card
-        assert card["model"] == path.stem
-        assert all(run["data"] and run["minutes"] > 0 for run in card["training"])
-        assert card["scores"]["after_db"] > card["scores"]["before_db"] + 5
+        model_card = Weights.open(path).model_card
+        assert model_card["model"] == path.stem
+        assert all(run["data"] and run["minutes"] > 0 for run in model_card["training"])
+        assert model_card["scores"]["after_db"] > model_card["scores"]["before_db"] + 5
 
 
 def interrupted(recipe, plan, monkeypatch):
@@ -134,7 +134,7 @@ def interrupted(recipe, plan, monkeypatch):
 def test_another_runs_checkpoint_is_neither_resumed_nor_lost(tmp_path, monkeypatch, differing):
     train(Halving(), first := Plan(output=tmp_path / "start.safetensors", steps=1))
     plan, recipe = Plan(output=tmp_path / "m.safetensors", steps=3), Halving()
-    recipe.slices = [np.zeros((1, 40, 40))]
+    recipe.stacks = [np.zeros((1, 40, 40))]
     stored = interrupted(recipe, plan, monkeypatch)
     changes = {
         "start weights": {"start": Weights.open(first.output)},
@@ -142,7 +142,7 @@ def test_another_runs_checkpoint_is_neither_resumed_nor_lost(tmp_path, monkeypat
         "--rate": {"rate_factor": 0.5},
     }
     recipe.name += "s" * (differing == "model")
-    recipe.slices[0][0, 20, 20] = differing == "data"
+    recipe.stacks[0][0, 20, 20] = differing == "data"
     with pytest.raises(InputError, match=f"other {differing}"):
         train(recipe, replace(plan, **changes.get(differing, {})))
     assert plan.checkpoint.read_bytes() == stored and not plan.output.exists()

@@ -1,21 +1,20 @@
-from copy import deepcopy
-
 import numpy as np
 import pytest
 import tifffile
 import torch
 
+from ctfix.cli.train import TrainingOptions
+from ctfix.cli.train_setup import make_plan, metal_recipe
 from ctfix.errors import InputError
 from ctfix.networks.weights import Weights
 from ctfix.pipeline.volumes import read_sample
 from ctfix.simulate.objects import radius_grid
 from ctfix.training.checkpoint import content_digest
 from ctfix.training.loop import checkpoint_of
-from ctfix.training.material import whole_slices
-from ctfix.training.metal.part_examples import Lab
 from ctfix.training.metal.recipes import DualDomainRecipe, ImplantRecipe, PartRecipe
-from ctfix.training.truncation.recipes import PidnetRecipe, RayRecipe, StackRecipe
-from ctfix.training.wishes import Wishes, metal_recipe, plan
+from ctfix.training.metal.setup import ScanSetup
+from ctfix.training.truncation.recipes import PidnetRecipe, SinogramRecipe, StackRecipe
+from ctfix.training.user_data import read_whole_slices
 from tests.corrections.truncation.test_correction import SCANS, plain, scan_of
 from tests.operators import spheres
 from tests.pipeline.scans import ctfix, report_of, small_scan, small_stack
@@ -24,20 +23,21 @@ CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize(
-    "kind", [RayRecipe, StackRecipe, PidnetRecipe, PartRecipe, ImplantRecipe, DualDomainRecipe]
+    "kind", [SinogramRecipe, StackRecipe, PidnetRecipe, PartRecipe, ImplantRecipe, DualDomainRecipe]
 )
 def test_a_recipe_reaches_every_weight_and_its_shipped_model_improves_its_examples(kind):
     recipe = kind(CPU, [(radius_grid(512, CPU) < 0.9).half().numpy()[None]])
-    if hasattr(recipe, "lab"):
-        recipe.lab = Lab(geometry=spheres.scan("fan", range(0, 360, 3), columns=256, column_mm=0.2))
+    if hasattr(recipe, "setup"):
+        A = spheres.projector("fan", range(0, 360, 3), columns=256, column_mm=0.2)
+        recipe.setup = ScanSetup(projector=A)
     Weights.for_model(recipe.name).load_into(recipe.model)
     examples = recipe.examples(np.random.default_rng(1))
     sum(recipe.losses(examples).values()).backward()
     assert all(p.grad.isfinite().all() and p.grad.any() for p in recipe.model.parameters())
     with torch.no_grad():
-        trial = recipe.trial(examples)
-    weights = 1 if trial.weights is None else trial.weights
-    before, after = (((x - trial.truth) ** 2 * weights).mean() for x in (trial.before, trial.after))
+        batch = recipe.compare(examples)
+    weights = 1 if batch.weights is None else batch.weights
+    before, after = (((x - batch.truth) ** 2 * weights).mean() for x in (batch.before, batch.after))
     assert after < before
 
 
@@ -49,7 +49,8 @@ def test_a_lab_adapts_pidnet_to_unpaired_stacks_and_selects_it(tmp_path):
     done = ctfix("train", "truncation", *stacks, "--steps", 2, "-o", weights)
     assert done.returncode == 0, done.stderr
     assert (
-        Weights.open(weights).card["training"][:-1] == Weights.for_model("pidnet").card["training"]
+        Weights.open(weights).model_card["training"][:-1]
+        == Weights.for_model("pidnet").model_card["training"]
     )
     assert ctfix("train", "truncation", *stacks, "--steps", 2, "-o", weights).returncode == 2
 
@@ -70,17 +71,12 @@ def test_a_lab_adapts_the_part_model_to_its_profile(tmp_path):
 
 def test_slices_are_read_relative_to_water_and_pickles_are_refused(tmp_path):
     np.savez(tmp_path / "a.npz", hu=np.full((2, 64, 64), 500, np.int16))
-    [stack] = whole_slices([tmp_path], None)
+    [stack] = read_whole_slices([tmp_path], None)
     assert stack.shape == (2, 512, 512)
     assert (stack == 1.5).all()
     np.savez(tmp_path / "b.npz", hu=np.array([{}], object))
     with pytest.raises(Exception, match=r"b\.npz: expected an archive"):
-        whole_slices([tmp_path], None)
-
-
-def wishes(**given):
-    unset = dict.fromkeys(Wishes.__dataclass_fields__)
-    return Wishes(**unset | {"whole": (), "minutes": 1} | given)
+        read_whole_slices([tmp_path], None)
 
 
 def test_data_that_could_teach_nothing_is_refused(tmp_path):
@@ -88,30 +84,30 @@ def test_data_that_could_teach_nothing_is_refused(tmp_path):
     tifffile.imwrite(tmp_path / "b.tif", np.zeros((40, 40), np.uint16))
     for name in ("a.npz", "b.tif"):
         with pytest.raises(InputError, match="blank or not numbers"):
-            whole_slices([tmp_path / name], None)
+            read_whole_slices([tmp_path / name], None)
     for shape in ((0, 8, 8), (1, 50), (9,)):
         np.savez(tmp_path / "c.npz", hu=np.ones(shape))
         with pytest.raises(InputError, match="at least 8 wide"):
-            whole_slices([tmp_path / "c.npz"], None)
+            read_whole_slices([tmp_path / "c.npz"], None)
     with pytest.raises(InputError, match="Only --model implants"):
-        metal_recipe("parts", (), wishes(whole=[tmp_path]))
+        metal_recipe("parts", (), TrainingOptions(whole=[tmp_path]))
 
 
 def test_hidden_files_do_not_hide_a_folders_stacks(tmp_path):
     for name in "ab":
         small_stack(tmp_path / name / "stack.tif")
     (tmp_path / ".DS_Store").touch()
-    assert len(whole_slices([tmp_path], None)) == 2
+    assert len(read_whole_slices([tmp_path], None)) == 2
 
 
 def test_a_checkpoint_is_no_leave_to_replace_weights(tmp_path):
-    output, recipe = tmp_path / "lab.safetensors", RayRecipe(CPU)
-    checkpoint_of(recipe, plan(recipe, wishes(output=output))).save(recipe, [], 1, 60)
+    output, recipe = tmp_path / "lab.safetensors", SinogramRecipe(CPU)
+    checkpoint_of(recipe, make_plan(recipe, TrainingOptions(output=output))).save(recipe, [], 1, 60)
     output.with_suffix(".png").touch()
-    assert plan(recipe, wishes(output=output)).output == output
+    assert make_plan(recipe, TrainingOptions(output=output)).output == output
     output.touch()
     with pytest.raises(InputError, match="exists"):
-        plan(recipe, wishes(output=output))
+        make_plan(recipe, TrainingOptions(output=output))
 
 
 def test_only_as_much_is_read_as_training_can_use(tmp_path):
@@ -126,16 +122,10 @@ def test_only_as_much_is_read_as_training_can_use(tmp_path):
     assert np.median(binned[1, 12:20, 12:20]) == pytest.approx(spheres.BODY, rel=0.03)
 
 
-def test_a_labs_metals_voltage_and_rays_tell_one_run_from_another():
-    fan = spheres.scan("fan")
-    labs = [
-        Lab(),
-        Lab(kvp=90),
-        Lab(metals=("iron",)),
-        Lab(geometry=fan),
-        Lab(geometry=fan.widened(1, 1)),
-    ]
-    digests = [
-        content_digest(PartRecipe(CPU, (), lab).material()) for lab in (*labs, deepcopy(labs[-1]))
-    ]
-    assert len(set(digests)) == len(labs) and digests[-1] == digests[-2]
+def test_a_labs_metals_voltage_and_scanner_tell_one_run_from_another():
+    changes = {}, {"columns": 67}, {"voxel_mm": 1.0}, {"source_to_axis_mm": 100.0}
+    scanners = [ScanSetup(projector=spheres.projector("fan", **changed)) for changed in changes]
+    setups = [ScanSetup(), ScanSetup(kvp=90), ScanSetup(metals=("iron",)), *scanners]
+    again = ScanSetup(projector=spheres.on(spheres.projector("fan"), memory_bytes=1 << 30))
+    digests = [content_digest(PartRecipe(CPU, (), s).user_data()) for s in (*setups, again)]
+    assert len(set(digests)) == len(setups) and digests[-1] == digests[3]

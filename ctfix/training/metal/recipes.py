@@ -11,32 +11,40 @@ from ctfix.corrections.metal.dual_domain import TRAINING_VOXEL_MM, DualDomain, j
 from ctfix.corrections.metal.networks import IMPLANT_ROUNDS, ImplantModel, PartModel
 from ctfix.corrections.metal.trace import metal_images
 from ctfix.networks.scores import log_error
-from ctfix.recon.differentiable import fbp, project
-from ctfix.simulate.objects import Bodies, Dice, Drawings
 from ctfix.simulate.parts import PARTS, perforated
 from ctfix.simulate.samples import animal, board, foam, grains, implant, rock
-from ctfix.training.metal.implant_examples import ImplantScans, implant_scans
-from ctfix.training.metal.part_examples import Lab, PartScans, linearised_slices, paper_scans
-from ctfix.training.recipe import Recipe, Trial
+from ctfix.training.metal.implant_examples import ImplantScans, simulate_implant_scans
+from ctfix.training.metal.part_examples import (
+    PartScans,
+    simulate_linearised_slices,
+    simulate_paper_scans,
+)
+from ctfix.training.metal.setup import ScanSetup
+from ctfix.training.phantoms import BatchRandom, BodyPool, DrawingPool
+from ctfix.training.recipe import Comparison, Examples, Recipe
+from ctfix.training.scanners import fbp, project
 
 
-class MetalRecipe(Recipe):
+class MetalRecipe(Recipe[Examples]):
     def __init__(
-        self, device: torch.device, slices: Sequence[np.ndarray] = (), lab: Lab | None = None
+        self,
+        device: torch.device,
+        stacks: Sequence[np.ndarray] = (),
+        setup: ScanSetup | None = None,
     ) -> None:
-        super().__init__(device, slices)
-        self.lab = lab or Lab()
-        self.prepare()
+        super().__init__(device, stacks)
+        self.setup = setup or ScanSetup()
+        self.build()
 
-    def material(self) -> list[object]:
-        return [*self.slices, self.lab]
+    def user_data(self) -> list[object]:
+        return [*self.stacks, self.setup.identity()]
 
     @abstractmethod
-    def prepare(self) -> None:
-        """Build the model and the sources of objects."""
+    def build(self) -> None:
+        """Create the model and the pools of objects."""
 
 
-class DualDomainRecipe(MetalRecipe):
+class DualDomainRecipe(MetalRecipe[PartScans]):
     """Generated flawed parts of one or two of iron, aluminium, alloy steel and aluminium alloy;
     260 kV in 30 bins behind 0.2 to 1.6 mm of copper, Poisson-Gaussian noise, 320 fan-beam views
     of 704 columns at magnifications of 1.8 to 3.2."""
@@ -46,29 +54,31 @@ class DualDomainRecipe(MetalRecipe):
     gpu_batch = 8
     model: DualDomain
 
-    def prepare(self) -> None:
+    def build(self) -> None:
         self.model = DualDomain()
-        self._drawings = Drawings(PARTS, 1024, self.device)
+        self._drawings = DrawingPool(PARTS, 1024, self.device)
 
     def examples(self, rng: np.random.Generator) -> PartScans:
-        return paper_scans(self._drawings, Dice(rng, self.batch, self.device), self.lab)
+        return simulate_paper_scans(
+            self._drawings, BatchRandom(rng, self.batch, self.device), self.setup
+        )
 
-    def worth_compiling(self) -> list[nn.Module]:
+    def networks_to_compile(self) -> list[nn.Module]:
         return [self.model.rays, self.model.image]
 
-    def corrected(self, scans: PartScans) -> Tensor:
-        scale = scans.geometry.voxel_mm / TRAINING_VOXEL_MM
-        return self.model.image(fbp(self.model.rays(scans.rays), scans.geometry) * scale) / scale
+    def correct(self, scans: PartScans) -> Tensor:
+        scale = scans.A.grid.voxel_mm / TRAINING_VOXEL_MM
+        return self.model.image(fbp(scans.A, self.model.rays(scans.sinograms)) * scale) / scale
 
     def losses(self, examples: PartScans) -> dict[str, Tensor]:
-        return joint_losses(self.corrected(examples), examples.truth)
+        return joint_losses(self.correct(examples), examples.truth)
 
-    def trial(self, examples: PartScans) -> Trial:
-        before = fbp(examples.rays, examples.geometry)
-        return Trial(before, self.corrected(examples), examples.truth)
+    def compare(self, examples: PartScans) -> Comparison:
+        before = fbp(examples.A, examples.sinograms)
+        return Comparison(before, self.correct(examples), examples.truth)
 
 
-class PartRecipe(MetalRecipe):
+class PartRecipe(MetalRecipe[tuple[Tensor, Tensor]]):
     """Generated parts with pores, cracks, inclusions and density variation, of one or two of
     eight metals, at 60 to 450 kV with varied filter, dose, scatter, pitch and view count."""
 
@@ -77,26 +87,26 @@ class PartRecipe(MetalRecipe):
     gpu_batch = 32
     model: PartModel
 
-    def prepare(self) -> None:
+    def build(self) -> None:
         self.model = PartModel()
-        self._drawings = Drawings((*PARTS, *PARTS, rock, foam, grains), 1024, self.device)
+        self._drawings = DrawingPool((*PARTS, *PARTS, rock, foam, grains), 1024, self.device)
 
     def examples(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        dice = Dice(rng, self.batch // 2, self.device)
-        return linearised_slices(self._drawings, dice, self.lab, repeats=2)
+        rand = BatchRandom(rng, self.batch // 2, self.device)
+        return simulate_linearised_slices(self._drawings, rand, self.setup)
 
     def losses(self, examples: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
         image, truth = examples
         error = (self.model(image) - truth) / truth.amax((1, 2), keepdim=True).clamp_min(0.5)
-        flatness = torch.log(error.abs().mean((1, 2)) + 5e-4).mean()
-        return {"square": log_error(error, 2e-3), "absolute": 0.5 * flatness}
+        absolute = torch.log(error.abs().mean((1, 2)) + 5e-4).mean()
+        return {"square": log_error(error, 2e-3), "absolute": 0.5 * absolute}
 
-    def trial(self, examples: tuple[Tensor, Tensor]) -> Trial:
+    def compare(self, examples: tuple[Tensor, Tensor]) -> Comparison:
         image, truth = examples
-        return Trial(image, self.model(image), truth)
+        return Comparison(image, self.model(image), truth)
 
 
-class ImplantRecipe(MetalRecipe):
+class ImplantRecipe(MetalRecipe[ImplantScans]):
     """One to five generated pieces of titanium, steel, cobalt-chrome, copper, solder or gold in
     generated light bodies, and in real slices if given (80% of examples), at 80 to 150 kV.
     40% are seen as stacks, through a virtual sinogram."""
@@ -107,41 +117,43 @@ class ImplantRecipe(MetalRecipe):
     has_fixed_shapes = False
     model: ImplantModel
 
-    def prepare(self) -> None:
+    def build(self) -> None:
         self.model = ImplantModel()
         families = (animal, animal, board, grains, perforated)
-        self._bodies = Bodies(families, self.slices, 0.8, self.device)
-        self._implants = Drawings([implant], 96, self.device, flawed=False)
+        self._bodies = BodyPool(families, self.stacks, 0.8, self.device)
+        self._implants = DrawingPool([implant], 96, self.device, flawed=False)
 
     def examples(self, rng: np.random.Generator) -> ImplantScans:
         size, share = (256, 1.0) if rng.random() < 0.65 else (512, 0.25)
-        dice = Dice(rng, max(1, round(self.batch * share)), self.device)
-        return implant_scans(self._bodies, self._implants, size, dice, self.lab)
+        rand = BatchRandom(rng, max(1, round(self.batch * share)), self.device)
+        return simulate_implant_scans(self._bodies, self._implants, size, rand, self.setup)
 
-    def worth_compiling(self) -> list[nn.Module]:
+    def networks_to_compile(self) -> list[nn.Module]:
         return [self.model.image]
 
-    def rounds(self, scans: ImplantScans) -> list[Tensor]:
-        """The repaired and the refined image of each round."""
-        geometry, raw, virtual = scans.geometry, scans.raw, scans.virtual
-        extent, metal = project(torch.cat(metal_images(raw, scans.mask)), geometry).chunk(2)
+    def correct(self, scans: ImplantScans) -> list[Tensor]:
+        """Run the model's rounds; each gives an image after inpainting, and one after refining."""
+        A, raw, virtual = scans.A, scans.raw, scans.is_virtual
+        extent, metal = project(A, torch.cat(metal_images(raw, scans.mask))).chunk(2)
         images: list[Tensor] = []
         for _ in range(IMPLANT_ROUNDS):
             prior = images[-1].detach() if images else None
-            prior_rays = None if prior is None else project(prior, geometry)
-            change = self.model.ray_change(scans.rays, extent, metal, prior_rays, virtual)
-            repaired = raw + fbp(change, geometry)
+            prior_sinograms = None if prior is None else project(A, prior)
+            change = self.model.ray_change(scans.sinograms, extent, metal, prior_sinograms, virtual)
+            repaired = raw + fbp(A, change)
             images += [repaired, self.model.refine(repaired, raw, scans.mask, prior, virtual)]
         return images
 
     def losses(self, examples: ImplantScans) -> dict[str, Tensor]:
         # Under the metal the prior need only be plausible.
-        weights = examples.counted.clamp_min(0.02)
-        *early, last = (image - examples.truth for image in self.rounds(examples))
+        weights = examples.weights.clamp_min(0.02)
+        *early, last = (image - examples.truth for image in self.correct(examples))
         return {
             "image": log_error(last, 4e-3, weights),
             "earlier": 0.4 * log_error(torch.cat(early), 4e-3, weights.repeat(len(early), 1, 1)),
         }
 
-    def trial(self, examples: ImplantScans) -> Trial:
-        return Trial(examples.raw, self.rounds(examples)[-1], examples.truth, examples.counted)
+    def compare(self, examples: ImplantScans) -> Comparison:
+        return Comparison(
+            examples.raw, self.correct(examples)[-1], examples.truth, examples.weights
+        )

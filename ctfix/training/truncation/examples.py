@@ -1,8 +1,6 @@
 """Truncated scans and slices for training, with what they should have shown."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ctfix.compute.gpu import small_tensor
 from ctfix.corrections.truncation.cylinder import cylinder_tails
 from ctfix.corrections.truncation.networks import (
     FIELD_RADII,
@@ -21,120 +20,114 @@ from ctfix.corrections.truncation.networks import (
 )
 from ctfix.corrections.truncation.polar import halve_angles, radial_means, to_polar
 from ctfix.geometry import CircularGeometry
-from ctfix.recon.differentiable import fbp, project
-from ctfix.simulate.acquisition import random_geometry
-from ctfix.simulate.objects import Bodies, Dice, place
-from ctfix.simulate.parts import PARTS, perforated
-from ctfix.simulate.samples import SAMPLES
-
-# Round, solid samples are the commonest in interior scans.
-_FAMILIES = (*PARTS, *SAMPLES, *SAMPLES[:2], perforated, perforated)
+from ctfix.operators import CircularProjector, Projector
+from ctfix.training.phantoms import BatchRandom, BodyPool, augment
+from ctfix.training.scanners import fbp, project, random_projector
 
 
-class Pairs(NamedTuple):
-    """Polar arrays: what a model is given and the truth, with the sample's extent if known."""
+class PolarPairs(NamedTuple):
+    """A model's input and its truth, both ``[batch, angle, radius]``."""
 
-    given: Tensor
+    truncated: Tensor
     truth: Tensor
-    extent: Tensor
+    extent: Tensor  # the sample's half width in field radii, or 0 where the model is not told
 
 
-def training_bodies(
-    slices: Sequence[np.ndarray], real_share: float, device: torch.device
-) -> Bodies:
-    return Bodies(_FAMILIES, slices, real_share, device)
-
-
-def cut_sinograms(bodies: Bodies, dice: Dice) -> Pairs:
-    """Polar sinograms with up to 70% of the object's width cut off: the measured part, and all."""
-    size = 384
+def simulate_truncated_sinograms(bodies: BodyPool, rand: BatchRandom) -> PolarPairs:
+    """Make polar sinograms with up to 70% of the object's width cut off; the truth has it all."""
     angles_rad = np.arange(SINOGRAM_ANGLES) * math.pi / SINOGRAM_ANGLES
-    geometry = CircularGeometry.create("parallel", angles_rad=angles_rad, columns=size)
-    rays = _imperfect(project(_off_centre(bodies, size, dice), geometry), dice)
-    left, right = rays.chunk(2, dim=2)
-    halves = halve_angles(torch.cat([right, left.flip(2)], 1))
-    radius = _reach(halves) * dice.between(0.29, 1.02)
-    rings = radial_means(halves, radius * dice.tensor(SINOGRAM_EDGES))
-    measured = rings[..., :FIELD_RADII]
-    noise = dice.normal(*measured.shape[1:]) * dice.scale_between(1e-4, 5e-3)
-    noise += dice.normal(1, FIELD_RADII) * dice.between(0, 1e-3) * dice.chance(0.3)  # rings
-    extent = _known_extent(_reach(halves, both_sides=True) / radius, dice)
-    return Pairs(measured + noise * measured.mean((1, 2), keepdim=True), rings, extent)
+    geometry = CircularGeometry.create("parallel", angles_rad=angles_rad, columns=384)
+    folded = halve_angles(_fold(_scan(Projector(geometry, geometry.default_grid()), bodies, rand)))
+    field_radius = _shadow_radii(folded).amax(1, keepdim=True).clamp_min(16) * rand.uniform(
+        0.29, 1.02
+    )
+    whole = radial_means(folded, field_radius * small_tensor(SINOGRAM_EDGES, rand.device))
+    measured = whole[..., :FIELD_RADII]
+    noise = rand.normal(*measured.shape[1:]) * rand.log_uniform(1e-4, 5e-3)
+    noise += (
+        rand.normal(1, FIELD_RADII) * rand.uniform(0, 1e-3) * rand.chance(0.3)
+    )  # ring artifacts
+    measured = measured + noise * measured.mean((1, 2), keepdim=True)
+    return PolarPairs(measured, whole, _told_extent(folded, field_radius, rand))
 
 
-def cut_slices(bodies: Bodies, dice: Dice, padded_share: float) -> Pairs:
-    """Polar images from cut rays, ``padded_share`` of them padded as scanners' software does."""
-    rng, margin = dice.rng, 128
-    whole = random_geometry(rng, 512, 0.75)
-    rays = _imperfect(project(_off_centre(bodies, 512, dice), whole), dice)
-    halves = torch.cat([rays.chunk(2, 2)[1], rays.chunk(2, 2)[0].flip(2)], 1)
-    rays = rays + dice.normal(*rays.shape[1:]) * dice.scale_between(0.01, 0.5)
-    cut = round(whole.columns / 2 - 256 * rng.uniform(0.28, 0.82))
-    measured = rays[..., cut:-cut]
-    given = _padded(measured, cut + margin, dice, padded_share)
-    rays = functional.pad(rays, (margin, margin))
+def simulate_truncated_slices(
+    bodies: BodyPool, rand: BatchRandom, padded_share: float
+) -> PolarPairs:
+    """Make polar images from truncated sinograms; ``padded_share`` are extrapolated before FBP."""
+    rng, margin = rand.rng, 128
+    A = random_projector(rng, 512, 0.75)
+    noiseless = _scan(A, bodies, rand)
+    whole = noiseless + rand.normal(*noiseless.shape[1:]) * rand.log_uniform(0.01, 0.5)
+    cut = round(A.geometry.columns / 2 - 256 * rng.uniform(0.28, 0.82))  # columns on each side
+    truncated = _pad_as_scanners_do(whole[..., cut:-cut], cut + margin, rand, padded_share)
+    whole = functional.pad(whole, (margin, margin))
     # A slice that merely shows part of a complete scan has no artifact.
-    given = torch.where(dice.chance(0.4 * padded_share), rays, given)
+    truncated = torch.where(rand.chance(0.4 * padded_share), whole, truncated)
 
-    field = whole.widened(-cut, -cut).seen_radius_mm
-    trimmed = rng.uniform(0, 2.5) if rng.random() < 0.85 else field * rng.uniform(0, 0.08)
-    size = 2 * int(field - trimmed)
-    grid = replace(whole.widened(margin, margin), size=size)
-    images = fbp(torch.cat([given, rays]), grid, "ramp" if rng.random() < 0.7 else "hann")
+    field_radius = A.geometry.widened(-cut, -cut).seen_radius_mm
+    trimmed = rng.uniform(0, 2.5) if rng.random() < 0.85 else field_radius * rng.uniform(0, 0.08)
+    size = 2 * int(field_radius - trimmed)
+    padded = Projector(A.geometry.widened(margin, margin), A.grid.resized(size))
+    images = fbp(padded, torch.cat([truncated, whole]), "ramp" if rng.random() < 0.7 else "hann")
     if padded_share:
-        images = _as_scanners_store(images, dice)
+        images = _add_shading(images, rand)
     middle = ((size - 1) / 2,) * 2
-    rings = to_polar(images, middle, polar_grid_radius(size / 2), STACK_ANGLES, STACK_EDGES)
-    given, truth = rings.chunk(2)
-    return Pairs(given, truth, _known_extent(_reach(halves, both_sides=True) / field, dice))
+    polar = to_polar(images, middle, polar_grid_radius(size / 2), STACK_ANGLES, STACK_EDGES)
+    truncated, truth = polar.chunk(2)
+    return PolarPairs(truncated, truth, _told_extent(_fold(noiseless), field_radius, rand))
 
 
-def _off_centre(bodies: Bodies, size: int, dice: Dice) -> Tensor:
-    zoom = 1 - 0.4 * dice.between(0, 1) ** 3
-    placed = place(bodies.take(dice)[:, None], size, dice, zoom, (1 - zoom) * dice.between(0, 1))
-    return placed[:, 0]
+def _scan(A: CircularProjector, bodies: BodyPool, rand: BatchRandom) -> Tensor:
+    """Project off-centre bodies; some get beam hardening, some a drifting source's offset."""
+    zoom = 1 - 0.4 * rand.uniform(0, 1) ** 3
+    images = augment(bodies.sample(rand), A.grid.size, rand, zoom, (1 - zoom) * rand.uniform(0, 1))
+    sinograms = project(A, images[:, 0])
+    peak = sinograms.amax((1, 2), keepdim=True).clamp_min(1e-6)
+    hardening = rand.log_uniform(0.02, 0.6) * rand.chance(0.5)
+    offset = rand.uniform(-0.004, 0.015) * rand.chance(0.3)
+    return sinograms / (1 + hardening * sinograms / peak).sqrt() + offset * peak
 
 
-def _imperfect(rays: Tensor, dice: Dice) -> Tensor:
-    """Add beam hardening, and the offset that a drifting source leaves."""
-    peak = rays.amax((1, 2), keepdim=True).clamp_min(1e-6)
-    hardening = dice.scale_between(0.02, 0.6) * dice.chance(0.5)
-    offset = dice.between(-0.004, 0.015) * dice.chance(0.3)
-    return rays / (1 + hardening * rays / peak).sqrt() + offset * peak
+def _fold(sinograms: Tensor) -> Tensor:
+    """Split each view at the axis into two opposite ones, whose columns run outwards."""
+    left, right = sinograms.chunk(2, dim=2)
+    return torch.cat([right, left.flip(2)], 1)
 
 
-def _as_scanners_store(images: Tensor, dice: Dice) -> Tensor:
-    """Give some pairs the offset, shading and clipped air that are no truncation artifact."""
-    size, stored = images.shape[-1], dice.chance(0.25)
-    shading = dice.between(-0.025, 0.025) + dice.between(0, 0.012) * dice.field(size, 5)
-    floor = torch.where(stored & dice.chance(0.7), dice.between(-0.025, 0), -math.inf)
-    return torch.maximum(images.unflatten(0, (2, -1)) + shading * stored, floor).flatten(0, 1)
+def _add_shading(pairs: Tensor, rand: BatchRandom) -> Tensor:
+    """Give both images of some pairs an offset, shading and clipped air, which must be kept."""
+    size, is_shaded = pairs.shape[-1], rand.chance(0.25)
+    shading = rand.uniform(-0.025, 0.025) + rand.uniform(0, 0.012) * rand.smooth_noise(size, 5)
+    floor = torch.where(is_shaded & rand.chance(0.7), rand.uniform(-0.025, 0), -math.inf)
+    return torch.maximum(pairs.unflatten(0, (2, -1)) + shading * is_shaded, floor).flatten(0, 1)
 
 
-def _reach(halves: Tensor, both_sides: bool = False) -> Tensor:
-    """How many samples the object reaches from the axis, or half its greatest width."""
-    shadow = halves > 0.03 * halves.amax((1, 2), keepdim=True)
-    position = torch.arange(1, halves.shape[2] + 1, device=halves.device)
-    reach = (shadow * position).amax(2, keepdim=True).float()
-    if both_sides:
-        reach = (reach + reach.roll(halves.shape[1] // 2, 1)) / 2
-    return reach.amax(1, keepdim=True).clamp_min(16)
+def _shadow_radii(folded: Tensor) -> Tensor:
+    """How many columns the object reaches from the axis in each view, ``[batch, view, 1]``."""
+    shadow = folded > 0.03 * folded.amax((1, 2), keepdim=True)
+    column = torch.arange(1, folded.shape[2] + 1, device=folded.device)
+    return (shadow * column).amax(2, keepdim=True).float()
 
 
-def _known_extent(extent: Tensor, dice: Dice) -> Tensor:
-    return extent * dice.between(0.97, 1.03) * dice.chance(0.15)
+def _told_extent(folded: Tensor, field_radius: Tensor | float, rand: BatchRandom) -> Tensor:
+    """Half the object's greatest width, as a user might state it for a few samples; else 0."""
+    radii = _shadow_radii(folded)
+    half_width = ((radii + radii.roll(folded.shape[1] // 2, 1)) / 2).amax(1, keepdim=True)
+    return half_width.clamp_min(16) / field_radius * rand.uniform(0.97, 1.03) * rand.chance(0.15)
 
 
-def _padded(measured: Tensor, length: int, dice: Dice, share: float) -> Tensor:
-    density = dice.scale_between(0.75, 1.35) ** dice.chance(0.6).float()
-    fitted = int(dice.rng.integers(4, 24))
-    distance = torch.arange(1, length + 1, device=dice.device)
-    fade_length = measured.shape[2] * dice.scale_between(0.05, 3)
+def _pad_as_scanners_do(measured: Tensor, length: int, rand: BatchRandom, share: float) -> Tensor:
+    """Add ``length`` columns a side: a cylinder or a cosine for ``share`` of them, else zeros."""
+    density = rand.log_uniform(0.75, 1.35) ** rand.chance(0.6).float()
+    fitted = int(rand.rng.integers(4, 24))
+    distance = torch.arange(1, length + 1, device=rand.device)
+    fade_length = measured.shape[2] * rand.log_uniform(0.05, 3)
     fade = torch.cos((distance / fade_length).clamp_max(1) * (math.pi / 2)) ** 2
-    padded, by_cylinder = dice.chance(share), dice.chance(0.65)
+    is_padded, by_cylinder = rand.chance(share), rand.chance(0.65)
 
-    def tail(rays: Tensor) -> Tensor:
-        cylinder = cylinder_tails(rays, density, length, fitted)
-        return padded * torch.where(by_cylinder, cylinder, rays[..., -1:] * fade)
+    def right_tail(sinograms: Tensor) -> Tensor:
+        cylinder = cylinder_tails(sinograms, density, length, fitted)
+        return is_padded * torch.where(by_cylinder, cylinder, sinograms[..., -1:] * fade)
 
-    return torch.cat([tail(measured.flip(2)).flip(2), measured, tail(measured)], 2)
+    return torch.cat([right_tail(measured.flip(2)).flip(2), measured, right_tail(measured)], 2)
