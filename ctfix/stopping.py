@@ -17,7 +17,7 @@ SIGNALS = tuple(one for one in signal.Signals if one.name in ("SIGHUP", "SIGINT"
 
 
 @dataclass
-class Stopper:
+class SignalHandler:
     """The signal handler of a command."""
 
     outcome: str = "Nothing was written, and any earlier result is as it was."
@@ -42,14 +42,14 @@ class Stopper:
 
 def finish_regardless() -> None:
     """From now on no signal stops this command. Outside the command line this does nothing."""
-    if isinstance(stopper := signal.getsignal(signal.SIGTERM), Stopper):
-        stopper.is_too_late = True
+    if isinstance(handler := signal.getsignal(signal.SIGTERM), SignalHandler):
+        handler.is_too_late = True
 
 
 def if_stopped(outcome: str) -> None:
     """Tell the user this if a signal stops the command from now on."""
-    if isinstance(stopper := signal.getsignal(signal.SIGTERM), Stopper):
-        stopper.outcome = outcome
+    if isinstance(handler := signal.getsignal(signal.SIGTERM), SignalHandler):
+        handler.outcome = outcome
 
 
 @contextmanager

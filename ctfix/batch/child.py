@@ -35,7 +35,7 @@ class StillChangingError(CtfixError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bounds:
+class ResourceLimits:
     """What each scan may take."""
 
     time_limit_s: float
@@ -45,14 +45,16 @@ class Bounds:
     niceness: int = 0
 
 
-def run_in_child(entry: Entry, bounds: Bounds, stop: threading.Event | None = None) -> Entry:
+def run_in_child(
+    entry: Entry, limits: ResourceLimits, stop: threading.Event | None = None
+) -> Entry:
     """Run a scan that is due, and say how it went. Setting ``stop`` ends it early."""
     assert entry.job
-    if bounds.deadline and time.time() >= bounds.deadline:
+    if limits.deadline and time.time() >= limits.deadline:
         return replace(entry, state="postponed", reason="not started: the deadline had passed.")
     earlier = read_report(entry.job.output)
     try:
-        status, message = _supervise(entry.job, bounds, stop or threading.Event())
+        status, message = _supervise(entry.job, limits, stop or threading.Event())
     except OSError as error:
         status, message = 1, str(error)
     if status != 0:
@@ -87,14 +89,14 @@ def serve(request: str) -> None:
         raise StillChangingError(str(error)) from error
 
 
-def _supervise(job: Job, bounds: Bounds, stop: threading.Event) -> tuple[int | None, str]:
+def _supervise(job: Job, limits: ResourceLimits, stop: threading.Event) -> tuple[int | None, str]:
     """The child's exit status, None if it had to be stopped, and why it failed."""
     command = [sys.executable, "-P", "-m", "ctfix", COMMAND, json.dumps(asdict(job), default=str)]
     environment = dict(os.environ)
-    if bounds.threads:
-        environment |= dict.fromkeys(THREAD_VARIABLES, str(bounds.threads))
-    if bounds.gpu:
-        environment["CUDA_VISIBLE_DEVICES"] = bounds.gpu
+    if limits.threads:
+        environment |= dict.fromkeys(THREAD_VARIABLES, str(limits.threads))
+    if limits.gpu:
+        environment["CUDA_VISIBLE_DEVICES"] = limits.gpu
     # The child's input ends when our end of this pipe closes, as it does even if we are killed.
     lifeline, held = os.pipe()
     with (
@@ -109,17 +111,17 @@ def _supervise(job: Job, bounds: Bounds, stop: threading.Event) -> tuple[int | N
             errors="replace",
         ) as child,
     ):
-        _give_way(child.pid, bounds.niceness)
-        end = time.monotonic() + bounds.time_limit_s
+        _lower_priority(child.pid, limits.niceness)
+        end = time.monotonic() + limits.time_limit_s
         while time.monotonic() < end and not stop.is_set():
             with suppress(subprocess.TimeoutExpired):
                 _, errors = child.communicate(timeout=0.2)
                 return child.returncode, _failure(child.returncode, errors, job.source)
         child.kill()
-    return None, f"stopped at the time limit of {bounds.time_limit_s:g} s. Raise --time-limit."
+    return None, f"stopped at the time limit of {limits.time_limit_s:g} s. Raise --time-limit."
 
 
-def _give_way(pid: int, niceness: int) -> None:
+def _lower_priority(pid: int, niceness: int) -> None:
     """The scanner's own software comes first, for processor time and when memory runs out."""
     with suppress(OSError, AttributeError):  # the second on Windows
         os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + niceness)

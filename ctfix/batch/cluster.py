@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ctfix.batch.child import Bounds, run_in_child
+from ctfix.batch.child import ResourceLimits, run_in_child
 from ctfix.batch.plan import Entry
 from ctfix.compute.threads import thread_count
 from ctfix.errors import CtfixError, InputError
@@ -18,7 +18,7 @@ SECONDS_OF_SLACK = 60
 
 
 def run_on_cluster(
-    due: Sequence[Entry], bounds: Bounds, address: str, finished: Callable[[Entry], None]
+    due: Sequence[Entry], limits: ResourceLimits, address: str, finished: Callable[[Entry], None]
 ) -> None:
     """A scan whose worker dies is started again on another by the scheduler."""
     try:
@@ -33,12 +33,12 @@ def run_on_cluster(
         raise CtfixError(f"no Dask scheduler answers at {address}: {error}") from None
     with client:
         running = {
-            client.submit(_run_on_worker, entry, bounds, pure=False, priority=-rank): entry
+            client.submit(_run_on_worker, entry, limits, pure=False, priority=-rank): entry
             for rank, entry in enumerate(due)
         }
         while running:
             try:
-                patience_s = bounds.time_limit_s + SECONDS_OF_SLACK
+                patience_s = limits.time_limit_s + SECONDS_OF_SLACK
                 done = wait(list(running), patience_s, return_when="FIRST_COMPLETED").done
             except TimeoutError:
                 raise CtfixError(
@@ -55,7 +55,7 @@ def run_on_cluster(
                 finished(entry)
 
 
-def _run_on_worker(entry: Entry, bounds: Bounds) -> Entry:
+def _run_on_worker(entry: Entry, limits: ResourceLimits) -> Entry:
     """One scan at a time, with all the worker's cores.
 
     Left to itself, ``dask worker`` runs a task for each core, and holds each task's libraries to
@@ -64,4 +64,4 @@ def _run_on_worker(entry: Entry, bounds: Bounds) -> Entry:
     from distributed import get_worker
 
     with FileLock(Path(get_worker().local_directory) / "ctfix.lock"):
-        return run_in_child(entry, replace(bounds, threads=bounds.threads or thread_count()))
+        return run_in_child(entry, replace(limits, threads=limits.threads or thread_count()))

@@ -48,7 +48,7 @@ def find_scans(inbox: Path, output: Path) -> Inbox:
                 files, folders = ([n for n in names if n not in ours] for names in (files, folders))
             if is_in_scan:  # bare images there are its flats and darks
                 files = [name for name in files if not name.lower().endswith((*TIFF, *RAW))]
-            scans = _scans_among(folder, files, is_shelf=bool(folders), is_inbox=folder == inbox)
+            scans = _scans_among(folder, files, has_folders=bool(folders), is_inbox=folder == inbox)
         except (OSError, RuntimeError) as error:  # the second is a loop of links
             found.problems[folder] = f"cannot be read: {getattr(error, 'strerror', error)}."
             continue
@@ -86,10 +86,10 @@ def find_results(output: Path) -> Results:
 
 def read_links(files: Iterable[Path]) -> dict[Path, set[Path]]:
     """The other files in which each HDF5 file keeps its data."""
-    return read_apart(linked_files, files)
+    return read_in_subprocess(linked_files, files)
 
 
-def read_apart(read: Callable[[Item], Answer], items: Iterable[Item]) -> dict[Item, Answer]:
+def read_in_subprocess(read: Callable[[Item], Answer], items: Iterable[Item]) -> dict[Item, Answer]:
     """``read`` of each item for which it succeeds.
 
     It runs in another process, since a corrupt file can crash or hang the HDF5 library.
@@ -127,10 +127,10 @@ def _owns_subfolders(folder: Path, files: list[str]) -> bool:
     return vendors.claims(folder, files) or "dicomdir" in map(str.lower, files)
 
 
-def _scans_among(folder: Path, files: list[str], is_shelf: bool, is_inbox: bool) -> list[Path]:
+def _scans_among(folder: Path, files: list[str], has_folders: bool, is_inbox: bool) -> list[Path]:
     """A stray TIFF must not make one scan of a folder that holds many."""
     tiffs = sorted(name for name in files if name.lower().endswith(TIFF))
-    if (is_shelf or is_inbox) and 0 < len(tiffs) <= MOST_LOOSE_TIFFS:
+    if (has_folders or is_inbox) and 0 < len(tiffs) <= MOST_LOOSE_TIFFS:
         others = scan_entries(folder, set(files).difference(tiffs))
         if not others or (is_inbox and others != [folder]):
             return [*others, *(folder / name for name in tiffs)]

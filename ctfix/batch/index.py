@@ -142,11 +142,11 @@ def _table(rows: list[Row]) -> bytes:
     writer.writeheader()
     for row in rows:
         cells = vars(row) | {"reasons": " ".join(row.reasons)}
-        writer.writerow({name: _inert(cell) for name, cell in cells.items()})
+        writer.writerow({name: _escape_formula(cell) for name, cell in cells.items()})
     return text.getvalue().encode("utf-8-sig", "replace")  # the mark by which Excel knows UTF-8
 
 
-def _inert(cell: object) -> object:
+def _escape_formula(cell: object) -> object:
     """A spreadsheet would run a name such as ``=cmd()`` as a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula else cell

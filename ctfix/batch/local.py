@@ -10,35 +10,38 @@ from queue import SimpleQueue
 
 import psutil
 
-from ctfix.batch.child import Bounds, run_in_child
+from ctfix.batch.child import ResourceLimits, run_in_child
 from ctfix.batch.plan import Entry
 from ctfix.compute.threads import thread_count
 from ctfix.pipeline.memory import memory_bytes
 
 
-def run_here(
-    due: Sequence[Entry], bounds: Bounds, jobs: int | None, finished: Callable[[Entry], None]
+def run_locally(
+    due: Sequence[Entry],
+    limits: ResourceLimits,
+    jobs: int | None,
+    finished: Callable[[Entry], None],
 ) -> None:
     """``jobs`` scans at a time, by default one per GPU, share the threads and the memory."""
     options = due[0].job.options if due[0].job else None
     assert options
     gpus = visible_gpus() if options.engine != "cpu" else []
     jobs = min(jobs or len(gpus) or 1, len(due))
-    threads = max((bounds.threads or thread_count()) // jobs, 1)
+    threads = max((limits.threads or thread_count()) // jobs, 1)
     memory = _memory_each(options.memory, jobs)
-    seats: SimpleQueue[Bounds] = SimpleQueue()
-    for seat in range(jobs):
-        seats.put(replace(bounds, threads=threads, gpu=gpus[seat % len(gpus)] if gpus else None))
+    slots: SimpleQueue[ResourceLimits] = SimpleQueue()
+    for slot in range(jobs):
+        slots.put(replace(limits, threads=threads, gpu=gpus[slot % len(gpus)] if gpus else None))
     stop = threading.Event()
 
     def run(entry: Entry) -> Entry:
         assert entry.job
         job = replace(entry.job, options=replace(entry.job.options, memory=memory))
-        seat = seats.get()
+        slot = slots.get()
         try:
-            return run_in_child(replace(entry, job=job), seat, stop)
+            return run_in_child(replace(entry, job=job), slot, stop)
         finally:
-            seats.put(seat)
+            slots.put(slot)
 
     pool = ThreadPoolExecutor(jobs)
     try:

@@ -10,14 +10,14 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ctfix.batch.child import SECONDS_TO_STOP, Bounds
+from ctfix.batch.child import SECONDS_TO_STOP, ResourceLimits
 from ctfix.batch.cluster import run_on_cluster
 from ctfix.batch.discover import find_results
 from ctfix.batch.index import write_index
-from ctfix.batch.local import run_here
+from ctfix.batch.local import run_locally
 from ctfix.batch.plan import INDEX_PAGE, INDEX_TABLE, LOG, Entry, plan
 from ctfix.batch.refresh import refreshing
-from ctfix.batch.reports import sound_reports
+from ctfix.batch.reports import usable_reports
 from ctfix.batch.rules import Rule
 from ctfix.compute.backend import Progress
 from ctfix.errors import CtfixError, InputError
@@ -38,18 +38,18 @@ class Batch:
     template: Job  # its source is the inbox, and its output the folder of all results
     rules: Sequence[Rule] = ()
     settle_s: float
-    bounds: Bounds
+    limits: ResourceLimits
     jobs: int | None = None
     scheduler: str | None = None
 
 
 @dataclass(frozen=True)
-class Night:
+class BatchOutcome:
     entries: list[Entry]
     new_reports: dict[str, dict[str, Any]]  # by scan
 
 
-def next_time(clock: datetime) -> float:
+def next_occurrence(clock: datetime) -> float:
     """When the time of day is next that of ``clock``, in seconds since the epoch."""
     now = datetime.now()
     today = datetime.combine(now.date(), clock.time())
@@ -61,11 +61,11 @@ def next_time(clock: datetime) -> float:
 def preview(batch: Batch) -> list[Entry]:
     """The plan, with nothing written."""
     _check(batch)
-    reports = sound_reports(find_results(batch.template.output).reports)
+    reports = usable_reports(find_results(batch.template.output).reports)
     return plan(batch.template, batch.rules, batch.settle_s, reports)
 
 
-def run_batch(batch: Batch, progress: Progress) -> Night | None:
+def run_batch(batch: Batch, progress: Progress) -> BatchOutcome | None:
     """Do what is left to do; None if another run is at it."""
     _check(batch)
     own = batch.template.output / OWN_FOLDER
@@ -81,7 +81,7 @@ def run_batch(batch: Batch, progress: Progress) -> Night | None:
         return _run_locked(batch, progress)
 
 
-def _run_locked(batch: Batch, progress: Progress) -> Night:
+def _run_locked(batch: Batch, progress: Progress) -> BatchOutcome:
     output = batch.template.output
     reports = _tidy(output)
     entries = {one.scan: one for one in plan(batch.template, batch.rules, batch.settle_s, reports)}
@@ -98,7 +98,7 @@ def _run_locked(batch: Batch, progress: Progress) -> Night:
         if entry.state == "made" and entry.job and (report := read_report(entry.job.output)):
             new_reports[entry.scan] = report
             found = find_results(entry.job.output).reports  # with any that it displaced
-            reports.update(sound_reports(found))
+            reports.update(usable_reports(found))
             _log(output, f"{report['verdict']} {entry.scan}")
         else:
             _log(output, f"{entry.state} {entry.scan}: {entry.reason}")
@@ -118,16 +118,16 @@ def _run_locked(batch: Batch, progress: Progress) -> Night:
             with refreshing(update_index) as mark_stale:
                 mark_stale()
                 if batch.scheduler:
-                    run_on_cluster(due, batch.bounds, batch.scheduler, finished)
+                    run_on_cluster(due, batch.limits, batch.scheduler, finished)
                 else:
-                    run_here(due, batch.bounds, batch.jobs, finished)
+                    run_locally(due, batch.limits, batch.jobs, finished)
     finally:
         _log(output, f"ended: {len(new_reports)} of {len(due)} made")
         try:
             write_index(output, output / OWN_FOLDER, entries.values(), reports)
         except OSError as error:  # on a full disk the scans' own errors should still be told
             entries[INDEX_PAGE] = Entry(INDEX_PAGE, "error", f"not written: {error.strerror}.")
-    return Night(list(entries.values()), new_reports)
+    return BatchOutcome(list(entries.values()), new_reports)
 
 
 def _check(batch: Batch) -> None:
@@ -154,7 +154,7 @@ def _tidy(output: Path) -> dict[Path, dict[str, Any]]:
     for folder in results.interrupted:
         with suppress(CtfixError, OSError):  # someone is at work there, or has protected it
             clear_leftovers(folder, patience_s=2 * SECONDS_TO_STOP)
-    return sound_reports((find_results(output) if results.interrupted else results).reports)
+    return usable_reports((find_results(output) if results.interrupted else results).reports)
 
 
 def _log(output: Path, text: str) -> None:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from ctfix.batch.discover import find_scans, read_links
 from ctfix.batch.fingerprint import settings_digest
-from ctfix.batch.references import references_among
+from ctfix.batch.flat_dark import find_flats_and_darks
 from ctfix.batch.rules import Rule
 from ctfix.io.readers.files import HDF5
 from ctfix.io.readers.flat_dark.beside import FolderListing
@@ -58,10 +58,10 @@ def plan(
         for path in found.scans
         if path in wanted
     }
-    references = references_among({path: job.options for path, job in jobs.items()})
+    references = find_flats_and_darks({path: job.options for path, job in jobs.items()})
     links = _links([path for path in jobs if path not in references], names, stamps)
-    parts_of_others = {_normal(path.parent / name) for path in links for name in links[path]}
-    scans = [path for path in links if path not in parts_of_others]
+    linked_to = {_normal(path.parent / name) for path in links for name in links[path]}
+    scans = [path for path in links if path not in linked_to]
     folders = _result_folders(output, [names[path] for path in scans], inbox, stamps)
 
     dated, digest = [], cache(settings_digest)
@@ -77,7 +77,7 @@ def plan(
         stamp = replace(stamp, asked=" ".join(job.correction_options))
         job = replace(job, source=path, output=folders[stamp.scan], stamp=stamp)
         is_settled = settle_s == 0 or time.time() - files.changed >= settle_s
-        state, reason = _standing(
+        state, reason = _state_of(
             job, stamp, files.changed, reports.get(job.output), changed_beside
         )
         if state != "done" and not is_settled:
@@ -88,7 +88,7 @@ def plan(
     return [*errors, *(entry for _, entry in dated)]
 
 
-def _standing(
+def _state_of(
     job: Job,
     stamp: Stamp,
     changed: float,
@@ -104,8 +104,8 @@ def _standing(
         # Results from before 0.4.0 do not say what was asked, but none was made by a named method.
         is_asked_anew = old["asked"] != stamp.asked if "asked" in old else job.method != "auto"
         differing += ["settings"] * is_asked_anew
-        changed_part = f"its {differing[0]}" if differing else changed_beside(job.source, report)
-        return ("due", f"{changed_part} changed") if changed_part else ("done", "")
+        change = f"its {differing[0]}" if differing else changed_beside(job.source, report)
+        return ("due", f"{change} changed") if change else ("done", "")
     made_from = report["input"]  # a report from release 0.1.0 has the path but not its digest
     digest = made_from.get("path_sha256") or path_digest(Path(made_from["path"]))
     if not old and digest == path_digest(job.source):
@@ -129,8 +129,8 @@ def _links(
             links[path] = stamp.linked
         else:
             unknown.append(path)
-    known_parts = {_normal(path.parent / name) for path in links for name in links[path]}
-    for path, files in read_links(set(unknown) - known_parts).items():
+    linked_to = {_normal(path.parent / name) for path in links for name in links[path]}
+    for path, files in read_links(set(unknown) - linked_to).items():
         links[path] = sorted(os.path.relpath(file, path.parent) for file in files)
     return links
 

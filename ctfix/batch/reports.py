@@ -26,12 +26,12 @@ class _Input(BaseModel):
     companions: _Companions | None = None
 
 
-def sound_reports(reports: Mapping[Path, dict[str, Any]]) -> dict[Path, dict[str, Any]]:
+def usable_reports(reports: Mapping[Path, dict[str, Any]]) -> dict[Path, dict[str, Any]]:
     """Those that the plan and the index can use. The others' scans are made again."""
-    return {folder: report for folder, report in reports.items() if _is_sound(folder, report)}
+    return {folder: report for folder, report in reports.items() if _is_usable(folder, report)}
 
 
-def _is_sound(folder: Path, report: dict[str, Any]) -> bool:
+def _is_usable(folder: Path, report: dict[str, Any]) -> bool:
     """Tried by reading it as they will, so that the index's needs are not listed twice."""
     try:
         made_from = _Input.model_validate(report["input"])

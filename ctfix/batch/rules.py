@@ -60,7 +60,7 @@ class Rule(BaseModel):
             input_kind=self.input or job.options.input_kind,
         )
         job = replace(job, options=options, method=self.method or job.method)
-        job = job.correcting(self.correct) if self.correct else job
+        job = job.with_corrections(self.correct) if self.correct else job
         owner = correction_with(job.method)
         if owner is None or owner in job.corrections:
             return job

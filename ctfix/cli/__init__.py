@@ -13,23 +13,23 @@ from contextlib import suppress
 from io import TextIOWrapper
 
 from ctfix.errors import CtfixError
-from ctfix.stopping import SIGNALS, Stopper
+from ctfix.stopping import SIGNALS, SignalHandler
 
 
 def main() -> None:
     """Run a command, and turn whatever stops it into a short message and an exit status."""
-    stopper = Stopper()
+    handler = SignalHandler()
     try:
-        stopper.install()
+        handler.install()
         _run()
     finally:
         for number in SIGNALS:  # the status is settled, and Python takes a while to exit
             signal.signal(number, signal.SIG_IGN)
-        if stopper.received:
-            name = stopper.received.name
+        if handler.received:
+            name = handler.received.name
             too_late = f"{name} came while the result was being put in place, and was not obeyed."
             with suppress(OSError):  # the terminal may be gone
-                text = too_late if stopper.is_too_late else f"stopped by {name}. {stopper.outcome}"
+                text = too_late if handler.is_too_late else f"stopped by {name}. {handler.outcome}"
                 print(f"ctfix: {text}", file=sys.stderr)
 
 

@@ -15,7 +15,7 @@ from ctfix.cli.progress import showing_progress
 from ctfix.pipeline.job import Job, Options
 
 if TYPE_CHECKING:
-    from ctfix.batch.night import Night
+    from ctfix.batch.night import BatchOutcome
     from ctfix.batch.plan import Entry
 
 MOST_LINES = 20
@@ -64,8 +64,8 @@ def batch(
 
     Example: ctfix batch /data/inbox -o /data/results --deadline 06:30
     """
-    from ctfix.batch.child import Bounds
-    from ctfix.batch.night import Batch, next_time, preview, run_batch
+    from ctfix.batch.child import ResourceLimits
+    from ctfix.batch.night import Batch, next_occurrence, preview, run_batch
     from ctfix.batch.rules import load_rules
     from ctfix.pipeline.destination import real_folder
     from ctfix.pipeline.steps import check_request
@@ -75,16 +75,18 @@ def batch(
         source=Path(os.path.realpath(inbox)),
         output=real_folder(output),
         method=method,
-        options=options.anchored(),
+        options=options.with_absolute_paths(),
         overwrite=True,
-    ).correcting(correct or ["auto"])
+    ).with_corrections(correct or ["auto"])
     check_request(template.corrections, method, None)
-    last_start = next_time(deadline) if deadline else None
+    last_start = next_occurrence(deadline) if deadline else None
     request = Batch(
         template=template,
         rules=load_rules(rules) if rules else (),
         settle_s=settle,
-        bounds=Bounds(time_limit_s=time_limit, deadline=last_start, threads=threads, niceness=nice),
+        limits=ResourceLimits(
+            time_limit_s=time_limit, deadline=last_start, threads=threads, niceness=nice
+        ),
         jobs=jobs,
         scheduler=scheduler,
     )
@@ -97,7 +99,7 @@ def batch(
     if night is None:
         print(f"Another ctfix batch is still working on {output}.")
         return
-    is_incomplete = _tell(night, output / "index.html")
+    is_incomplete = _print_outcome(night, output / "index.html")
     if sys.stdout.isatty():  # cron would mail it, but a person should not be left guessing
         states = Counter(entry.state for entry in night.entries)
         print(f"{states['done']} done earlier, {states['waiting']} waiting to settle (--settle).")
@@ -119,7 +121,7 @@ def _planned(entry: "Entry") -> str:
     return f"{line}: {entry.reason}" if entry.reason else line
 
 
-def _tell(night: "Night", index: Path) -> bool:
+def _print_outcome(night: "BatchOutcome", index: Path) -> bool:
     """Print nothing, one line, or a short list; return whether a settled scan lacks a result."""
     lacking = [entry for entry in night.entries if entry.state in ("error", "postponed")]
     lines = [f"{entry.state} {entry.scan}: {entry.reason}" for entry in lacking]

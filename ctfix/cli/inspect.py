@@ -47,7 +47,7 @@ def inspect(
     chosen = Options(binning=binning, memory=memory)
     summary = summarise(sections, choices, chosen)
     if axis_sheet:
-        from ctfix.inspection.sheet import write_axis_sheet
+        from ctfix.inspection.axis_sheet import write_axis_sheet
         from ctfix.pipeline.steps import workspace
 
         with showing_progress() as progress:

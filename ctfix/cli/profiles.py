@@ -115,10 +115,10 @@ def create(
     opened, resolved, findings = _open(source, profile, settings)
     if water:
         from ctfix.inspection.water import water_per_mm
-        from ctfix.pipeline.sources import watching
         from ctfix.pipeline.steps import workspace
+        from ctfix.pipeline.watch import watch_inputs
 
-        with showing_progress() as progress, watching(opened):
+        with showing_progress() as progress, watch_inputs(opened):
             measured = water_per_mm(opened, resolved, workspace(Options(), None, progress))
         resolved = resolved.updated("--set", water_per_mm=measured)
         print(f"water_per_mm: {measured}")

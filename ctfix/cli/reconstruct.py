@@ -98,7 +98,7 @@ def _run(
         method=method,
         options=options,
         overwrite=overwrite,
-    ).correcting(corrections)
+    ).with_corrections(corrections)
     with showing_progress() as progress:
         report = run(job, progress)
     print_summary(report, job.output)

@@ -7,9 +7,9 @@ from typing import Any
 
 from ctfix.compute.backend import Backend
 from ctfix.compute.threads import thread_count
+from ctfix.pipeline.disk_space import needed_bytes
 from ctfix.pipeline.job import Options
 from ctfix.pipeline.memory import memory_bytes
-from ctfix.pipeline.space import needed_bytes
 from ctfix.prepare.projections import planned_projector, with_grid
 from ctfix.prepare.value_kind import resolve_fully
 from ctfix.scan import Scan, Stack

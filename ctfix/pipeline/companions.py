@@ -26,7 +26,7 @@ def companions_of(source: Path, opened: Scan | Stack) -> dict[str, Any]:
     folder = source.absolute().parent
     return {
         "profile": _profile_digest(opened.own_profile),
-        "files": {_named_from(folder, path): _file_digest(path) for path in files},
+        "files": {_recorded_name(folder, path): _file_digest(path) for path in files},
         "sought": list(sought),
     }
 
@@ -72,13 +72,13 @@ def _is_shared(path: Path, source: Path, list_folder: Callable[[Path], FolderLis
     if words and words <= path_words(path):
         return False
     folder = source.absolute().parent
-    is_near = not Path(_named_from(folder, path)).is_absolute()
+    is_near = not Path(_recorded_name(folder, path)).is_absolute()
     return not is_near or bool(
         list_folder(folder).scans.keys() - {source.absolute(), path.absolute()}
     )
 
 
-def _named_from(folder: Path, path: Path) -> str:
+def _recorded_name(folder: Path, path: Path) -> str:
     is_near = Path(os.path.normpath(path.absolute())).is_relative_to(folder)
     return os.path.relpath(path, folder) if is_near else str(path.absolute())
 

@@ -13,7 +13,7 @@ from skimage.metrics import structural_similarity
 from ctfix.compute.threads import in_threads
 from ctfix.data import Volume
 from ctfix.errors import InputError
-from ctfix.pipeline.snapshot import unchanged
+from ctfix.pipeline.snapshot import watch_files
 from ctfix.pipeline.volumes import opened_volume
 from ctfix.simulate.truth import TRUTH, is_simulated
 from ctfix.stack.grey_scale import air_value
@@ -29,7 +29,7 @@ def evaluate(result: Path, reference: Path, match_level: bool) -> dict[str, Any]
 
 @contextmanager
 def _opened_truth(path: Path) -> Iterator[Volume]:
-    with unchanged(lambda: [path]), h5py.File(path, "r", locking=False) as file:
+    with watch_files(lambda: [path]), h5py.File(path, "r", locking=False) as file:
         yield Volume.of(file[TRUTH], unit="1/mm")
 
 

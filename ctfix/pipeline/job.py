@@ -47,7 +47,7 @@ class Options:
             raise InputError(f"--region lies outside the slices' {size}.")
         return slice(rows.start, rows.stop), slice(columns.start, columns.stop)
 
-    def anchored(self) -> Self:
+    def with_absolute_paths(self) -> Self:
         """With paths that hold in any folder."""
         profile = self.profile
         if profile and Path(profile).is_file():
@@ -109,7 +109,7 @@ class Job:
             return self.options.input_kind
         return "projections" if self.command == "reconstruct" else "stack"
 
-    def correcting(self, asked: Collection[str]) -> Self:
+    def with_corrections(self, asked: Collection[str]) -> Self:
         """The job with the corrections that these values of ``--correct`` ask for."""
         automatic = tuple(name for name in corrections_for(asked) if name not in asked)
         return replace(self, corrections=corrections_for(asked), automatic=automatic)
@@ -129,7 +129,7 @@ class Job:
         command = "reconstruct" if self.command == "batch" else self.command
         own = self.correction_options
         source, output = paths or (str(self.source.absolute()), str(self.output.absolute()))
-        options, prefix = self.options.anchored(), ""
+        options, prefix = self.options.with_absolute_paths(), ""
         profile = options.profile or ""
         if self.command == "batch" and Path(profile).is_absolute() and sidecar_path(self.source):
             # As the file of one command's --profile, it would come before the scan's own.

@@ -24,7 +24,7 @@ WORK_SUFFIX = ".ctfix-work"
 
 
 @dataclass(frozen=True)
-class Stage:
+class StagingArea:
     """Where a run writes: ``result`` becomes the output, and ``scratch`` is deleted."""
 
     result: Path
@@ -32,7 +32,9 @@ class Stage:
 
 
 @contextmanager
-def staged(output: Path, names: list[str], *, overwrite: bool, durable: bool) -> Iterator[Stage]:
+def staged(
+    output: Path, names: list[str], *, overwrite: bool, durable: bool
+) -> Iterator[StagingArea]:
     """Publish at ``output`` the entries ``names`` that the block writes, unless it raises.
 
     If ``durable``, the files are on the disk before they appear, so that a power cut cannot leave
@@ -42,9 +44,9 @@ def staged(output: Path, names: list[str], *, overwrite: bool, durable: bool) ->
     clear_leftovers(output)
     inside, beside = _work_folders(output)
     work = inside if output.exists() else beside
-    with _holding(work, output):
+    with _locked(work, output):
         _check(output, names, overwrite)
-        stage = Stage(work / "new", work / "scratch")
+        stage = StagingArea(work / "new", work / "scratch")
         stage.result.mkdir()
         stage.scratch.mkdir()
         yield stage
@@ -70,7 +72,7 @@ def clear_leftovers(output: Path, patience_s: float = 0) -> None:
     """Finish or clear what a killed run left; a run that is still at work is an error."""
     for work in _work_folders(output):
         if os.path.isdir(work):  # noqa: PTH112 (Path raises in a folder that is closed to us)
-            with _holding(work, output, patience_s):
+            with _locked(work, output, patience_s):
                 pass
 
 
@@ -85,17 +87,17 @@ def _work_folders(output: Path) -> tuple[Path, Path]:
 
 
 @contextmanager
-def _holding(work: Path, output: Path, patience_s: float = 0) -> Iterator[None]:
+def _locked(work: Path, output: Path, patience_s: float = 0) -> Iterator[None]:
     """Have the work folder to ourselves, empty, and leave no trace of it."""
     made = [work, *(folder for folder in work.parents if not os.path.lexists(folder))]
     lock = None
     try:
         with (lock := _acquire(work, output, patience_s)):
             try:
-                _settle(work, output)
+                _finish_or_clear(work, output)
                 yield
             finally:
-                _settle(work, output)
+                _finish_or_clear(work, output)
     finally:
         with suppress(OSError):
             if lock:  # else the file is another run's, and keeps the folder from being removed
@@ -116,14 +118,14 @@ def _acquire(work: Path, output: Path, patience_s: float) -> AcquireReturnProxy:
         ) from None
 
 
-def _settle(work: Path, output: Path) -> None:
+def _finish_or_clear(work: Path, output: Path) -> None:
     """Complete a replacement that has begun, and delete the rest. Safe to repeat at any point."""
     with suppress(CtfixError):  # the earlier result is back in place
         _exchange(work, output)
     retired = work / "retired"
     if retired.exists():
         kept = _name_to_keep(read_report(retired), read_report(output))
-        if not kept and not _return_foreign(retired, output):
+        if not kept and not _restore_user_files(retired, output):
             kept = "earlier_files"
         retired.rename(_free_name(output / kept) if kept else work / "trash")
     for name in ("new", "scratch", "trash"):
@@ -178,7 +180,7 @@ def _free_name(path: Path) -> Path:
     return next(one for one in chain([path], numbered) if not os.path.lexists(one))
 
 
-def _return_foreign(retired: Path, output: Path) -> bool:
+def _restore_user_files(retired: Path, output: Path) -> bool:
     """Put back what the user kept among the earlier slices. Returns whether all of it went back."""
     ours = set(files_written(retired))
     folders = {name.rpartition("/")[0] for name in ours}

@@ -19,8 +19,8 @@ def read_report(folder: Path) -> dict[str, Any] | None:
         return None
     match report:
         case {"written_by": "ctfix", "output": {"files": [*files], "series": [*series]}}:
-            is_sound = all(isinstance(name, str) for name in files) and all(map(_is_series, series))
-            return report if is_sound else None
+            is_valid = all(isinstance(name, str) for name in files) and all(map(_is_series, series))
+            return report if is_valid else None
     return None
 
 

@@ -11,12 +11,12 @@ from ctfix.errors import InputError
 from ctfix.io.readers import open_input
 from ctfix.pipeline import record, steps
 from ctfix.pipeline.destination import real_folder
+from ctfix.pipeline.disk_space import check_space, needed_bytes
 from ctfix.pipeline.job import Job
 from ctfix.pipeline.publish import staged
 from ctfix.pipeline.results import REPORT, entries_written
 from ctfix.pipeline.section import process_section
-from ctfix.pipeline.sources import watching
-from ctfix.pipeline.space import check_space, needed_bytes
+from ctfix.pipeline.watch import watch_inputs
 from ctfix.prepare.value_kind import resolve_fully
 from ctfix.settings.profile import load_user_settings
 
@@ -35,7 +35,7 @@ def run(
     stacked = [f"part_{index:02d}" for index in range(len(sections))] if len(sections) > 1 else []
     names = [REPORT, "report.html", *(stacked or options.formats)]
     durable = job.command == "batch"
-    watch = watching(*sections)
+    watch = watch_inputs(*sections)
     with staged(job.output, names, overwrite=job.overwrite, durable=durable) as stage, watch:
         backend = steps.workspace(options, stage.scratch, progress, bool(job.corrections))
         needs = [needed_bytes(*plan[:2], options, backend) for plan in plans]

@@ -84,14 +84,14 @@ def process_section(
 
     on_correcting = [finding for outcome in outcomes for finding in outcome.findings]
     findings = [*prepared.findings, *on_correcting, *assessment.findings, *on_writing]
-    report = record.plain(
+    report = record.to_json_types(
         {
             **record.heading(job, findings),
             "input": _input(job, opened, prepared),
             "geometry": prepared.settings.as_json(),
             "sources": prepared.settings.all_sources(),
             "preparation": prepared.measures,
-            "corrections": [record.correction(outcome) for outcome in outcomes],
+            "corrections": [record.correction_entry(outcome) for outcome in outcomes],
             "change": measure_change(comparisons) if comparisons else None,
             "measures": assessment.measures,
             "limits": limits,

@@ -14,7 +14,7 @@ from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
 from ctfix.operators import CircularProjector
 from ctfix.physics.spectrum import check_beam
-from ctfix.pipeline.space import check_space
+from ctfix.pipeline.disk_space import check_space
 from ctfix.prepare.detector import ideal_projector
 from ctfix.settings.missing_keys import missing_keys
 from ctfix.settings.profile import Keys

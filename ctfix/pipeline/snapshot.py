@@ -40,7 +40,7 @@ class InputChangedError(CtfixError):
     """An input changed while it was being read."""
 
 
-def unchanged(files: Callable[[], Iterable[Path]]) -> AbstractContextManager[None]:
+def watch_files(files: Callable[[], Iterable[Path]]) -> AbstractContextManager[None]:
     """Raises after its block if these files differ from what they are now.
 
     They are listed again then, so a new one counts too. A change also replaces the block's own

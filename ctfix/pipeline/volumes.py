@@ -13,7 +13,7 @@ from ctfix.io.readers import open_input
 from ctfix.pipeline import steps
 from ctfix.pipeline.job import Options
 from ctfix.pipeline.results import read_report
-from ctfix.pipeline.sources import watching
+from ctfix.pipeline.watch import watch_inputs
 from ctfix.prepare import planned_projector, prepare
 from ctfix.scan import Frames, Scan, Stack
 from ctfix.settings.profile import load_user_settings
@@ -24,14 +24,14 @@ from ctfix.settings.resolve import Settings, resolve
 def opened_volume(path: Path) -> Iterator[Volume]:
     """A stack, a result's own slices, or a scan's plain reconstruction, to read in the block."""
     source, settings = _open(path, None)
-    with watching(source):
+    with watch_inputs(source):
         yield _as_volume(source, settings)
 
 
 def read_sample(path: Path, profile: str | None, slices: int, width: int) -> Volume:
     """Up to so many ``slices`` of the same, evenly spread. A scan is binned towards ``width``."""
     source, settings = _open(path, profile)
-    with watching(source):
+    with watch_inputs(source):
         volume = _sample(source, settings, slices, width)
         return replace(volume, data=volume.data[:])
 

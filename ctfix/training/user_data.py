@@ -14,7 +14,7 @@ from ctfix.corrections.truncation.circle import find_circle
 from ctfix.corrections.truncation.stacks import PolarStack
 from ctfix.data import Volume
 from ctfix.errors import InputError
-from ctfix.pipeline.snapshot import unchanged
+from ctfix.pipeline.snapshot import watch_files
 from ctfix.stack.grey_scale import air_value
 from ctfix.training.phantoms import BODY_SIZE
 
@@ -70,7 +70,7 @@ def _read_volume(path: Path, profile: str | None) -> Volume:
 
         return read_sample(path, profile, _SLICES_PER_STACK, BODY_SIZE)
     try:
-        with unchanged(lambda: [path]), np.load(path, allow_pickle=False) as archive:
+        with watch_files(lambda: [path]), np.load(path, allow_pickle=False) as archive:
             images = archive["hu"].astype(np.float32)
         images = images.reshape(-1, *images.shape[-2:])
         return Volume.of(images[spread(len(images), _SLICES_PER_STACK)], unit="HU")

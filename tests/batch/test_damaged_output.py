@@ -7,7 +7,7 @@ import pytest
 
 from ctfix.batch.index import write_index
 from ctfix.batch.plan import plan
-from ctfix.batch.reports import sound_reports
+from ctfix.batch.reports import usable_reports
 from ctfix.pipeline.job import Job
 from tests.pipeline.scans import ctfix, reconstruct
 
@@ -36,7 +36,7 @@ def test_no_damaged_field_stops_the_plan_or_the_index(
         report["batch"] = {"scan": "a.h5", "files": "", "settings": "", "linked": []}
     monkeypatch.setattr("ctfix.batch.plan.read_links", lambda files: {})
     template = Job(command="batch", source=inbox, output=out)
-    assert sound_reports({out / "a": report})
+    assert usable_reports({out / "a": report})
     sections = [None, "input", "batch"][: 2 + is_from_batch]
     for section in sections:
         for key in report[section] if section else report:
@@ -46,7 +46,7 @@ def test_no_damaged_field_stops_the_plan_or_the_index(
                 part[key] = value
                 if value == "absent":
                     del part[key]
-                reports = sound_reports({out / "a": damaged, out / "b": report})
+                reports = usable_reports({out / "a": damaged, out / "b": report})
                 entries = plan(template, (), 0, reports)
                 assert [entry.scan for entry in entries] == ["a.h5"]
                 if len(reports) == 2 and value != "absent":

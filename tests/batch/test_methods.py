@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from ctfix.batch.child import Bounds
+from ctfix.batch.child import ResourceLimits
 from ctfix.batch.night import Batch, preview, run_batch
 from ctfix.batch.rules import Rule, load_rules
 from ctfix.errors import InputError
@@ -19,8 +19,8 @@ from tests.pipeline.scans import ctfix, report_of
 def batch(inbox, out):
     def batch(asked=("auto",), method="auto", rules=()):
         job = Job(command="batch", source=inbox, output=out, method=method, overwrite=True)
-        bounds = Bounds(time_limit_s=60)
-        return Batch(template=job.correcting(asked), rules=rules, settle_s=0, bounds=bounds)
+        limits = ResourceLimits(time_limit_s=60)
+        return Batch(template=job.with_corrections(asked), rules=rules, settle_s=0, limits=limits)
 
     return batch
 

@@ -16,7 +16,7 @@ import psutil
 import pytest
 import tifffile
 
-from ctfix.batch.child import Bounds
+from ctfix.batch.child import ResourceLimits
 from ctfix.batch.cluster import run_on_cluster
 from ctfix.batch.plan import Entry
 from ctfix.compute.threads import thread_count
@@ -360,15 +360,17 @@ def roomy_worker(tmp_path):
 def test_a_worker_gives_one_scan_all_its_cores(roomy_worker, monkeypatch):
     running, seen = [], []
 
-    def watch(entry, bounds):
+    def watch(entry, limits):
         running.append(entry)
         time.sleep(0.2)
-        seen.append((len(running), bounds.threads))
+        seen.append((len(running), limits.threads))
         return running.pop()
 
     monkeypatch.setattr("ctfix.batch.cluster.run_in_child", watch)
     due = [Entry(name, "due") for name in "ab"]
-    run_on_cluster(due, Bounds(time_limit_s=60), roomy_worker.scheduler_address, lambda _: None)
+    run_on_cluster(
+        due, ResourceLimits(time_limit_s=60), roomy_worker.scheduler_address, lambda _: None
+    )
     assert seen == [(1, thread_count())] * 2
 
 

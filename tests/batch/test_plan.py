@@ -8,7 +8,7 @@ import time
 import h5py
 import pytest
 
-from ctfix.batch.child import Bounds
+from ctfix.batch.child import ResourceLimits
 from ctfix.batch.night import Batch, preview
 from ctfix.batch.rules import load_rules
 from ctfix.errors import InputError
@@ -25,7 +25,10 @@ def plan(inbox, out):
             command="batch", source=inbox, output=output, options=Options(**options), overwrite=True
         )
         batch = Batch(
-            template=template, rules=rules, settle_s=settle_s, bounds=Bounds(time_limit_s=60)
+            template=template,
+            rules=rules,
+            settle_s=settle_s,
+            limits=ResourceLimits(time_limit_s=60),
         )
         return {entry.scan: entry for entry in preview(batch)}
 

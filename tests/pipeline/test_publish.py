@@ -15,7 +15,7 @@ import pytest
 from ctfix.errors import CtfixError, InputError
 from ctfix.io.writers.sink import slice_name
 from ctfix.pipeline.publish import clear_leftovers, staged
-from ctfix.stopping import SIGNALS, Stopper
+from ctfix.stopping import SIGNALS, SignalHandler
 from tests.pipeline.scans import contents, ctfix
 
 NAMES = ["report.json", "report.html", "tiff", "dicom"]
@@ -248,12 +248,12 @@ def test_after_a_signal_at_any_step_the_status_tells_which_result_is_there(
     for step in range(1, 24):
         old_result_with_notes(output := tmp_path / str(step))
         with monkeypatch.context() as patch:
-            calls, stopper = count(), Stopper()
+            calls, handler = count(), SignalHandler()
             for name in ("mkdir", "rename"):
                 patch.setattr(Path, name, signalling(getattr(Path, name), calls, step))
             try:
                 for one in SIGNALS:
-                    signal.signal(one, stopper)
+                    signal.signal(one, handler)
                 publish(output, "new")
                 statuses.append(0)
             except SystemExit as stop:

@@ -11,10 +11,10 @@ import tifffile
 from ctfix.compute.backend import Backend
 from ctfix.compute.scratch import ScratchArray
 from ctfix.io.readers import open_input
+from ctfix.pipeline.disk_space import needed_bytes
 from ctfix.pipeline.export import export
 from ctfix.pipeline.job import Job, Options
 from ctfix.pipeline.run import run
-from ctfix.pipeline.space import needed_bytes
 from ctfix.prepare import prepare
 from ctfix.resources import shipped
 from ctfix.settings.profile import UserSettings, load_user_settings
@@ -106,7 +106,7 @@ def test_the_disk_estimate_covers_the_scratch_files_and_the_result(slices, tmp_p
             peaks.append(sum(4 * math.prod(array.shape) for array in live))
 
     monkeypatch.setattr("ctfix.compute.backend.ScratchArray", Counted)
-    monkeypatch.setattr("ctfix.pipeline.space.REPORT_BYTES", 0)
+    monkeypatch.setattr("ctfix.pipeline.disk_space.REPORT_BYTES", 0)
     reconstruct(scan, tmp_path / "out", **options)
     choices = load_user_settings(None, settings)
     [part] = open_input(scan, choices)

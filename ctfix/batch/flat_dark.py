@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ctfix.batch.discover import read_apart
+from ctfix.batch.discover import read_in_subprocess
 from ctfix.errors import InputError
 from ctfix.io.readers import is_flat_dark_file, vendors
 from ctfix.io.readers.files import HDF5, files_in, fold_case
@@ -25,7 +25,7 @@ from ctfix.settings.profile import load_user_settings, split_dataset_path
 _PLAIN_WORD = re.compile("flat|dark|open.?beam|(white|bright).?field")
 
 
-def references_among(found: Mapping[Path, Options]) -> set[Path]:
+def find_flats_and_darks(found: Mapping[Path, Options]) -> set[Path]:
     """Those of an inbox's files and folders, each with its options, that only calibrate others."""
     general = cache(lambda options: load_user_settings(options.profile, options.settings).values)
     named = set()
@@ -39,10 +39,10 @@ def references_among(found: Mapping[Path, Options]) -> set[Path]:
     doubtful = [path for path in found if is_named[path] or is_flat_dark_name(fold_case(path.stem))]
     # An HDF5 file may be a scan whose flats another scan borrows, so its contents decide.
     files = [path for path in doubtful if path.suffix.lower() in HDF5 and path.is_file()]
-    contents = read_apart(_holds_no_scan, [(path, is_named[path]) for path in files])
+    contents = read_in_subprocess(_holds_no_scan, [(path, is_named[path]) for path in files])
     images = [path for path in doubtful if path not in files]
     return {path for (path, _), is_so in contents.items() if is_so} | {
-        path for path in images if _are_references(path, is_named[path], found)
+        path for path in images if _are_flats_or_darks(path, is_named[path], found)
     }
 
 
@@ -50,7 +50,7 @@ def _holds_no_scan(candidate: tuple[Path, bool]) -> bool:
     return is_flat_dark_file(*candidate)
 
 
-def _are_references(path: Path, is_named: bool, found: Mapping[Path, Options]) -> bool:
+def _are_flats_or_darks(path: Path, is_named: bool, found: Mapping[Path, Options]) -> bool:
     """A few images that a key names; ``flats`` or ``dark_01.tif``; ``rod_flat`` beside ``rod``."""
     images = images_in(path)
     if not 0 < len(images) <= MAX_FLAT_DARK_FRAMES:

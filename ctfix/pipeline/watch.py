@@ -9,14 +9,14 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from ctfix.io.readers.files import files_in
-from ctfix.pipeline.snapshot import unchanged
+from ctfix.pipeline.snapshot import watch_files
 from ctfix.scan import Scan, Stack
 
 
-def watching(*inputs: Scan | Stack) -> AbstractContextManager[None]:
+def watch_inputs(*inputs: Scan | Stack) -> AbstractContextManager[None]:
     """Raises after its block if the files of these inputs differ from what they are now."""
     known = dict.fromkeys(file for opened in inputs for file in _known_files(opened))
-    return unchanged(
+    return watch_files(
         lambda: [*known, *(file for opened in inputs for file in _listed_files(opened))]
     )
 

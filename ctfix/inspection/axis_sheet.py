@@ -12,7 +12,7 @@ from ctfix.compute.backend import Backend
 from ctfix.data import Projections
 from ctfix.errors import InputError
 from ctfix.inspection.trial import trial_slice
-from ctfix.pipeline.sources import watching
+from ctfix.pipeline.watch import watch_inputs
 from ctfix.prepare.detector import axis_column
 from ctfix.scan import Scan, Stack
 from ctfix.settings.profile import Keys
@@ -34,7 +34,7 @@ def write_axis_sheet(
     """Of slice ``index``, with the axis ``step`` columns further in each tile."""
     if path.suffix.lower() != ".png" or path.exists() or not path.parent.is_dir():
         raise InputError(f"{path}: give a new name that ends in .png, in a folder that exists.")
-    with written_whole(path, is_result=True) as partial, watching(opened):
+    with written_whole(path, is_result=True) as partial, watch_inputs(opened):
         projections, settings = trial_slice(opened, settings, backend, index)
         _sheet(projections, settings.keys, step, backend).save(partial, "PNG")
 
