@@ -1,7 +1,6 @@
 """The pieces of report.json that describe the run itself."""
 
 import json
-import math
 import sys
 import time
 from collections.abc import Iterable
@@ -9,8 +8,6 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ctfix.data import Finding, Outcome
 from ctfix.pipeline.job import Job
@@ -46,23 +43,15 @@ def heading(job: Job, findings: Iterable[Finding]) -> dict[str, Any]:
     }
 
 
-def correction(outcome: Outcome) -> dict[str, Any]:
-    """One that preceded it has its own entry."""
+def correction_entry(outcome: Outcome) -> dict[str, Any]:
+    """An outcome as the report lists it. A correction that preceded it has its own entry."""
     return {key: value for key, value in asdict(outcome).items() if key != "preceded_by"}
 
 
-def plain(value: Any) -> Any:
-    """The value in JSON's own types, among which there is no NaN."""
-    match value:
-        case dict():
-            return {key: plain(item) for key, item in value.items()}
-        case list() | tuple():
-            return [plain(item) for item in value]
-        case np.ndarray() | np.generic():
-            return plain(value.tolist())
-        case float() if not math.isfinite(value):
-            return None
-    return value
+def to_json_types(report: dict[str, Any]) -> dict[str, Any]:
+    """Turn NumPy's types and tuples into JSON's own, and NaN and infinity into None."""
+    text = json.dumps(report, default=lambda array: array.tolist())
+    return json.loads(text, parse_constant=lambda _: None)
 
 
 def write_report(folder: Path, report: dict[str, Any], page: bytes) -> None:
