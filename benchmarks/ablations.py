@@ -11,14 +11,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from ctfix.training.material import whole_slices
 
 from ctfix.corrections.truncation.networks import STACK_EDGES
 from ctfix.corrections.truncation.polar import PolarSampler
-from ctfix.networks.scores import psnr, ssim
 from ctfix.simulate.objects import radius_grid
 from ctfix.training.loop import Plan, train
-from ctfix.training.material import whole_slices
 from ctfix.training.metal.recipes import DualDomainRecipe
+from ctfix.training.scores import psnr, ssim
 from ctfix.training.truncation.examples import Pairs
 from ctfix.training.truncation.recipes import PidnetRecipe
 

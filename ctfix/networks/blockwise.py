@@ -17,7 +17,7 @@ _ROWS_AT_ONCE = 32  # reading single rows from a scratch file is slow
 
 
 def read_tensor(blocks: Blocks, index: Index, backend: Backend) -> Tensor:
-    """A block on the models' device. It may share the blocks' memory, so do not write to it."""
+    """Read a block onto the models' device. Do not write to it: it may share ``blocks``' memory."""
     block = read_in_place(blocks, index)
     if backend.model_device == "cuda":
         return gpu.upload(block)

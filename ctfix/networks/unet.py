@@ -34,8 +34,8 @@ def convolution(inputs: int, outputs: int, polar: bool = False) -> nn.Conv2d:
     return PolarConv(inputs, outputs) if polar else nn.Conv2d(inputs, outputs, 3, padding=1)
 
 
-def silenced(layer: nn.Conv2d) -> nn.Conv2d:
-    """Zero a layer, so that the branch it ends starts out changing nothing."""
+def zero_initialise(layer: nn.Conv2d) -> nn.Conv2d:
+    """Zero a layer's parameters, so that the branch that it ends starts out changing nothing."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
@@ -45,14 +45,14 @@ class ResidualBlock(nn.Module):
     def __init__(self, width: int, polar: bool = False) -> None:
         super().__init__()
         self.first = convolution(width, width, polar)
-        self.second = silenced(convolution(width, width, polar))
+        self.second = zero_initialise(convolution(width, width, polar))
 
     def forward(self, features: Tensor) -> Tensor:
         return features + self.second(functional.silu(self.first(features)))
 
 
 class UNet(nn.Module):
-    """Takes any image size, and gives zero until trained.
+    """A U-Net of residual blocks for images of any size. Its output is zero until it is trained.
 
     Each 2 x 2 block of pixels is folded into channels first: no detail is lost, and the widest
     level costs a quarter. There is no normalisation, because absolute levels carry the physics.
@@ -69,10 +69,10 @@ class UNet(nn.Module):
         self.bottom = nn.Sequential(*(ResidualBlock(widths[-1], polar) for _ in range(2)))
         self.enlarge = nn.ModuleList(nn.ConvTranspose2d(b, a, 2, 2) for a, b in pairwise(widths))
         self.ascending = nn.ModuleList(ResidualBlock(w, polar) for w in widths[:-1])
-        self.head = silenced(convolution(widths[0], 4 * outputs, polar))
+        self.head = zero_initialise(convolution(widths[0], 4 * outputs, polar))
 
     def forward(self, image: Tensor) -> Tensor:
-        """A large image goes through in overlapping tiles: the same result in bounded memory."""
+        """Run on ``[batch, channel, row, column]``; overlapping tiles bound the memory needed."""
         reach = 9 * self.multiple  # further than any output pixel sees
         for axis in (2, 3):
             if image.shape[axis] > TILE + 2 * reach:
@@ -83,13 +83,13 @@ class UNet(nn.Module):
                     result = self.forward(image.narrow(axis, start, stop - start))
                     tiles.append(result.narrow(axis, tile.start - start, tile.stop - tile.start))
                 return torch.cat(tiles, axis)
-        return self._in_one_piece(image)
+        return self._forward_whole(image)
 
-    def _in_one_piece(self, image: Tensor) -> Tensor:
+    def _forward_whole(self, image: Tensor) -> Tensor:
         rows, columns = image.shape[-2:]
-        # Rings set a whole slice's level, which bfloat16 would round.
+        # Polar networks set a whole slice's level, which bfloat16 would round.
         with reduced_precision(image, also_on_cpu=not self.polar):
-            folded = functional.pixel_unshuffle(padded(image, self.multiple), 2)
+            folded = functional.pixel_unshuffle(pad_to_multiple(image, self.multiple), 2)
             features = self.stem(folded.contiguous(memory_format=torch.channels_last))
             skips = []
             for block, halve in zip(self.descending, self.halve, strict=True):
@@ -102,13 +102,13 @@ class UNet(nn.Module):
         return result[..., :rows, :columns].float()
 
 
-def padded(image: Tensor, multiple: int) -> Tensor:
-    """Repeat the last row and column until the image halves evenly."""
+def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:
+    """Repeat the last row and column until both lengths are a ``multiple``."""
     rows, columns = (-length % multiple for length in image.shape[-2:])
     return functional.pad(image, (0, columns, 0, rows), "replicate") if rows or columns else image
 
 
 def reduced_precision(image: Tensor, also_on_cpu: bool = False) -> torch.autocast:
-    """bfloat16 while training on a GPU and, if asked, on a CPU that computes it twice as fast."""
+    """Compute in bfloat16 while training on a GPU and, if asked, on a CPU that has it built in."""
     enabled = torch.is_grad_enabled() if image.is_cuda else also_on_cpu and _CPU_HAS_BFLOAT16
     return torch.autocast(image.device.type, torch.bfloat16, enabled=enabled)

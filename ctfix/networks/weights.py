@@ -65,10 +65,12 @@ class Weights:
         """Load a weight file or checkpoint into ``model``, ready for inference on ``device``."""
         import torch
 
-        tensors = self.tensors()
-        if "step" in self.model_card:  # a checkpoint
-            own = (name for name in tensors if name.startswith(MODEL_PREFIX))
-            tensors = {name.removeprefix(MODEL_PREFIX): tensors[name] for name in own}
+        prefix = MODEL_PREFIX if "step" in self.model_card else ""  # only checkpoints have a step
+        # A file may also hold networks that only training needs, such as discriminators.
+        own = tuple({prefix + name.split(".")[0] for name in model.state_dict()})
+        tensors = {
+            k.removeprefix(prefix): v for k, v in self.tensors().items() if k.startswith(own)
+        }
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise InputError(f"{self.path}: holds values that are not numbers. Train it again.")
         try:

@@ -14,10 +14,10 @@ from PIL import Image
 
 from ctfix.errors import CtfixError
 from ctfix.networks import weights
-from ctfix.networks.scores import psnr
 from ctfix.stopping import written_whole
 from ctfix.training.checkpoint import Checkpoint, Optimisers, content_digest
 from ctfix.training.recipe import Comparison, Examples, Recipe
+from ctfix.training.scores import psnr
 
 CHECKPOINT_SECONDS = 60
 _WARM_UP_STEPS, _DECAY_SHARE = 60, 0.7  # the learning rate rises, holds, then falls linearly to 0

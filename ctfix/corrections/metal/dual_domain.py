@@ -2,12 +2,16 @@
 
 from itertools import pairwise
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ctfix.networks.scores import ssim
-from ctfix.networks.unet import ResidualBlock, convolution, padded, reduced_precision, silenced
+from ctfix.networks.unet import (
+    ResidualBlock,
+    convolution,
+    pad_to_multiple,
+    reduced_precision,
+    zero_initialise,
+)
 
 REFERENCE_KEV = 100.0
 # The paper's voxel. Attenuation per voxel of this size is what the ResNet sees, at any scale.
@@ -28,11 +32,13 @@ class SinogramUNet(nn.Module):
         )
         self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in steps)
         self.up = nn.ModuleList(ResidualBlock(a) for a, _ in steps)
-        self.head = silenced(convolution(_WIDTHS[0], 1))
+        self.head = zero_initialise(convolution(_WIDTHS[0], 1))
 
     def forward(self, rays: Tensor) -> Tensor:
         with reduced_precision(rays):
-            features = functional.silu(self.stem(padded(rays[:, None], 2 ** len(self.down)) - 1))
+            features = functional.silu(
+                self.stem(pad_to_multiple(rays[:, None], 2 ** len(self.down)) - 1)
+            )
             skips = []
             for down in self.down:
                 skips.append(features)
@@ -52,7 +58,7 @@ class ImageResNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.body = nn.Sequential(convolution(1, 32), *(ResidualBlock(32) for _ in range(4)))
-        self.head = silenced(convolution(32, 1))
+        self.head = zero_initialise(convolution(32, 1))
 
     def forward(self, image: Tensor) -> Tensor:
         with reduced_precision(image, also_on_cpu=True):
@@ -66,14 +72,3 @@ class DualDomain(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.rays, self.image = SinogramUNet(), ImageResNet()
-
-
-def joint_losses(image: Tensor, truth: Tensor) -> dict[str, Tensor]:
-    """0.8 MSE + 0.1 L1 + 0.1 (1 - SSIM), on images scaled so that the truth's peak is 1."""
-    peak = truth.amax((1, 2), keepdim=True).clamp_min(1e-6)
-    error = (image - truth) / peak
-    return {
-        "square": 0.8 * error.square().mean(),
-        "absolute": 0.1 * error.abs().mean(),
-        "structure": 0.1 * (1 - torch.mean(ssim(image, truth, peak))),
-    }

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ctfix.corrections.metal.dual_domain import TRAINING_VOXEL_MM, DualDomain, joint_losses
+from ctfix.corrections.metal.dual_domain import TRAINING_VOXEL_MM, DualDomain
 from ctfix.corrections.metal.networks import IMPLANT_ROUNDS, ImplantModel, PartModel
 from ctfix.corrections.metal.trace import metal_images
-from ctfix.networks.scores import log_error
 from ctfix.simulate.parts import PARTS, perforated
 from ctfix.simulate.samples import animal, board, foam, grains, implant, rock
 from ctfix.training.metal.implant_examples import ImplantScans, simulate_implant_scans
@@ -23,6 +22,7 @@ from ctfix.training.metal.setup import ScanSetup
 from ctfix.training.phantoms import BatchRandom, BodyPool, DrawingPool
 from ctfix.training.recipe import Comparison, Examples, Recipe
 from ctfix.training.scanners import fbp, project
+from ctfix.training.scores import joint_losses, log_error
 
 
 class MetalRecipe(Recipe[Examples]):

@@ -15,18 +15,18 @@ from ctfix.corrections.truncation.networks import (
     SinogramModel,
     StackModel,
 )
-from ctfix.corrections.truncation.pidnet import Pidnet
 from ctfix.errors import InputError
-from ctfix.networks.scores import log_error, mean_square
 from ctfix.simulate.parts import PARTS, perforated
 from ctfix.simulate.samples import SAMPLES, animal, rock
 from ctfix.training.phantoms import BatchRandom, BodyPool
 from ctfix.training.recipe import Comparison, Recipe
+from ctfix.training.scores import log_error, mean_square
 from ctfix.training.truncation.examples import (
     PolarPairs,
     simulate_truncated_sinograms,
     simulate_truncated_slices,
 )
+from ctfix.training.truncation.pidnet import PidnetGan
 
 # Round, solid samples are the commonest in interior scans.
 _FAMILIES = (*PARTS, *SAMPLES, animal, rock, perforated, perforated)
@@ -135,8 +135,8 @@ class PidnetRecipe(TruncationRecipe):
     preprocessing = StackRecipe.preprocessing
     gpu_batch = 16
     learning_rate, momentum = 8e-4, 0.7  # generators and discriminators must react to each other
-    model: Pidnet
-    model_type, real_share = Pidnet, 0.8
+    model: PidnetGan
+    model_type, real_share = PidnetGan, 0.8
 
     def examples(self, rng: np.random.Generator) -> PolarPairs:
         return simulate_truncated_slices(

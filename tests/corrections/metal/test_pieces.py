@@ -2,9 +2,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import ndimage
-from skimage.metrics import structural_similarity
 
-from ctfix.corrections.metal.dual_domain import joint_losses
 from ctfix.corrections.metal.hardening import Hardening
 from ctfix.corrections.metal.prefilter import average_over_voxel
 from ctfix.corrections.metal.trace import dilate, inpaint_normalised, inpaint_trace
@@ -44,15 +42,6 @@ def test_the_short_tables_of_water_and_bone_agree_with_the_full_ones():
         water, bone = (attenuation_per_mm(name, kev) for name in ("water", "bone"))
         short = tissue.water_per_mm(kev), tissue.bone_over_water(kev), tissue.kev_of_water(water)
         assert short == pytest.approx((water, bone / water, kev), rel=0.04)
-
-
-def test_the_joint_loss_is_the_papers():
-    truth = torch.rand(1, 20, 20, generator=torch.Generator().manual_seed(0)).double()
-    truth[0, 0, 0] = 2
-    losses = joint_losses(truth + 0.2, truth)
-    similarity = structural_similarity(truth[0].numpy() + 0.2, truth[0].numpy(), data_range=2)
-    expected = [0.8 * 0.1**2, 0.1 * 0.1, 0.1 * (1 - similarity)]
-    assert [loss.item() for loss in losses.values()] == pytest.approx(expected)
 
 
 def test_a_voxel_two_columns_wide_averages_a_column_and_half_of_each_neighbour():

@@ -1,4 +1,4 @@
-"""Image quality, one figure per image of a batch ``[batch, row, column]``."""
+"""Differentiable scores (one per image) and losses (one in all) of ``[batch, row, column]``."""
 
 import torch
 from torch import Tensor
@@ -13,13 +13,13 @@ def mean_square(error: Tensor, weights: Tensor | None = None) -> Tensor:
 
 
 def psnr(image: Tensor, truth: Tensor, weights: Tensor | None = None) -> Tensor:
-    """In dB, the peak being the truth's maximum where the weights are not zero."""
+    """Peak signal-to-noise ratio in dB; the peak is the truth's where the weights are not 0."""
     peak = (truth if weights is None else truth * (weights > 0)).amax((1, 2))
     return 10 * torch.log10(peak.square() / mean_square(image - truth, weights).clamp_min(1e-30))
 
 
 def ssim(image: Tensor, truth: Tensor, data_range: Tensor) -> Tensor:
-    """Wang et al.'s index with a 7 x 7 window and sample covariance, as in scikit-image."""
+    """Structural similarity (Wang et al., 2004), with scikit-image's window and covariance."""
     x, y = (values / data_range.reshape(-1, 1, 1) for values in (image, truth))
     means = functional.avg_pool2d(torch.stack([x, y, x * x + y * y, x * y], 1), 7, 1)
     x, y, squares, product = means.unbind(1)
@@ -29,5 +29,16 @@ def ssim(image: Tensor, truth: Tensor, data_range: Tensor) -> Tensor:
 
 
 def log_error(error: Tensor, floor: float, weights: Tensor | None = None) -> Tensor:
-    """A loss that values each decibel alike, in easy and hard cases, down to RMS ``floor``."""
+    """The mean log of the RMS error, so that easy and hard cases count alike down to ``floor``."""
     return torch.log(mean_square(error, weights) + floor**2).mean() / 2
+
+
+def joint_losses(image: Tensor, truth: Tensor) -> dict[str, Tensor]:
+    """The dual-domain paper's loss, 0.8 MSE + 0.1 L1 + 0.1 (1 - SSIM), with a true peak of 1."""
+    peak = truth.amax((1, 2), keepdim=True).clamp_min(1e-6)
+    error = (image - truth) / peak
+    return {
+        "square": 0.8 * error.square().mean(),
+        "absolute": 0.1 * error.abs().mean(),
+        "structure": 0.1 * (1 - torch.mean(ssim(image, truth, peak))),
+    }
