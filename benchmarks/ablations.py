@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from ctfix.training.material import whole_slices
 
 from ctfix.corrections.truncation.networks import STACK_EDGES
 from ctfix.corrections.truncation.polar import PolarSampler
@@ -19,36 +18,37 @@ from ctfix.simulate.objects import radius_grid
 from ctfix.training.loop import Plan, train
 from ctfix.training.metal.recipes import DualDomainRecipe
 from ctfix.training.scores import psnr, ssim
-from ctfix.training.truncation.examples import Pairs
+from ctfix.training.truncation.examples import PolarPairs
 from ctfix.training.truncation.recipes import PidnetRecipe
+from ctfix.training.user_data import read_whole_slices
 
-SIZE = 128  # as many pixels as the rings have
+SIZE = 128  # as many pixels as the polar grid has
 
 
 class Joint(DualDomainRecipe):
     gpu_batch = 4
 
-    def worth_compiling(self):
+    def networks_to_compile(self):
         return []
 
 
 class UNetAlone(Joint):
-    def prepare(self):
-        super().prepare()
+    def build(self):
+        super().build()
         self.model.image = torch.nn.Identity()
 
 
 class ResNetAlone(Joint):
-    def prepare(self):
-        super().prepare()
+    def build(self):
+        super().build()
         self.model.rays = torch.nn.Identity()
 
 
 class Polar(PidnetRecipe):
-    def flat(self, rings):
+    def to_cartesian(self, polar):
         y, x = (np.indices((SIZE, SIZE)) + 0.5) / (SIZE / 2) - 1
         sample = PolarSampler(np.arctan2(y, x), np.hypot(y, x), STACK_EDGES, str(self.device))
-        return sample(rings) * (radius_grid(SIZE, self.device) < 1)
+        return sample(polar) * (radius_grid(SIZE, self.device) < 1)
 
 
 class NoVariation(Polar):
@@ -59,14 +59,15 @@ class NoVariation(Polar):
 class NoPolar(Polar):
     def examples(self, rng):
         pairs = super().examples(rng)
-        return Pairs(super().flat(pairs.given), super().flat(pairs.truth), pairs.extent)
+        return PolarPairs(
+            super().to_cartesian(pairs.truncated), super().to_cartesian(pairs.truth), pairs.extent
+        )
 
-    def flat(self, image):
+    def to_cartesian(self, image):
         return image
 
-    def trial(self, examples):
-        trial = super().trial(examples)
-        return type(trial)(trial.before, trial.after, trial.truth)
+    def compare(self, examples):
+        return super().compare(examples)._replace(weights=None)
 
 
 VARIANTS = {
@@ -84,10 +85,10 @@ def score(trained, fresh):
     figures = []
     for seed in range(24):
         examples = fresh.examples(np.random.default_rng([7, 7, seed]))
-        trial = trained.trial(examples)
-        images, inside = (trial.before, trial.after, trial.truth), None
+        batch = trained.compare(examples)
+        images, inside = (batch.before, batch.after, batch.truth), None
         if isinstance(trained, Polar):
-            images = [trained.flat(image) for image in images]
+            images = [trained.to_cartesian(image) for image in images]
             inside = (radius_grid(SIZE, trained.device) < 0.98).float()
             images = [image * inside for image in images]
         *results, truth = images
@@ -107,7 +108,7 @@ def main():
     parser.add_argument("--slices", type=Path)
     options = parser.parse_args()
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    slices = whole_slices([options.slices], None) if options.slices else []
+    slices = read_whole_slices([options.slices], None) if options.slices else []
     trained, fresh = (VARIANTS[options.name](device, slices) for _ in range(2))
     with tempfile.TemporaryDirectory() as folder:
         train(trained, Plan(output=Path(folder) / "model.safetensors", steps=options.steps))

@@ -13,8 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from ctfix.recon.projection import project
-from simulated import circle
+from simulated import full_turn
 from truncation_quality import BACKEND, cut, uncut
 
 from ctfix.corrections import Request, truncation
@@ -27,29 +26,24 @@ SIZE = 320
 
 def logs(count, seed):
     """Growth rings around light heartwood, with a wet rim: there is no air to go by."""
-    rng, geometry = np.random.default_rng(seed), circle("fan", SIZE, 360, 1.0, 2000, rows=count)
-    y, x = np.indices((geometry.size,) * 2) / (geometry.size / 2) - 1
+    rng, A = np.random.default_rng(seed), full_turn("fan", SIZE, 360, 1.0, 2000, rows=count)
+    y, x = np.indices((A.grid.size,) * 2) / (A.grid.size / 2) - 1
     images = []
     for _ in range(count):
         place = x + 1j * y - complex(*rng.normal(0, 0.03, 2))
         age = np.abs(place) * (1 + 0.05 * np.cos(2 * np.angle(place) + rng.uniform(0, 7))) / 0.88
-        rings = (age * rng.uniform(12, 20) + 0.3 * np.sin(9 * age + rng.uniform(0, 7))) % 1
+        growth = (age * rng.uniform(12, 20) + 0.3 * np.sin(9 * age + rng.uniform(0, 7))) % 1
         images.append(
-            0.01 * (age < 1) * (0.35 + 0.5 * rings**3 + 0.7 * (age > rng.uniform(0.7, 0.8)))
+            0.01 * (age < 1) * (0.35 + 0.5 * growth**3 + 0.7 * (age > rng.uniform(0.7, 0.8)))
         )
-    return Projections(project(np.float32(images), geometry, BACKEND)[:], geometry)
+    return Projections(A.forward(np.float32(images))[:], A.geometry, A.grid)
 
 
 def score(whole, method, weights):
     narrow = cut(whole, 0.5)
-    truth, subject = (
-        uncut(whole, narrow),
-        as_volume(narrow, BACKEND) if method == "pidnet" else narrow,
-    )
-    result = as_volume(
-        truncation.correct(subject, BACKEND, Request(method=method, weights=weights))[0], BACKEND
-    )
-    return compare(Volume(result.data), truth)["psnr_db"]
+    subject = as_volume(narrow, BACKEND) if method == "pidnet" else narrow
+    corrected, _ = truncation.correct(subject, BACKEND, Request(method=method, weights=weights))
+    return compare(Volume.of(as_volume(corrected, BACKEND).data), uncut(whole, narrow))["psnr_db"]
 
 
 def main():

@@ -4,7 +4,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 CTFIX_REQUIRE_ENGINES="${CTFIX_REQUIRE_ENGINES:-cuda}" python -m pytest -q \
-  tests/recon tests/*/test_on_gpu.py tests/test_corrections_on_gpu.py
+  tests/operators tests/algorithms tests/*/test_on_gpu.py
 python benchmarks/speed_gpu.py
 python benchmarks/speed_corrections.py --engine cuda
 python benchmarks/speed_preparation.py

@@ -12,7 +12,8 @@ from itertools import islice
 
 import numpy as np
 import torch
-from simulated import circle, scan_of
+from simulated import full_turn, scan_of
+from torch.nn import functional
 
 from ctfix.compute.backend import Backend
 from ctfix.corrections import Request, metal
@@ -34,19 +35,24 @@ PAIRS = [
 ]
 
 
-def table_1(to_axis_mm, magnification):
-    return circle("fan", 704, 320, 0.1, to_axis_mm, magnification, size=512, voxel_mm=0.1)
+def paper_scanner(to_axis_mm, magnification):
+    """The scanner in table 1 of the dual-domain paper (doi:10.3390/app14083261)."""
+    return full_turn("fan", 704, 320, 0.1, to_axis_mm, magnification, size=512, voxel_mm=0.1)
 
 
-def paper_parts(geometry):
+def paper_parts(A):
     for seed, family in enumerate(FAMILIES):
-        yield Specimen.generated(family, 7000 + seed, *PAIRS[seed % 4]), geometry, PAPER
+        yield Specimen.generated(family, 7000 + seed, *PAIRS[seed % 4]), A, PAPER
 
 
 def three_metals():
     for seed in range(4):
         specimen = Specimen.generated("grains", 7100 + seed)
-        yield replace(specimen, materials=("titanium", "iron", "aluminium")), table_1(600, 2), PAPER
+        yield (
+            replace(specimen, materials=("titanium", "iron", "aluminium")),
+            paper_scanner(600, 2),
+            PAPER,
+        )
 
 
 def other_beams():
@@ -62,35 +68,37 @@ def other_beams():
         exposure = Exposure(kvp=kvp, copper_mm=kvp**2 / 1e5, photons=1e5)
         yield (
             Specimen.generated(family, 7200 + seed, *metals),
-            circle("fan", 400, 600, pixel_mm),
+            full_turn("fan", 400, 600, pixel_mm),
             exposure,
         )
 
 
 def cone():
-    geometry = circle("cone", 256, 360, 0.24, to_axis_mm=100, rows=40)
+    A = full_turn("cone", 256, 360, 0.24, to_axis_mm=100, rows=40)
     for seed, pair in enumerate(PAIRS[:2]):
-        yield Specimen.generated("flange", 7300 + seed, *pair), geometry, PAPER
+        yield Specimen.generated("flange", 7300 + seed, *pair), A, PAPER
 
 
 SETS = {
-    "600/1200": lambda: paper_parts(table_1(600, 2)),
-    "500/1500": lambda: paper_parts(table_1(500, 3)),
+    "600/1200": lambda: paper_parts(paper_scanner(600, 2)),
+    "500/1500": lambda: paper_parts(paper_scanner(500, 3)),
     "three-metals": three_metals,
     "other-beams": other_beams,
     "cone": cone,
 }
 
 
-def score(volume, specimen, geometry):
+def score(volume, specimen, A):
     """PSNR and SSIM of the middle slice against the best mixture of its materials."""
-    middle, size = geometry.slices // 2, specimen_grid(geometry, 0).size // 2
-    shares = specimen.resampled(np.array([middle]), geometry.slices, 2 * size)[0]
-    shares = torch.nn.functional.avg_pool2d(shares, 2)
-    shares = torch.nn.functional.pad(shares, ((geometry.size - size) // 2,) * 4).flatten(1).numpy()
-    image = volume.data[middle : middle + 1]
+    grid, fine = A.grid, specimen_grid(A.grid, 0)
+    middle = slice(grid.slices // 2, grid.slices // 2 + 1)
+    alone = np.eye(len(specimen.materials))
+    shares = np.concatenate([specimen.volume(one, grid.slices, fine.size)[middle] for one in alone])
+    shares = functional.avg_pool2d(torch.from_numpy(shares), 2)
+    shares = functional.pad(shares, ((grid.size - fine.size // 2) // 2,) * 4).flatten(1).numpy()
+    image = volume.data[middle]
     truth = (np.linalg.lstsq(shares.T, image.ravel())[0] @ shares).reshape(image.shape)
-    scores = compare(Volume(image), Volume(truth, unit="1/mm"))
+    scores = compare(Volume.of(image), Volume.of(truth, unit="1/mm"))
     return scores["psnr_db"], scores["ssim"]
 
 
@@ -116,11 +124,9 @@ def main():
     options = parser.parse_args()
     for title in options.sets:
         rows = defaultdict(list)
-        for specimen, geometry, exposure in islice(SETS[title](), options.cases):
-            for name, volume, route in results(
-                scan_of(specimen, geometry, exposure)[0], exposure.kvp
-            ):
-                rows[name].append(score(volume, specimen, geometry))
+        for specimen, A, exposure in islice(SETS[title](), options.cases):
+            for name, volume, route in results(scan_of(specimen, A, exposure), exposure.kvp):
+                rows[name].append(score(volume, specimen, A))
                 if options.each:
                     print(f"{rows[name][-1][0]:5.1f} {route[:24]:15}", end="", flush=True)
             if options.each:

@@ -31,9 +31,8 @@ def scan_of(rods, slices):
         column_mm=0.8,
         source_to_axis_mm=600,
         source_to_detector_mm=1200,
-        size=512,
     )
-    columns, field_mm = np.arange(512), geometry.field_radius_mm
+    columns, field_mm = np.arange(512), geometry.seen_radius_mm
     direction = geometry.angles_rad[:, None] - geometry.fan_angle_rad(columns)
     sinogram = 0
     for x, y, radius, value in rods:
@@ -41,7 +40,8 @@ def scan_of(rods, slices):
         miss = geometry.ray_offset_mm(columns) / field_mm - centre
         sinogram += 2 * field_mm * value * np.sqrt(np.maximum(radius**2 - miss**2, 0))
     noise = np.random.default_rng(0).standard_normal(geometry.projection_shape, np.float32)
-    return Projections(0.005 * noise + np.float32(20 * np.log1p(sinogram / 20))[:, None], geometry)
+    data = 0.005 * noise + np.float32(20 * np.log1p(sinogram / 20))[:, None]
+    return Projections(data, geometry, geometry.default_grid(512))
 
 
 def main():

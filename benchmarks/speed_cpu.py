@@ -120,10 +120,10 @@ def astra_seconds(data, beam):
     angles, grid = np.linspace(0, np.pi, views, endpoint=False), astra.create_vol_geom(size, size)
     if beam == "fan":
         to_axis = TO_DETECTOR_MM / PIXEL_MM  # in voxels
-        rays = astra.create_proj_geom("fanflat", 2.0, size, 2 * angles, to_axis, to_axis)
+        scanner = astra.create_proj_geom("fanflat", 2.0, size, 2 * angles, to_axis, to_axis)
     else:
-        rays = astra.create_proj_geom("parallel", 1.0, size, angles)
-    projector = astra.create_projector("line_fanflat" if beam == "fan" else "linear", rays, grid)
+        scanner = astra.create_proj_geom("parallel", 1.0, size, angles)
+    projector = astra.create_projector("line_fanflat" if beam == "fan" else "linear", scanner, grid)
     name = "BP" if beam == "fan" else "FBP"
     return by_slices(data, lambda rows: astra.create_reconstruction(name, projector, rows))
 

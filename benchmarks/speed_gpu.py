@@ -3,11 +3,11 @@
 import argparse
 import statistics
 import time
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
 import torch
-from ctfix.recon.cuda import engine
 from triton.testing import do_bench
 
 from ctfix.algorithms.fdk import reconstruct
@@ -15,6 +15,8 @@ from ctfix.compute.backend import Backend
 from ctfix.compute.probe import gpu_description
 from ctfix.data import Projections
 from ctfix.geometry import CircularGeometry
+from ctfix.operators import Projector
+from ctfix.operators.cuda import cones
 from ctfix.operators.tigre.child import tigre_objects
 from ctfix.operators.tigre.mapping import tigre_fields
 
@@ -32,14 +34,13 @@ def ball_scan(size, views):
         column_mm=PIXEL_MM,
         source_to_axis_mm=TO_AXIS_MM,
         source_to_detector_mm=TO_DETECTOR_MM,
-        size=size,
     )
     offset = (torch.arange(size, device="cuda") - (size - 1) / 2) * PIXEL_MM
     miss = TO_AXIS_MM * torch.sin(torch.atan(torch.hypot(offset, offset[:, None]) / TO_DETECTOR_MM))
-    chord = 2 * ((0.8 * geometry.field_radius_mm) ** 2 - miss**2).clamp(min=0).sqrt()
+    chord = 2 * ((0.8 * geometry.seen_radius_mm) ** 2 - miss**2).clamp(min=0).sqrt()
     data = np.empty(geometry.projection_shape, np.float32)
     torch.from_numpy(data).copy_(torch.randn(data.shape, device="cuda").mul_(0.01).add_(chord))
-    return Projections(data, geometry)
+    return Projections(data, geometry, geometry.default_grid(size))
 
 
 def with_cuda(scan):
@@ -55,15 +56,15 @@ def with_astra(scan):
     import astra
 
     geometry = scan.geometry
-    pitch = PIXEL_MM / geometry.voxel_mm
-    distances = np.array([TO_AXIS_MM, TO_DETECTOR_MM - TO_AXIS_MM]) / geometry.voxel_mm
-    rays = astra.create_proj_geom(
+    pitch = PIXEL_MM / scan.grid.voxel_mm
+    distances = np.array([TO_AXIS_MM, TO_DETECTOR_MM - TO_AXIS_MM]) / scan.grid.voxel_mm
+    scanner = astra.create_proj_geom(
         "cone", pitch, pitch, geometry.rows, geometry.columns, geometry.angles_rad, *distances
     )
-    volume = np.zeros(geometry.volume_shape, np.float32)
+    volume = np.zeros(scan.grid.shape, np.float32)
     config = astra.astra_dict("FDK_CUDA")
-    config["ProjectionDataId"] = astra.data3d.link("-sino", rays, scan.data)
-    grid = astra.create_vol_geom(*geometry.volume_shape)
+    config["ProjectionDataId"] = astra.data3d.link("-sino", scanner, scan.data)
+    grid = astra.create_vol_geom(*scan.grid.shape)
     config["ReconstructionDataId"] = astra.data3d.link("-vol", grid, volume)
     astra.algorithm.run(astra.algorithm.create(config))
     astra.clear()
@@ -73,13 +74,15 @@ def with_astra(scan):
 def with_tigre(scan):
     import tigre
 
-    return tigre.algorithms.fdk(scan.data, *tigre_objects(tigre, tigre_fields(scan.geometry)))
+    return tigre.algorithms.fdk(
+        scan.data, *tigre_objects(tigre, tigre_fields(scan.geometry, scan.grid))
+    )
 
 
 def for_astra(scan):
-    """Rows first, and lengths in voxels."""
-    data = torch.from_numpy(scan.data).swapaxes(0, 1).contiguous().div_(scan.geometry.voxel_mm)
-    return Projections(data.numpy(), scan.geometry)
+    """Lay the data out as ASTRA takes them: rows first, and lengths in voxels."""
+    data = torch.from_numpy(scan.data).swapaxes(0, 1).contiguous().div_(scan.grid.voxel_mm)
+    return replace(scan, data=data.numpy())
 
 
 METHODS = {  # the package that each needs, how its input is prepared, and the call that is timed
@@ -90,24 +93,23 @@ METHODS = {  # the package that each needs, how its input is prepared, and the c
 }
 
 
-def time_kernels(geometry):
-    """On a slab in the middle, where no row is missing; as many voxels count as for the others."""
-    start = max(geometry.slices // 2 - 32, 0)
-    rows = geometry.rows_needed(start, start + 64)
-    slab = geometry.take_slices(start, start + 64).take_rows(*rows)
-    views, volume = (
-        torch.rand(s, device="cuda") for s in (slab.projection_shape, slab.volume_shape)
-    )
-    for name, call, depth in (
+def time_kernels(scan):
+    """Time the kernels alone, on 64 slices in the middle, where no detector row is missing."""
+    start = max(scan.grid.slices // 2 - 32, 0)
+    A, _ = Projector(scan.geometry, scan.grid).restrict(slice(start, start + 64))
+    geometry, grid = A.geometry, A.grid
+    views, volume = (torch.rand(s, device="cuda") for s in (geometry.projection_shape, grid.shape))
+    for name, depth, call in (
         (
-            "backprojection alone",
-            lambda: engine.backproject([(slice(None), views)], slab, volume),
-            64,
+            "backprojection",
+            grid.slices,
+            lambda: cones.backproject_fdk(views, geometry, grid, volume),
         ),
-        ("projection alone", lambda: engine.project(volume, slab), slab.rows),
+        ("projection", geometry.rows, lambda: cones.forward(volume, geometry, grid)),
     ):
         milliseconds = do_bench(call, rep=300, return_mode="median")
-        print(f"{name:<22}{depth * slab.size**2 * slab.views / milliseconds / 1e6:16.0f} GUPS")
+        updates = depth * grid.size**2 * geometry.views
+        print(f"{name + ' alone':<22}{updates / milliseconds / 1e6:16.0f} GUPS")
 
 
 def main():
@@ -119,7 +121,7 @@ def main():
     options = parser.parse_args()
     print(f"{gpu_description()}: {options.size}^3 from {options.views} views", flush=True)
     scan, small = ball_scan(options.size, options.views), ball_scan(64, 64)
-    time_kernels(scan.geometry)
+    time_kernels(scan)
     for name in options.methods:
         package, prepare, call = METHODS[name]
         if not find_spec(package):

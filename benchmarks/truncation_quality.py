@@ -13,29 +13,27 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from ctfix.recon.projection import project
-from simulated import circle, scan_of
+from simulated import full_turn, scan_of
 
 import ctfix
 from ctfix.compute.backend import Backend
 from ctfix.corrections import Request, truncation
 from ctfix.data import Projections, Volume
-from ctfix.geometry import CircularGeometry
 from ctfix.pipeline.evaluation import compare
 from ctfix.pipeline.steps import as_volume
 from ctfix.simulate.scan import Exposure
 from ctfix.simulate.specimen import Specimen
-from ctfix.training.material import whole_slices
+from ctfix.training.user_data import read_whole_slices
 
 BACKEND = Backend()
 MICRO_CT = Exposure(kvp=90, copper_mm=0.25, photons=1e6)
 
 
 def clinical(folder):
-    geometry = circle("fan", 560, 720, pixel_mm=1.4, to_axis_mm=600).with_grid(512)
-    for stack in whole_slices([folder], None):
-        image = 0.02 * stack[:1].astype(np.float32) * (geometry.voxel_radius_mm() < 256 * 0.7)
-        yield Projections(project(image, geometry, BACKEND)[:], geometry)
+    A = full_turn("fan", 560, 720, pixel_mm=1.4, to_axis_mm=600, size=512)
+    for stack in read_whole_slices([folder], None):
+        image = 0.02 * stack[:1].astype(np.float32) * (A.grid.voxel_radius_mm() < 256 * 0.7)
+        yield Projections(A.forward(image)[:], A.geometry, A.grid)
 
 
 def measured(folder):
@@ -48,12 +46,12 @@ def generated():
         specimen = Specimen.generated(
             family, 9000 + seed, "plastic" if family == "perforated" else None
         )
-        yield scan_of(specimen, circle("fan", 512, 720, pixel_mm=0.06), MICRO_CT)[0]
+        yield scan_of(specimen, full_turn("fan", 512, 720, pixel_mm=0.06), MICRO_CT)
 
 
 def cone():
-    geometry = circle("cone", 320, 400, pixel_mm=0.15, to_axis_mm=100, rows=96)
-    yield scan_of(Specimen.generated("animal", 9100), geometry, MICRO_CT)[0]
+    A = full_turn("cone", 320, 400, pixel_mm=0.15, to_axis_mm=100, rows=96)
+    yield scan_of(Specimen.generated("animal", 9100), A, MICRO_CT)
 
 
 def cut(whole: Projections, share: float) -> Projections:
@@ -62,20 +60,15 @@ def cut(whole: Projections, share: float) -> Projections:
     shadow = np.flatnonzero(whole.data[:].max((0, 1)) > 0.1 * whole.data[:].max())
     reach_mm = np.abs(geometry.ray_offset_mm(shadow)).max() * (1 - share)
     first, last = (round(float(geometry.column_at(side * reach_mm))) for side in (-1, 1))
-    narrow: CircularGeometry = replace(
-        geometry, columns=last + 1 - first, axis_column=geometry.axis_column - first
-    ).with_grid()
-    narrow = narrow.with_grid(2 * math.floor(narrow.size / 2 - 1))
-    narrow = replace(narrow, field_radius_mm=narrow.size * narrow.voxel_mm / 2)
-    return replace(whole, data=whole.data[:][..., first : last + 1], geometry=narrow)
+    narrow = replace(geometry, columns=last + 1 - first, axis_column=geometry.axis_column - first)
+    grid = narrow.default_grid(2 * math.floor(narrow.default_grid().size / 2 - 1))
+    grid = replace(grid, field_radius_mm=grid.size * grid.voxel_mm / 2)
+    return replace(whole, data=whole.data[:][..., first : last + 1], geometry=narrow, grid=grid)
 
 
 def uncut(whole, narrow):
-    """What ``narrow`` should show."""
-    grid = {
-        name: getattr(narrow.geometry, name) for name in ("size", "voxel_mm", "field_radius_mm")
-    }
-    return as_volume(replace(whole, geometry=replace(whole.geometry, **grid)), BACKEND)
+    """Reconstruct the whole scan on the grid of the truncated one, ``narrow``."""
+    return as_volume(replace(whole, grid=narrow.grid), BACKEND)
 
 
 def scores(whole, share, weights):
@@ -95,9 +88,9 @@ def scores(whole, share, weights):
         )
         results[name] = as_volume(corrected, BACKEND)
         expected[name] = outcome.measures.get("expected_error_share", math.nan)
-    level = np.abs(truth.data[:][truth.data[:] != 0]).mean()
+    level = np.abs(truth.data[:][truth.field_mask(slice(None))]).mean()
     for name, volume in results.items():
-        score = compare(Volume(volume.data), truth)
+        score = compare(Volume.of(volume.data), truth)
         yield (
             name,
             (score["psnr_db"], score["ssim"], score["rmse"] / level / expected.get(name, math.nan)),
