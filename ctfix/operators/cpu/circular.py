@@ -141,9 +141,9 @@ class _Sweep:
         transposed: bool,
         tiles: Iterable[tuple[slice, slice, slice]],
     ) -> None:
-        turn = derived.cosines_and_sines(self.geometry)[:, views].copy()
+        cos_sin = derived.cosines_and_sines(self.geometry)[:, views].copy()
         limit = derived.field_limit(self.geometry, self.grid)
-        shared = self.scan, turn, limit, ranges, self.resampling, self.at_once, self.projecting
+        shared = self.scan, cos_sin, limit, ranges, self.resampling, self.at_once, self.projecting
         ends = (tuple(end for span in tile for end in (span.start, span.stop)) for tile in tiles)
         in_threads(partial(sweep, sums, self.depth, lines, *shared, transposed), ends)
 

@@ -66,7 +66,7 @@ def _set_tap(taps: Taps, tap: int, position: f32, count: int, weight: f32) -> np
 def _voxel_taps(
     taps: Taps,
     scan: KernelGeometry,
-    turn: np.ndarray,
+    cos_sin: np.ndarray,
     row: int,
     column: int,
     first: int,
@@ -76,10 +76,12 @@ def _voxel_taps(
     half = f32(scan.size - 1) / f32(2)
     x, y = f32(column) - half, half - f32(row)
     for tap in range(count):
-        cos, sin = turn[0, unsigned(first + tap)], turn[1, unsigned(first + tap)]
+        cos, sin = cos_sin[0, unsigned(first + tap)], cos_sin[1, unsigned(first + tap)]
         scale = f32(1) / (f32(1) + f32(scan.divergence) * (y * cos - x * sin))
-        shadow = f32(scan.axis_column) + f32(scan.columns_per_voxel) * scale * (x * cos + y * sin)
-        line = _set_tap(taps, tap, shadow, scan.columns, scale * scale)
+        projected = f32(scan.axis_column) + f32(scan.columns_per_voxel) * scale * (
+            x * cos + y * sin
+        )
+        line = _set_tap(taps, tap, projected, scan.columns, scale * scale)
         taps.places[START, tap] = (first + tap) * taps.strides[0] + line * taps.strides[1]
         taps.steps[tap] = f32(scan.rows_per_slice) * scale
     return count, taps.strides[1]
@@ -89,7 +91,7 @@ def _voxel_taps(
 def _ray_taps(
     taps: Taps,
     scan: KernelGeometry,
-    turn: np.ndarray,
+    cos_sin: np.ndarray,
     view: int,
     column: int,
     first: int,
@@ -100,12 +102,12 @@ def _ray_taps(
 
     There are none if it misses the ``occupied`` range of these planes, as rows or as columns.
     """
-    cos, sin, half = turn[0, view], turn[1, view], (scan.size - 1) / 2
+    cos, sin, half = cos_sin[0, view], cos_sin[1, view], (scan.size - 1) / 2
     along = (column - scan.axis_column) / scan.columns_per_voxel
-    lean = along * scan.divergence
+    tan_fan = along * scan.divergence
     # Where the ray passes the axis and where it heads, along the row and column indices.
     major, minor = half - along * sin, half + along * cos
-    ahead, aside = -cos - lean * sin, lean * cos - sin
+    ahead, aside = -cos - tan_fan * sin, tan_fan * cos - sin
     major_stride, minor_stride = taps.strides
     start, stop = occupied[0, 0], occupied[0, 1]
     if abs(aside) > abs(ahead):
@@ -185,7 +187,7 @@ def sweep(
     depth: int,
     lines: np.ndarray,
     scan: KernelGeometry,
-    turn: np.ndarray,
+    cos_sin: np.ndarray,
     field_limit: int,
     occupied: np.ndarray,
     resampling: Resampling,
@@ -209,9 +211,9 @@ def sweep(
             if i >= bottom:
                 continue
             if projecting:
-                count, apart = _ray_taps(taps, scan, turn, i, j, first, most, ranges)
+                count, apart = _ray_taps(taps, scan, cos_sin, i, j, first, most, ranges)
             elif (2 * i + 1 - scan.size) ** 2 + (2 * j + 1 - scan.size) ** 2 <= field_limit:
-                count, apart = _voxel_taps(taps, scan, turn, i, j, first, most)
+                count, apart = _voxel_taps(taps, scan, cos_sin, i, j, first, most)
             else:
                 count = apart = 0
             if not count:

@@ -33,7 +33,7 @@ def make_cells(
 
 @triton.jit(do_not_specialize=[*SIZES, "rows", "slices", "first_k", "level_row", "field_limit"])
 def backproject(
-    cells, volume, turn, views, rows, columns, slices, size, field_limit, first_k, level_row,
+    cells, volume, cos_sin, views, rows, columns, slices, size, field_limit, first_k, level_row,
     slice_fraction, row_fraction, rows_per_slice, axis_column, columns_per_voxel, divergence,
     across: tl.constexpr, down: tl.constexpr, depth: tl.constexpr,
 ):  # fmt: skip
@@ -48,11 +48,14 @@ def backproject(
     x, y = tl.where(seen, column - half, 0.0), tl.where(seen, half - row, 0.0)
     sums = (tl.zeros((across * down,), tl.float32),) * depth
     for view in range(views * tl.max(seen.to(tl.int32))):
-        cos, sin = tl.load(turn + view), tl.load(turn + views + view)
+        cos, sin = tl.load(cos_sin + view), tl.load(cos_sin + views + view)
         scale = scale_at(y * cos - x * sin, divergence)
-        shadow = axis_column + columns_per_voxel * scale * (x * cos + y * sin)
-        left = tl.clamp(tl.floor(shadow), 0.0, columns - 1.0)
-        near, far = scale * scale * tent(shadow - left), scale * scale * tent(shadow - left - 1.0)
+        projected = axis_column + columns_per_voxel * scale * (x * cos + y * sin)
+        left = tl.clamp(tl.floor(projected), 0.0, columns - 1.0)
+        near, far = (
+            scale * scale * tent(projected - left),
+            scale * scale * tent(projected - left - 1.0),
+        )
         step = rows_per_slice * scale
         level = row_fraction - 0.5 - step * slice_fraction
         first = level_row * columns + left.to(tl.int32)
@@ -80,14 +83,14 @@ def backproject(
 
 @triton.jit(do_not_specialize=[*SIZES, "rows", "slices", "first_k", "level_slice"])
 def project(
-    volume, projections, turn, views, rows, columns, slices, size, first_k, level_slice,
+    volume, projections, cos_sin, views, rows, columns, slices, size, first_k, level_slice,
     row_fraction, slice_fraction, rows_per_slice, axis_column, columns_per_voxel, divergence,
     voxel_mm, adjoint: tl.constexpr, across: tl.constexpr, down: tl.constexpr,
 ):  # fmt: skip
     """Project ``volume[y, x, slice]`` to ``projections[view, row, column]``, or the adjoint."""
     column, row = tile(tl.program_id(1), rows, across, down)
     view, half = tl.program_id(0), (size - 1) * 0.5
-    cos, sin = tl.load(turn + view), tl.load(turn + views + view)
+    cos, sin = tl.load(cos_sin + view), tl.load(cos_sin + views + view)
     along = (column - axis_column) / columns_per_voxel
     sideways, start, slope, ahead, passing = trace(cos, sin, along, divergence, half)
     per_plane, per_line = tl.where(sideways, 1, size), tl.where(sideways, size, 1)

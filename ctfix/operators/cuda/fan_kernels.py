@@ -45,9 +45,9 @@ def trace(cos, sin, along, divergence, half):
     Returns whether those are columns, the start, the slope, the ray's advance across the planes
     per voxel of depth, and the plane in which it passes the axis.
     """
-    lean = along * divergence
+    tan_fan = along * divergence
     row, column = half - along * sin, half + along * cos
-    down, right = -cos - lean * sin, lean * cos - sin
+    down, right = -cos - tan_fan * sin, tan_fan * cos - sin
     sideways = tl.abs(right) > tl.abs(down)
     ahead = tl.where(sideways, right, down)
     slope = tl.where(sideways, down, right) / ahead
@@ -57,7 +57,7 @@ def trace(cos, sin, along, divergence, half):
 
 @triton.jit(do_not_specialize=[*SIZES, "field_limit"])
 def to_voxels(
-    sinograms, images, turn, views, columns, size, field_limit,
+    sinograms, images, cos_sin, views, columns, size, field_limit,
     axis_column, columns_per_voxel, divergence, voxel_mm,
     joseph: tl.constexpr, across: tl.constexpr, down: tl.constexpr,
 ):  # fmt: skip
@@ -70,23 +70,29 @@ def to_voxels(
     total = tl.zeros((across * down, 4), tl.float32)
     on_grid, radius = (row < size) & (column < size), squared_radius(row, column, size)
     if joseph:
-        # No ray further than this from a voxel's shadow comes within a voxel of it.
+        # No ray further than this from a voxel's projection comes within a voxel of it.
         near = divergence * (tl.sqrt(tl.max(tl.where(on_grid, radius, 0)) * 0.25) + 1.0)
         bound = tl.maximum((1.0 - near) * tl.sqrt(tl.maximum(1.0 - near * near, 0.0)), 1e-9)
         reach = columns_per_voxel / bound
         taps = tl.minimum(2.0 * reach + 1.0, columns * 1.0).to(tl.int32)
         for view in range(views):
-            cos, sin = tl.load(turn + view), tl.load(turn + views + view)
+            cos, sin = tl.load(cos_sin + view), tl.load(cos_sin + views + view)
             along, distance = x * cos + y * sin, 1.0 + divergence * (y * cos - x * sin)
-            shadow = axis_column + columns_per_voxel * along * scale_at(
+            projected = axis_column + columns_per_voxel * along * scale_at(
                 y * cos - x * sin, divergence
             )
-            first = tl.clamp(tl.floor(shadow - reach) + 1.0, 0.0, columns * 1.0)
+            first = tl.clamp(tl.floor(projected - reach) + 1.0, 0.0, columns * 1.0)
             for tap in range(taps):
                 ray = (first + tap - axis_column) * (1.0 / columns_per_voxel)
-                lean = ray * divergence
-                steep = tl.fdiv(1.0, tl.maximum(tl.abs(cos + lean * sin), tl.abs(lean * cos - sin)))
-                weight = tent((along - ray * distance) * steep) * steep * tl.sqrt(1.0 + lean * lean)
+                tan_fan = ray * divergence
+                steep = tl.fdiv(
+                    1.0, tl.maximum(tl.abs(cos + tan_fan * sin), tl.abs(tan_fan * cos - sin))
+                )
+                weight = (
+                    tent((along - ray * distance) * steep)
+                    * steep
+                    * tl.sqrt(1.0 + tan_fan * tan_fan)
+                )
                 index = first.to(tl.int32) + tap
                 hit = (index < columns) & (distance > 0)
                 total += weight * tl.load(sinograms + (view * columns + index) * 4 + item, hit, 0.0)
@@ -94,20 +100,20 @@ def to_voxels(
     else:
         seen = radius <= field_limit
         for view in range(views * tl.max(seen.to(tl.int32))):
-            cos, sin = tl.load(turn + view), tl.load(turn + views + view)
+            cos, sin = tl.load(cos_sin + view), tl.load(cos_sin + views + view)
             scale = scale_at(y * cos - x * sin, divergence)
-            shadow = axis_column + columns_per_voxel * scale * (x * cos + y * sin)
-            left = tl.clamp(tl.floor(shadow), 0.0, columns - 2.0)
+            projected = axis_column + columns_per_voxel * scale * (x * cos + y * sin)
+            left = tl.clamp(tl.floor(projected), 0.0, columns - 2.0)
             pair = sinograms + (view * columns + left.to(tl.int32)) * 4 + item
-            total += scale * scale * tent(shadow - left) * tl.load(pair)
-            total += scale * scale * tent(shadow - left - 1.0) * tl.load(pair + 4)
+            total += scale * scale * tent(projected - left) * tl.load(pair)
+            total += scale * scale * tent(projected - left - 1.0) * tl.load(pair + 4)
         total = tl.where(seen, total, 0.0)
     tl.store(images + ((group * size + row) * size + column) * 4 + item, total, on_grid)
 
 
 @triton.jit(do_not_specialize=[*SIZES, "field_limit"])
 def to_rays(
-    images, sinograms, turn, views, columns, size, field_limit,
+    images, sinograms, cos_sin, views, columns, size, field_limit,
     axis_column, columns_per_voxel, divergence, voxel_mm,
     joseph: tl.constexpr, across: tl.constexpr, down: tl.constexpr,
 ):  # fmt: skip
@@ -116,7 +122,7 @@ def to_rays(
     view, column, item = view[:, None], column[:, None], tl.arange(0, 4)[None, :]
     group, half = tl.program_id(1).to(tl.int64), (size - 1) * 0.5
     known = tl.minimum(view, views - 1)
-    cos, sin = tl.load(turn + known), tl.load(turn + views + known)
+    cos, sin = tl.load(cos_sin + known), tl.load(cos_sin + views + known)
     along = (column - axis_column) / columns_per_voxel
     sideways, start, slope, ahead, passing = trace(cos, sin, along, divergence, half)
     images += group * 2 * size * size * 4
@@ -134,7 +140,7 @@ def to_rays(
             total += (1.0 - (crossing - line)) * near + (crossing - line) * far
         total *= voxel_mm * tl.sqrt(1.0 + slope * slope)
     else:
-        # No voxel of the field further than this from the ray has its shadow within a column of it.
+        # No voxel of the field further than this from the ray projects to within a column of it.
         spread = columns_per_voxel * tl.abs(ahead)
         reach = (1.0 + divergence * tl.sqrt(tl.maximum(field_limit, 0) * 0.25)) / spread
         taps = tl.minimum(2.0 * tl.max(reach) + 1.0, size * 1.0).to(tl.int32)
