@@ -1,4 +1,4 @@
-"""Robust estimates of noise."""
+"""Robust statistics."""
 
 import numpy as np
 
@@ -6,10 +6,17 @@ MAD_TO_SIGMA = 1.4826
 
 
 def robust_sigma(deviations: np.ndarray) -> float:
-    """The standard deviation of noise about zero, unmoved by edges and outliers."""
+    """The standard deviation of noise about zero, from its median: outliers do not count."""
     return MAD_TO_SIGMA * float(np.median(np.abs(deviations))) if deviations.size else 0.0
 
 
 def robust_sigma_of_rows(deviations: np.ndarray) -> np.ndarray:
-    """The same for each row, shaped to broadcast along it."""
+    """`robust_sigma` along the last axis, which is kept with length 1."""
     return MAD_TO_SIGMA * np.median(np.abs(deviations), axis=-1, keepdims=True)
+
+
+def median_by_mass(values: np.ndarray) -> float:
+    """The median weighted by the values: an object's typical value, however much air is around."""
+    values = np.sort(values, axis=None)
+    mass = np.cumsum(values, dtype=np.float64)
+    return float(values[np.searchsorted(mass, mass[-1] / 2)])

@@ -11,7 +11,7 @@ from torch.nn import functional
 from ctfix.compute.backend import Backend
 from ctfix.compute.spans import spread
 from ctfix.corrections.truncation.circle import find_circle
-from ctfix.corrections.truncation.stacks import PolarStack
+from ctfix.corrections.truncation.stack_artifact import PolarStack
 from ctfix.data import Volume
 from ctfix.errors import InputError
 from ctfix.pipeline.snapshot import watch_files
@@ -35,10 +35,10 @@ def read_whole_slices(paths: Sequence[Path], profile: str | None) -> list[np.nda
 def read_polar_slices(paths: Sequence[Path], profile: str | None) -> torch.Tensor:
     """Read the fields of view of all slices as ``[slice, angle, radius]``, with air at 0."""
     stacks = (
-        PolarStack.of(volume, find_circle(volume), air_value(volume), Backend())
+        PolarStack(volume, find_circle(volume), air_value(volume), Backend())
         for volume in _read_volumes(paths, profile)
     )
-    return torch.cat([stack.rings for stack in stacks])
+    return torch.cat([stack.polar for stack in stacks])
 
 
 def _resize(image: np.ndarray) -> torch.Tensor:

@@ -1,77 +1,96 @@
 """Truncation correction: true values inside a field of view that the sample overflows.
 
-Detection needs no torch, so a scan that fits costs almost nothing.
+A scan's sinograms are extended beyond the detector. From a stack, the artifact is subtracted.
+Modules that need PyTorch are imported late, so that a sample that fits costs almost nothing.
 """
 
 import math
 from dataclasses import replace
 
-from ctfix.algorithms.fdk import reconstruct
 from ctfix.compute.backend import Backend
-from ctfix.corrections import Request, Subject, chosen_method
-from ctfix.corrections.truncation.detect import Cut, possible_cut
-from ctfix.corrections.truncation.of_stack import correct_stack
-from ctfix.corrections.truncation.outcomes import (
-    SMALLEST_FIELD,
-    applied,
-    undecided,
-    unneeded,
-    untouched,
-)
-from ctfix.data import Finding, Outcome, Projections
+from ctfix.corrections import ReconstructionCache, Request, Subject, chosen_method
+from ctfix.corrections.truncation import outcomes
+from ctfix.corrections.truncation.detect import find_possible_cut
+from ctfix.corrections.truncation.parameters import Estimate, StackArtifact
+from ctfix.corrections.truncation.stack_decision import SMALLEST_FIELD, estimate_for_stack
+from ctfix.data import Finding, Outcome, Projections, Volume
 from ctfix.errors import InputError
-from ctfix.networks.weights import Weights
 
 METHODS = ("auto", "pidnet", "extrapolate")
 _METHOD_OF_MODEL = {"truncation-rays": "auto", "truncation-stack": "auto", "pidnet": "pidnet"}
-_SETTLING = (
+_HOW_TO_FIND_AIR = (
     "Flats at the views' exposure would settle it, or white_level if there are no flats, "
     "or a scan with air on both sides of the sample."
 )
 
 
 def correct(subject: Subject, backend: Backend, request: Request) -> tuple[Subject, Outcome]:
+    cache = ReconstructionCache()
+    return apply(subject, estimate(subject, backend, request, cache), backend, cache)
+
+
+def estimate(
+    subject: Subject, backend: Backend, request: Request, cache: ReconstructionCache | None = None
+) -> Estimate:
+    """Decide whether the sample is truncated and, if so, estimate what is missing."""
     method = chosen_method("truncation", request, _METHOD_OF_MODEL)
     if isinstance(subject, Projections):
-        return _correct_scan(subject, backend, request, method)
-    if method == "extrapolate":
+        found = _estimate_for_scan(subject, backend, request, method, cache)
+    elif method == "extrapolate":
         raise InputError("--method extrapolate needs projections. For a stack, use --method auto.")
-    return correct_stack(subject, backend, request, method)
+    else:
+        found = estimate_for_stack(subject, backend, request, method)
+    return replace(found, columns=subject.data.shape[2])
 
 
-def _correct_scan(
-    scan: Projections, backend: Backend, request: Request, method: str
+def apply(
+    subject: Subject, estimate: Estimate, backend: Backend, cache: ReconstructionCache | None = None
 ) -> tuple[Subject, Outcome]:
-    is_named, geometry = request.method != "auto", scan.geometry
-    if geometry.columns < SMALLEST_FIELD and not is_named:
-        reason = f"{geometry.columns} columns are too few to tell the rim from the middle"
+    """Correct what the estimate was made from, or a slab of it. PIDNet always gives a volume."""
+    if (parameters := estimate.parameters) is None:
+        return subject, estimate.outcome
+    from ctfix.corrections.truncation import extension, stack_artifact
+
+    if subject.data.shape[2] != estimate.columns:
+        raise InputError(f"The estimate is for {estimate.columns} columns. Estimate again.")
+    if isinstance(parameters, StackArtifact):
+        if isinstance(subject, Projections):
+            subject = (cache or ReconstructionCache()).reconstruct(subject, backend)
+        return stack_artifact.subtract(subject, parameters, backend), estimate.outcome
+    if isinstance(subject, Volume):
+        raise InputError("The estimate is for projections, not for a stack. Estimate again.")
+    return extension.extend(subject, parameters, backend), estimate.outcome
+
+
+def _estimate_for_scan(
+    scan: Projections,
+    backend: Backend,
+    request: Request,
+    method: str,
+    cache: ReconstructionCache | None,
+) -> Estimate:
+    is_named, columns = request.method != "auto", scan.geometry.columns
+    if columns < SMALLEST_FIELD and not is_named:
+        reason = f"{columns} columns are too few to tell the rim from the middle"
         step = f"It takes {SMALLEST_FIELD}: bin less, or give the uncropped frames."
-        return scan, undecided(method, "warn", reason, step)
-    cut, is_air_known = possible_cut(scan), math.isfinite(scan.air_error)
+        return Estimate(outcomes.undecided(method, "warn", reason, step))
+    cut, is_air_known = find_possible_cut(scan), math.isfinite(scan.air_error)
     is_wanted = cut is not None and (cut.is_clear or not request.is_automatic)
     if not (is_wanted or is_named):
         if is_air_known:
-            return scan, untouched(method, "the sample stays on the detector")
-        return scan, undecided(method, "warn", "what air reads is unknown", _SETTLING)
-    corrected, outcome = _continue_rays(scan, cut, backend, request, method)
+            return Estimate(outcomes.untouched(method, "the sample stays on the detector"))
+        reason = "what air reads is unknown"
+        return Estimate(outcomes.undecided(method, "warn", reason, _HOW_TO_FIND_AIR))
+
+    if method == "pidnet":  # naming it keeps the slices from overruling what the scan has shown
+        volume = (cache or ReconstructionCache()).reconstruct(scan, backend)
+        found = estimate_for_stack(volume, backend, replace(request, method=method), method)
+    else:
+        from ctfix.corrections.truncation.extension import estimate_extension
+
+        found = estimate_extension(scan, cut, backend, request, method)
     if is_air_known:
-        return corrected, outcome if cut else unneeded(outcome)
+        return found if cut else replace(found, outcome=outcomes.warn_unneeded(found.outcome))
     text = "Truncation was corrected, but what air reads is unknown, so the level may be far off."
-    return corrected, replace(outcome, findings=(Finding("warn", f"{text} {_SETTLING}"),))
-
-
-def _continue_rays(
-    scan: Projections, cut: Cut | None, backend: Backend, request: Request, method: str
-) -> tuple[Subject, Outcome]:
-    if method == "pidnet":  # the rays have decided, and the slices must not overrule them
-        return correct_stack(
-            reconstruct(scan, backend), backend, replace(request, method=method), method
-        )
-    from ctfix.corrections.truncation import rays
-
-    measures = {"views_cut_share": cut.views_share if cut else 0.0}
-    if cut is None or method == "extrapolate":
-        return rays.by_cylinder(scan, backend, request), applied(method, measures)
-    weights = Weights.for_model("truncation-rays", request.weights)
-    continued, estimates = rays.by_model(scan, cut, backend, request, weights)
-    return continued, applied(weights.model, measures | estimates, weights)
+    warning = Finding("warn", f"{text} {_HOW_TO_FIND_AIR}")
+    return replace(found, outcome=replace(found.outcome, findings=(warning,)))

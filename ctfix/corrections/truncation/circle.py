@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from ctfix.compute.spans import spread
 from ctfix.data import Volume
+from ctfix.noise import median_by_mass
 
 # Shares of the sample's usual value above air.
 _MORE_THAN_AIR = 0.15
@@ -27,13 +28,13 @@ class Circle:
     mask_radius: float | None = None  # None if the slices are not masked to a circle
 
     def polar(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The angle and radius of pixels."""
+        """The angle and radius of those pixels."""
         y = (rows - self.centre[0]) / self.stretch[0]
         x = (columns - self.centre[1]) / self.stretch[1]
         return np.arctan2(y, x), np.hypot(y, x)
 
     def pixels(self, angle: np.ndarray, radius: np.ndarray | float) -> tuple[np.ndarray, ...]:
-        """The nearest rows and columns."""
+        """The rows and columns nearest to those polar coordinates."""
         steps = zip(self.centre, self.stretch, (np.sin(angle), np.cos(angle)), strict=True)
         return tuple(np.rint(at + radius * per * way).astype(int) for at, per, way in steps)
 
@@ -48,8 +49,8 @@ def find_circle(volume: Volume) -> Circle:
         room = np.array([min(row, rows - 1 - row), min(column, columns - 1 - column)]) + 0.5
         return Circle((row, column), float(min(room / stretch)), stretch)
 
-    images = [volume.data[index : index + 1][0] for index in spread(slices, 5)]
-    shown = np.any([image != image[0, 0] for image in images], axis=0)
+    some = [slice(index, index + 1) for index in spread(slices, 5)]
+    shown = np.any([volume.field_mask(one)[0] for one in some], axis=0)
     inscribed = largest_about((rows - 1) / 2, (columns - 1) / 2)
     # Air that was clipped to the filler's value hides the mask's outline, but not its corners.
     if inscribed.polar(*np.nonzero(shown))[1].max(initial=0) < inscribed.radius + 1.5:
@@ -61,20 +62,22 @@ def find_circle(volume: Volume) -> Circle:
     x = np.concatenate([first[first > 0] - 0.5, last[last < columns - 1] + 0.5]) / stretch[1]
     if len(x) < 16:
         return inscribed
+    # A least-squares circle: x² + y² is linear in its centre's coordinates.
     terms = np.stack([2 * y, 2 * x, np.ones(len(x))], 1)
     centre_y, centre_x, rest = np.linalg.lstsq(terms, x**2 + y**2)[0]
     radius = math.sqrt(max(rest + centre_y**2 + centre_x**2, 0))
-    miss = np.abs(np.hypot(y - centre_y, x - centre_x) - radius)
+    residuals = np.abs(np.hypot(y - centre_y, x - centre_x) - radius)
     fitted = largest_about(centre_y * stretch[0], centre_x * stretch[1])
     sizes = radius / inscribed.radius, fitted.radius / inscribed.radius
-    if np.median(miss) > 0.6 or min(sizes) < 0.25 or sizes[0] > 1.42:
+    if np.median(residuals) > 0.6 or min(sizes) < 0.25 or sizes[0] > 1.42:
         return inscribed
-    if radius < inscribed.radius - 1 and _fades_out(images, crossed, first, last):
+    images = [volume.data[one][0] for one in some]
+    if radius < inscribed.radius - 1 and _is_surface(images, crossed, first, last):
         return inscribed
     return replace(fitted, radius=min(radius, fitted.radius), mask_radius=radius)
 
 
-def _fades_out(images: list[np.ndarray], rows: np.ndarray, *ends: np.ndarray) -> bool:
+def _is_surface(images: list[np.ndarray], rows: np.ndarray, *ends: np.ndarray) -> bool:
     """Whether an outline is a round part's surface, in air that was clipped to one value.
 
     A mask cuts through whole pixels. A surface fills its outermost pixels only in part, so that
@@ -108,7 +111,7 @@ def reaches_edge(volume: Volume, circle: Circle, air: float) -> bool:
     for index in spread(volume.data.shape[0], 128):
         image = volume.data[index : index + 1][0]
         border = np.concatenate([image[0], image[:, -1], image[-1, ::-1], image[::-1, 0]])
-        loops.append([_brightest_stretch(one) for one in (image[rim].mean(0), image[edge], border)])
+        loops.append([_brightest_arc(one) for one in (image[rim].mean(0), image[edge], border)])
         levels.append(_usual_value(image, air))
     if not max(levels) > 0:
         return False
@@ -117,7 +120,7 @@ def reaches_edge(volume: Volume, circle: Circle, air: float) -> bool:
     return on_rim > _MORE_THAN_AIR and on_edge > _MORE_THAN_HAZE and not is_framed_by_air
 
 
-def _brightest_stretch(loop: np.ndarray) -> float:
+def _brightest_arc(loop: np.ndarray) -> float:
     """The highest mean over a ninetieth of a closed line, which noise hardly raises."""
     return float(ndimage.uniform_filter1d(loop, max(len(loop) // 90, 3), mode="wrap").max())
 
@@ -125,6 +128,4 @@ def _brightest_stretch(loop: np.ndarray) -> float:
 def _usual_value(image: np.ndarray, air: float) -> float:
     """The sample's median by mass above air, which neither much air nor a little metal moves."""
     step = math.ceil(max(image.shape) / 128)
-    values = np.sort((image[::step, ::step] - air).clip(0), axis=None)
-    mass = np.cumsum(values, dtype=np.float64)
-    return float(values[np.searchsorted(mass, mass[-1] / 2)])
+    return median_by_mass((image[::step, ::step] - air).clip(0))

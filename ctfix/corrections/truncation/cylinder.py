@@ -1,4 +1,4 @@
-"""Water-cylinder extrapolation (Hsieh et al., 2004), the classical way to continue cut rays."""
+"""Water-cylinder extrapolation (Hsieh et al., 2004), the classical way to extend a sinogram."""
 
 import torch
 from torch import Tensor
@@ -6,19 +6,20 @@ from torch.nn import functional
 
 
 def cylinder_tails(
-    rays: Tensor, attenuation: Tensor | float, length: int, fitted: int = 12
+    sinograms: Tensor, attenuation: Tensor | float, length: int, fitted: int = 12
 ) -> Tensor:
-    """Continue ``[batch, view, column]`` to the right with the disc that matches value and slope.
+    """The ``length`` columns that follow ``[batch, view, column]``, as the shadow of a disc.
 
-    ``attenuation`` is per column; the slope is fitted over the last ``fitted`` columns.
+    The disc matches the edge's value, and its slope over the last ``fitted`` columns.
+    ``attenuation`` is per column.
     """
-    edge = rays[..., -1:].relu()
-    position = torch.arange(fitted, device=rays.device) - (fitted - 1) / 2
-    slope = (rays[..., -fitted:] * position).sum(2, keepdim=True) / position.square().sum()
-    slope = smooth_views(slope, rays.shape[1] // 72)
+    edge = sinograms[..., -1:].relu()
+    position = torch.arange(fitted, device=sinograms.device) - (fitted - 1) / 2
+    slope = (sinograms[..., -fitted:] * position).sum(2, keepdim=True) / position.square().sum()
+    slope = smooth_views(slope, sinograms.shape[1] // 72)
     half_chord = edge / (2 * attenuation)
     beyond_middle = (-slope * half_chord / (2 * attenuation)).relu()
-    distance = torch.arange(1, length + 1, device=rays.device)
+    distance = torch.arange(1, length + 1, device=sinograms.device)
     squared = half_chord.square() - distance * (distance + 2 * beyond_middle)
     return 2 * attenuation * squared.relu().sqrt()
 

@@ -18,19 +18,21 @@ _LEVEL_EDGE = 0.06  # up to this, a level margin that never changes is a flat fi
 
 @dataclass(frozen=True)
 class Cut:
+    """How a sample's shadow leaves the detector."""
+
     peak: float  # the scan's highest line integral, noise aside
     views_share: float  # of the views in which the sample leaves the detector, in the worst row
     is_clear: bool = True  # False if air under a wrong flat field would look the same
 
 
 def find_cut(projections: Projections) -> Cut | None:
-    """None unless the sample clearly leaves the detector."""
-    cut = possible_cut(projections)
+    """The cut, if the sample clearly leaves the detector."""
+    cut = find_possible_cut(projections)
     return cut if cut and cut.is_clear else None
 
 
-def possible_cut(projections: Projections) -> Cut | None:
-    """None if the detector's edges read as air in every view."""
+def find_possible_cut(projections: Projections) -> Cut | None:
+    """The cut, unless the detector's side edges read as air in every view."""
     geometry = projections.geometry
     left, right = geometry.reach_columns
     # An offset detector's short side is meant to cut through the sample.
@@ -41,7 +43,7 @@ def possible_cut(projections: Projections) -> Cut | None:
     for row in spread(geometry.rows, 128):
         sinogram = projections.data[:, row : row + 1][:, 0]
         outermost = sinogram[:, :3], sinogram[:, -3:]
-        edges.append([_in_runs(outermost[side].mean(1)[by_angle]) for side in sides])
+        edges.append([_average_runs(outermost[side].mean(1)[by_angle]) for side in sides])
         sample = sinogram[some_views]
         peaks.append(np.percentile(sample[:, ::3], 99))
         profiles.append(sample.mean(0))
@@ -67,7 +69,7 @@ def possible_cut(projections: Projections) -> Cut | None:
     return Cut(peak, float(is_cut.any(1).mean(1).max()), is_zero_known or varies)
 
 
-def _in_runs(values: np.ndarray) -> np.ndarray:
+def _average_runs(values: np.ndarray) -> np.ndarray:
     """Means over runs of neighbouring views, about 90 in all."""
     run = max(1, len(values) // 90)
     return values[: len(values) // run * run].reshape(-1, run).mean(1)

@@ -1,7 +1,7 @@
-"""The default truncation models. Each looks at its own result, improves it, and looks again.
+"""The default truncation models. Each applies one U-Net four times, refining its own result.
 
-Both work on coarse rings and divide by the input's mean, so they cannot draw fine detail and are
-indifferent to size, unit and density.
+Both work on a coarse polar grid and divide by the input's mean, so they cannot draw fine detail
+and are indifferent to size, unit and density.
 """
 
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ SINOGRAM_EDGES = np.concatenate(
     [np.arange(FIELD_RADII) / FIELD_RADII, outer_edges(48, 1 / FIELD_RADII)]
 )
 
-# Rings crowd towards the rim, where the artifact is steep.
+# Radii crowd towards the rim, where the artifact is steep.
 STACK_ANGLES = 256
 _DEPTH = np.linspace(1, 0, 65)
 STACK_EDGES = 1 - 0.15 * _DEPTH - 0.85 * _DEPTH**2
@@ -33,21 +33,21 @@ _MEMORY = 8  # channels that one round hands to the next
 
 
 def polar_grid_radius(circle_radius: float) -> float:
-    """Where the rings end: far enough inside the circle that no sample touches its outside."""
+    """Where the polar grid ends, in pixels: so far in that it never reads the filler outside."""
     return circle_radius - max(1.25, circle_radius / 200)
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """Each round's answer in the input's unit, and the model's own view of the last."""
+    """Each round's result in the input's unit, and the model's own judgement of the last."""
 
     rounds: list[Tensor]
     log_error: Tensor  # of the RMS error left in the image, relative to the image's mean
-    artifact_logit: Tensor | None = None
+    artifact_logit: Tensor | None = None  # that there is an artifact at all
 
 
 class SinogramModel(nn.Module):
-    """Continues a polar sinogram beyond the field, seeing its image and how well both agree."""
+    """Predicts a polar sinogram's tails, from its FBP and that image's reprojection error."""
 
     radii: Tensor
 
@@ -72,9 +72,10 @@ class SinogramModel(nn.Module):
             sinogram = torch.cat([inner, tails], 2)
             image = self.fbp(sinogram)
             disagreement = self.project(image.relu()) - sinogram
-            views = [sinogram, *_levels(3 * image), torch.asinh(10 * disagreement)]
-            place = [self.radii.log1p(), (self.radii < 1).float(), within, _constant(inner, index)]
-            output = self.unet(_channels([*views, *place], memory))
+            features = [sinogram, *_level_channels(3 * image), torch.asinh(10 * disagreement)]
+            round_number = inner.new_full((1,), index / 2)
+            context = [self.radii.log1p(), (self.radii < 1).float(), within, round_number]
+            output = self.unet(_channels([*features, *context], memory))
             # Matter drawn outside the field gives tails that agree from view to view.
             tails = tails + 0.1 * (output[:, 0] + self.project(output[:, 1]))[..., FIELD_RADII:]
             memory = output[:, 3:]
@@ -83,7 +84,7 @@ class SinogramModel(nn.Module):
 
 
 class StackModel(nn.Module):
-    """Estimates the truncation artifact in a polar image, however its rays were padded."""
+    """Estimates the truncation artifact in a polar image, however its sinogram was padded."""
 
     radii: Tensor
 
@@ -95,18 +96,19 @@ class StackModel(nn.Module):
         self.fbp = PolarOperator(fbp_matrices(STACK_ANGLES, offsets, radii))
         self.unet = UNet(8 + _MEMORY, 4 + _MEMORY, (48, 80, 112, 128), polar=True)
 
-    def forward(self, rings: Tensor, extent: Tensor) -> Prediction:
-        scale = rings.abs().mean((1, 2), keepdim=True).clamp_min(1e-12)
-        image = rings / scale
+    def forward(self, polar: Tensor, extent: Tensor) -> Prediction:
+        scale = polar.abs().mean((1, 2), keepdim=True).clamp_min(1e-12)
+        image = polar / scale
         artifact = torch.zeros_like(image)
         memory = image.new_zeros(len(image), _MEMORY, *image.shape[1:])
         rounds = []
         for index in range(4):
             current = image - artifact
             slope = torch.asinh(10 * current.diff(dim=2, prepend=current[..., :1]))
-            views = [torch.asinh(artifact), *_levels(current), slope]
-            place = [self.radii, (1.002 - self.radii).log() / 3, extent, _constant(image, index)]
-            output = self.unet(_channels([*views, *place], memory))
+            features = [torch.asinh(artifact), *_level_channels(current), slope]
+            round_number = image.new_full((1,), index / 2)
+            context = [self.radii, (1.002 - self.radii).log() / 3, extent, round_number]
+            output = self.unet(_channels([*features, *context], memory))
             # The missing rays are drawn mirrored in the rim, beside the voxels that they affect.
             artifact = artifact + 0.1 * output[:, 0] - self.fbp(output[:, 1].flip(2))
             memory = output[:, 4:]
@@ -115,13 +117,9 @@ class StackModel(nn.Module):
         return Prediction(rounds, verdicts[:, 0] - 4, verdicts[:, 1])
 
 
-def _levels(image: Tensor) -> list[Tensor]:
-    """The image, and a view that magnifies how far air is from zero."""
+def _level_channels(image: Tensor) -> list[Tensor]:
+    """Two input channels: the image with its peaks compressed, and with air's error magnified."""
     return [2 * torch.asinh(image / 2), torch.tanh(8 * image)]
-
-
-def _constant(like: Tensor, round_index: int) -> Tensor:
-    return like.new_full((1,), round_index / 2)
 
 
 def _channels(planes: list[Tensor], memory: Tensor) -> Tensor:

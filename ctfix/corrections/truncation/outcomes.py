@@ -6,7 +6,6 @@ from typing import Literal
 from ctfix.data import Finding, Outcome
 from ctfix.networks.weights import Weights
 
-SMALLEST_FIELD = 24  # pixels across; less holds no rim to tell from the middle
 _WORRYING_ERROR = 0.03
 _WORST_OVER_EXPECTED = 7  # on the measured scans of benchmarks/truncation_quality.py
 
@@ -17,13 +16,13 @@ def untouched(method: str, reason: str) -> Outcome:
 
 
 def undecided(method: str, level: Literal["info", "warn"], reason: str, step: str) -> Outcome:
-    """Nothing was corrected, but not because the input is known to be complete."""
+    """Nothing was corrected, though the input may be truncated. ``step`` says what to do."""
     text = f"ctfix cannot tell whether there is truncation, and corrected none: {reason}. {step}"
     return Outcome("truncation", method, False, (Finding(level, text),))
 
 
-def unneeded(outcome: Outcome) -> Outcome:
-    """For a method that was applied only because the user named it."""
+def warn_unneeded(outcome: Outcome) -> Outcome:
+    """Warn that the method was applied only because the user named it."""
     text = (
         f"--method {outcome.method} was applied as asked, but the slices show no clear truncation, "
         "so it may have shifted sound values. With --method auto they would be left as they are."

@@ -1,7 +1,8 @@
-"""Images and sinograms on rings, ``[angle, radius]``, with the field's edge at radius 1.
+"""Images and sinograms on a polar grid, ``[angle, radius]``, with the field's edge at radius 1.
 
-A polar sinogram holds the line that touches each point of the rings. Projection and filtered
-backprojection commute with rotation, so each is one small matrix per angular harmonic.
+A polar sinogram holds the line that passes each point at right angles to its radius. Projection and
+filtered backprojection commute with rotation, so each is one small matrix per angular harmonic.
+A grid is given by the ``edges`` of its radial bins.
 """
 
 import math
@@ -18,10 +19,10 @@ def centres(edges: np.ndarray) -> np.ndarray:
     return (edges[1:] + edges[:-1]) / 2
 
 
-def outer_edges(rings: int, first_width: float) -> np.ndarray:
-    """Rings from the field's edge to `REACH` that widen steadily."""
-    step = np.arange(rings + 1)
-    return 1 + first_width * step + (REACH - 1 - first_width * rings) * (step / rings) ** 2.5
+def outer_edges(bins: int, first_width: float) -> np.ndarray:
+    """The edges of radial bins that widen steadily from the field's edge to `REACH`."""
+    step = np.arange(bins + 1)
+    return 1 + first_width * step + (REACH - 1 - first_width * bins) * (step / bins) ** 2.5
 
 
 class PolarOperator(nn.Module):
@@ -33,8 +34,8 @@ class PolarOperator(nn.Module):
         super().__init__()
         self.register_buffer("matrices", torch.from_numpy(matrices).float(), persistent=False)
 
-    def forward(self, rings: Tensor) -> Tensor:
-        harmonics = torch.view_as_real(torch.fft.rfft(rings, dim=1))
+    def forward(self, polar: Tensor) -> Tensor:
+        harmonics = torch.view_as_real(torch.fft.rfft(polar, dim=1))
         mapped = torch.einsum("moi,bmic->bmoc", self.matrices, harmonics)
         return torch.fft.irfft(torch.view_as_complex(mapped.contiguous()), dim=1)
 
@@ -43,7 +44,7 @@ def fbp_matrices(angles: int, offsets: np.ndarray, radii: np.ndarray) -> np.ndar
     """Exact FBP at ``radii`` of a sinogram that is linear between ``offsets``.
 
     The ramp filter turns a kink at offset s into ln|x - s| / 2 pi^2, and the harmonics of that
-    logarithm on a ring are powers of w = y + sqrt(y^2 - 1), with y = s / radius.
+    logarithm on a circle are powers of w = y + sqrt(y^2 - 1), with y = s / radius.
     """
     knots = np.pad(offsets, 1, "reflect", reflect_type="odd")
     y = (knots / radii[:, None]).astype(complex)
@@ -55,7 +56,7 @@ def fbp_matrices(angles: int, offsets: np.ndarray, radii: np.ndarray) -> np.ndar
 
 
 def projection_matrices(angles: int, edges: np.ndarray) -> np.ndarray:
-    """Line integrals at the rings' centres of an image that is constant across each ring."""
+    """Line integrals at the bins' centres of an image that is constant across each radial bin."""
     offsets = centres(edges)[:, None]
     along = np.sqrt(np.maximum(edges**2 - offsets**2, 0))
     bearing = np.arctan2(along, offsets)
@@ -73,8 +74,9 @@ def radial_means(samples: Tensor, edges: Tensor) -> Tensor:
     return at_edges.diff() / edges.diff()
 
 
-def halve_angles(rings: Tensor) -> Tensor:
-    return (rings + (rings.roll(1, 1) + rings.roll(-1, 1)) / 2)[:, ::2] / 2
+def halve_angles(polar: Tensor) -> Tensor:
+    """Smooth ``[batch, angle, radius]`` along the angle, and keep every second angle."""
+    return (polar + (polar.roll(1, 1) + polar.roll(-1, 1)) / 2)[:, ::2] / 2
 
 
 def to_polar(
@@ -85,7 +87,7 @@ def to_polar(
     edges: np.ndarray,
     stretch: tuple[float, float] = (1, 1),
 ) -> Tensor:
-    """Area means of ``[batch, row, column]`` on rings about ``centre``; lengths are in pixels.
+    """Area means of ``[batch, row, column]`` on a polar grid; lengths are in pixels.
 
     ``stretch`` is the rows and columns per unit of radius, for pixels that are not square.
     """
@@ -105,18 +107,18 @@ def to_polar(
 
 
 class PolarSampler:
-    """Reads ``[batch, angle, ring]`` at fixed 2-D arrays of angles and radii."""
+    """Interpolates ``[batch, angle, radius]`` at fixed 2-D arrays of angles and radii."""
 
     def __init__(
         self, angle_rad: np.ndarray, radius: np.ndarray, edges: np.ndarray, device: str
     ) -> None:
         turn = angle_rad % math.tau / math.tau
-        ring = np.interp(radius, centres(edges), np.linspace(0, 1, len(edges) - 1))
-        places = np.stack(np.broadcast_arrays(ring, turn), -1, dtype=np.float32)
+        outwards = np.interp(radius, centres(edges), np.linspace(0, 1, len(edges) - 1))
+        places = np.stack(np.broadcast_arrays(outwards, turn), -1, dtype=np.float32)
         self._grid = torch.from_numpy(2 * places - 1).to(device)
 
-    def __call__(self, rings: Tensor) -> Tensor:
-        return _sample(torch.cat([rings, rings[:, :1]], 1), self._grid)
+    def __call__(self, polar: Tensor) -> Tensor:
+        return _sample(torch.cat([polar, polar[:, :1]], 1), self._grid)
 
 
 def _sample(images: Tensor, grid: Tensor) -> Tensor:

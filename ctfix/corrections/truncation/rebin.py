@@ -1,4 +1,4 @@
-"""Any scan's rows as polar sinograms of the field of view."""
+"""Rebinning a scan's sinograms to parallel beam, on the polar grid of the field of view."""
 
 import math
 
@@ -14,7 +14,7 @@ _FINE_ANGLES = 2 * SINOGRAM_ANGLES
 
 
 class Rebinner:
-    """Averages every ray into the cell of its line, so that all kinds of scan look alike."""
+    """Averages each ray into the nearest cells, so that fan, short and offset scans look alike."""
 
     def __init__(self, geometry: CircularGeometry, device: str) -> None:
         offsets_mm = np.linspace(-1, 1, 2 * FIELD_RADII + 1) * geometry.seen_radius_mm
@@ -26,23 +26,24 @@ class Rebinner:
         apart = np.arange(_FINE_ANGLES)[:, None] * step - geometry.angles_rad
         apart = np.abs((apart + math.pi) % math.tau - math.pi)
         apart /= max(step, np.ptp(geometry.angles_rad) / max(1, geometry.views - 1))
-        # The faint skirt fills a gap in the views from its nearest neighbours.
-        nearness = np.maximum(1 - apart, 0) + 1e-6 / (1 + apart) ** 4
+        # Linear interpolation, plus a faint wide term that fills any gap in the views.
+        view_weights = np.maximum(1 - apart, 0) + 1e-6 / (1 + apart) ** 4
 
         source = np.arange(_FINE_ANGLES)[:, None] + geometry.fan_angle_rad(centres(edges)) / step
-        self._overlap, self._nearness, self._share = (
+        self._overlap, self._view_weights, self._share = (
             torch.from_numpy(array).float().to(device)
-            for array in (overlap.clip(0), nearness, source % 1)
+            for array in (overlap.clip(0), view_weights, source % 1)
         )
         self._before = torch.from_numpy(np.floor(source) % _FINE_ANGLES).long().to(device)
-        self._weights = self._sums(torch.ones(geometry.views, 1, geometry.columns, device=device))
+        self._totals = self._sums(torch.ones(geometry.views, 1, geometry.columns, device=device))
 
     def __call__(self, block: Tensor) -> Tensor:
-        """``[view, row, column]`` to ``[row, angle, ring]``."""
-        return halve_angles(self._sums(block) / self._weights)
+        """Rebin ``[view, row, column]`` to ``[row, angle, radius]``."""
+        return halve_angles(self._sums(block) / self._totals)
 
     def _sums(self, block: Tensor) -> Tensor:
-        by_source = torch.tensordot(self._nearness, block @ self._overlap, 1).transpose(0, 1)
+        """Weighted sums by parallel angle and offset; the left half is added half a turn on."""
+        by_source = torch.tensordot(self._view_weights, block @ self._overlap, 1).transpose(0, 1)
         before = self._before.expand_as(by_source)
         after = (before + 1) % _FINE_ANGLES
         parallel = torch.lerp(by_source.gather(1, before), by_source.gather(1, after), self._share)

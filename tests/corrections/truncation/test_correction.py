@@ -37,8 +37,12 @@ def plain(subject):
     return (subject if isinstance(subject, Volume) else reconstruct(subject, Backend())).data[:]
 
 
+def correct(subject, backend, request):
+    return truncation.apply(subject, truncation.estimate(subject, backend, request), backend)
+
+
 def corrected(subject, backend=None, **request):
-    result, outcome = truncation.correct(subject, backend or Backend(), Request(**request))
+    result, outcome = correct(subject, backend or Backend(), Request(**request))
     assert outcome.applied
     return plain(result)
 
@@ -88,7 +92,7 @@ def test_a_stack_is_corrected_in_its_own_unit_and_its_outside_is_kept(method, mo
 
 def test_measured_rays_stay_and_the_result_ignores_scale_and_block_size():
     scan = scan_of(SCANS["cone"])
-    continued, _ = truncation.correct(scan, Backend(), Request())
+    continued, _ = correct(scan, Backend(), Request())
     first = round(continued.geometry.axis_column - scan.geometry.axis_column)
     assert np.array_equal(continued.data[:][..., first : first + 129], scan.data)
     dense = corrected(replace(scan, data=40 * scan.data), Backend(memory_bytes=1))
@@ -118,7 +122,7 @@ def test_a_sample_that_fits_is_left_alone_despite_noise_and_drift(name):
     noise = np.random.default_rng(0).normal(0.015, 0.02, scan.data.shape).astype(np.float32)
     scan = replace(scan, data=scan.data + noise)
     for subject in (scan, Volume.of(plain(scan))):
-        result, outcome = truncation.correct(subject, Backend(), Request())
+        result, outcome = correct(subject, Backend(), Request())
         assert result is subject
         assert not outcome.applied
 
@@ -128,7 +132,7 @@ def test_a_view_into_a_complete_scan_and_a_drawn_disc_are_left_alone():
     zoomed = Volume.of(plain(scan_of(geometry.widened(86, 86), grid=geometry.default_grid())))
     disc = Volume.of((geometry.default_grid().voxel_radius_mm() < 11)[None].astype(np.float32))
     for stack in (zoomed, disc):
-        assert truncation.correct(stack, Backend(), Request())[0] is stack
+        assert correct(stack, Backend(), Request())[0] is stack
 
 
 def test_the_circle_is_found_off_centre():
@@ -140,9 +144,7 @@ def test_the_circle_is_found_off_centre():
 
 def test_extrapolation_refuses_a_stack():
     with pytest.raises(InputError, match="needs projections"):
-        truncation.correct(
-            Volume.of(np.ones((1, 32, 32))), Backend(), Request(method="extrapolate")
-        )
+        correct(Volume.of(np.ones((1, 32, 32))), Backend(), Request(method="extrapolate"))
 
 
 @pytest.mark.parametrize("method", ["auto", "extrapolate"])
@@ -151,7 +153,7 @@ def test_the_order_of_the_views_does_not_matter(method):
     order = np.random.default_rng(0).permutation(geometry.views)
     shuffled = replace(geometry, angles_rad=geometry.angles_rad[order])
     found, expected = (
-        truncation.correct(scan_of(each), Backend(), Request(method=method))[0].data[:]
+        correct(scan_of(each), Backend(), Request(method=method))[0].data[:]
         for each in (shuffled, geometry)
     )
     np.testing.assert_allclose(found, expected[order], atol=1e-4)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ctfix.corrections.truncation.cylinder import cylinder_tails
-from ctfix.corrections.truncation.key_slices import KeySlices
+from ctfix.corrections.truncation.key_slices import choose_keys, interpolate
 from ctfix.corrections.truncation.networks import (
     FIELD_RADII,
     SINOGRAM_ANGLES,
@@ -13,6 +13,7 @@ from ctfix.corrections.truncation.networks import (
     STACK_EDGES,
     SinogramModel,
 )
+from ctfix.corrections.truncation.parameters import KeySlices
 from ctfix.corrections.truncation.polar import PolarSampler, centres, to_polar
 from ctfix.corrections.truncation.rebin import Rebinner
 from tests.operators import spheres
@@ -32,7 +33,7 @@ def gaussian(centre, width):
 
 
 @pytest.mark.parametrize("centre", [0, 0.4 + 0.3j, -1.2j])
-def test_ring_operators_match_a_gaussian_blob(centre):
+def test_polar_operators_match_a_gaussian_blob(centre):
     image, sinogram = gaussian(centre, 0.35)
     model = SinogramModel()
     assert (model.fbp(sinogram) - image).abs().max() < 0.025
@@ -55,17 +56,17 @@ def test_any_scan_rebins_to_the_same_lines(geometry):
     def blob(width, miss_squared):
         return math.sqrt(math.tau) * width * np.exp(-miss_squared / (2 * width**2))
 
-    rays = spheres.exact_projections(geometry, [(0.3 * radius, -0.4 * radius, 0, 5.0, 1.0)], blob)
-    rings = Rebinner(geometry, "cpu")(torch.from_numpy(rays[:, 1:2])) / radius
+    views = spheres.exact_projections(geometry, [(0.3 * radius, -0.4 * radius, 0, 5.0, 1.0)], blob)
+    polar = Rebinner(geometry, "cpu")(torch.from_numpy(views[:, 1:2])) / radius
     expected = gaussian(0.3 - 0.4j, 5 / radius)[1][..., :FIELD_RADII]
-    assert (rings - expected).abs().max() < 0.015
+    assert (polar - expected).abs().max() < 0.015
 
 
-def test_a_smooth_image_comes_back_from_its_rings():
+def test_a_smooth_image_comes_back_from_the_polar_grid():
     y, x = np.indices((101, 121)) - np.reshape([48.0, 63.0], (2, 1, 1))
     image = torch.tensor(np.sin(x / 20) + y / 50).float()[None]
-    rings = to_polar(image, (48, 63), 45, 256, STACK_EDGES)
-    back = PolarSampler(np.arctan2(y, x), np.hypot(y, x) / 45, STACK_EDGES, "cpu")(rings)
+    polar = to_polar(image, (48, 63), 45, 256, STACK_EDGES)
+    back = PolarSampler(np.arctan2(y, x), np.hypot(y, x) / 45, STACK_EDGES, "cpu")(polar)
     assert (back - image)[0, (np.hypot(y, x) < 45) & (np.hypot(y, x) > 1)].abs().max() < 0.005
 
 
@@ -77,15 +78,14 @@ def test_the_water_cylinder_continues_a_disc_of_its_material():
 
 def test_key_slices_are_the_corners_and_blending_restores_the_rest():
     levels = torch.tensor([*range(1, 11), *[10] * 9, 30, 30, 30], dtype=torch.float32)
-    rings = levels[:, None, None].expand(-1, 8, 8)
-    keys = KeySlices.choose(rings, tolerance=0.01)
-    assert keys.indices.tolist() == [0, 9, 18, 19, 21]
-    torch.testing.assert_close(
-        keys.blend(rings[keys.indices].__getitem__, slice(3, 21)), rings[3:21]
-    )
+    polar = levels[:, None, None].expand(-1, 8, 8)
+    chosen, z_mm = choose_keys(polar, tolerance=0.01), 3 - 0.3 * np.arange(len(polar))
+    assert chosen.tolist() == [0, 9, 18, 19, 21]
+    keys = KeySlices(z_mm[chosen], polar[chosen].numpy())
+    torch.testing.assert_close(interpolate(keys, z_mm[3:21], polar.device), polar[3:21])
 
 
 def test_slices_that_share_nothing_are_all_keys_however_many():
-    rings = torch.from_numpy(np.random.default_rng(0).random((300, 4, 4), np.float32))
-    unrelated = rings.repeat_interleave(8, 1).repeat_interleave(8, 2)
-    assert KeySlices.choose(unrelated, tolerance=0.01).indices.tolist() == list(range(300))
+    polar = torch.from_numpy(np.random.default_rng(0).random((300, 4, 4), np.float32))
+    unrelated = polar.repeat_interleave(8, 1).repeat_interleave(8, 2)
+    assert choose_keys(unrelated, tolerance=0.01).tolist() == list(range(300))

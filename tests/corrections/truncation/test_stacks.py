@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from ctfix.compute.backend import Backend
-from ctfix.corrections import Request, truncation
+from ctfix.corrections import Request
 from ctfix.corrections.truncation.circle import find_circle
 from ctfix.data import Volume
 from ctfix.errors import InputError
 from ctfix.networks.weights import Weights
-from tests.corrections.truncation.test_correction import BODY, SCANS, plain, scan_of
+from tests.corrections.truncation.test_correction import BODY, SCANS, correct, plain, scan_of
 
 FAN = SCANS["fan"]
 WIDE_ROD = (2.0, -1.0, 0.0, 26.0, BODY)
@@ -19,7 +19,7 @@ WIDE_ROD = (2.0, -1.0, 0.0, 26.0, BODY)
 
 def attempt(image, spacing_mm=None, unit="unknown", **request):
     volume = Volume.of(image[None].astype(np.float32), spacing_mm, unit)
-    result, outcome = truncation.correct(volume, Backend(), Request(**request))
+    result, outcome = correct(volume, Backend(), Request(**request))
     return result.data[:][0], outcome
 
 
@@ -105,7 +105,7 @@ def test_truncation_shows_in_grey_values_and_beside_metal():
 def test_a_faint_artifact_is_corrected_only_when_asked_and_never_denied():
     request = Request(method="extrapolate", water_per_mm=0.6 * BODY)
     scan = scan_of(FAN, [WIDE_ROD, (5.0, -4.0, 0.0, 3.0, -BODY)])
-    padded = plain(truncation.correct(scan, Backend(), request)[0])[1]
+    padded = plain(correct(scan, Backend(), request)[0])[1]
     assert attempt(padded, unit="1/mm")[1].applied
     for image, how in (
         (padded, {"unit": "1/mm", "is_automatic": True}),
@@ -133,7 +133,7 @@ def test_a_named_method_is_applied_to_any_stack_and_warns_without_evidence(is_au
 def test_a_profiles_weights_act_only_on_a_cut_and_never_deny_one(model, radius):
     scan = scan_of(FAN, [(0.0, 0.0, 0.0, radius, BODY)])
     request = Request(weights=Weights.for_model(model).path, is_automatic=True)
-    assert truncation.correct(scan, Backend(), request)[1].applied == (radius > 16)
+    assert correct(scan, Backend(), request)[1].applied == (radius > 16)
     assert not attempt(hardened_rod(10), weights=request.weights, is_automatic=True)[1].applied
 
 

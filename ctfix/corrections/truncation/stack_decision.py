@@ -5,95 +5,89 @@ from typing import TYPE_CHECKING
 
 from ctfix.compute.backend import Backend
 from ctfix.corrections import Request
+from ctfix.corrections.truncation import outcomes
 from ctfix.corrections.truncation.circle import find_circle, reaches_edge
-from ctfix.corrections.truncation.outcomes import (
-    SMALLEST_FIELD,
-    applied,
-    undecided,
-    unneeded,
-    untouched,
-)
+from ctfix.corrections.truncation.parameters import Estimate
 from ctfix.data import Finding, Outcome, Volume
 from ctfix.errors import InputError
 from ctfix.networks.weights import Weights
 from ctfix.stack.grey_scale import air_value, is_air_known
 
 if TYPE_CHECKING:
-    from ctfix.corrections.truncation.stacks import Diagnosis
+    from ctfix.corrections.truncation.stack_artifact import Diagnosis
 
+SMALLEST_FIELD = 24  # pixels across; in fewer, the rim cannot be told from the middle
 # Shares of the image's mean.
 _CLEAR_CUPPING = 0.12
 _WORRYING_ARTIFACT = 0.03
 _SURE = 0.95  # the model's confidence that a faint artifact needs
 
 
-def correct_stack(
-    volume: Volume, backend: Backend, request: Request, method: str
-) -> tuple[Volume, Outcome]:
-    """Correct the stack if it shows truncation, or if the user named the method."""
+def estimate_for_stack(volume: Volume, backend: Backend, request: Request, method: str) -> Estimate:
+    """Estimate the artifact if the stack shows truncation, or if the user named the method."""
     circle, air, is_named = find_circle(volume), air_value(volume), request.method != "auto"
     is_cut = reaches_edge(volume, circle, air)
     if not (is_cut or is_named):
-        return volume, untouched(method, "the sample lies inside the field of view")
+        return Estimate(outcomes.untouched(method, "the sample lies inside the field of view"))
     if 2 * circle.radius < SMALLEST_FIELD:
         small = f"the field of view is under {SMALLEST_FIELD} pixels wide"
         if is_named:
             raise InputError(f"--method {method} cannot be used: {small}. Give larger slices.")
-        return volume, undecided(method, "warn", small, "Give larger slices, or the projections.")
-    from ctfix.corrections.truncation import stacks
+        step = "Give larger slices, or the projections."
+        return Estimate(outcomes.undecided(method, "warn", small, step))
+    from ctfix.corrections.truncation.stack_artifact import PolarStack
 
-    stack = stacks.PolarStack.of(volume, circle, air, backend)
+    stack = PolarStack(volume, circle, air, backend)
     weights = Weights.for_model("truncation-stack", request.weights)
-    found = stacks.diagnose(stack, backend, request.sample_diameter_mm, weights)
-    declined = _reason_to_leave(found, volume, request, method)
+    found = stack.diagnose(weights, request.sample_diameter_mm)
+    declined = _reason_to_decline(found, volume, request, method)
     if declined and not is_named:
-        return volume, declined
+        return Estimate(declined)
+    artifact, measures = found.artifact, {"expected_error_share": found.expected_error}
     if method == "pidnet":
         weights = Weights.for_model("pidnet", request.weights)
-        result, outcome = stacks.by_pidnet(stack, backend, weights), applied(method, {}, weights)
-    else:
-        result = stack.without(found.keys, found.artifacts, backend)
-        outcome = applied(weights.model, {"expected_error_share": found.expected_error}, weights)
+        artifact, measures = stack.estimate_by_pidnet(weights), {}
+    outcome = outcomes.applied(weights.model, measures, weights)
     if declined or not is_cut:
-        return result, unneeded(outcome)
-    if circle.mask_radius is None:
+        outcome = outcomes.warn_unneeded(outcome)
+    elif circle.mask_radius is None:
         text = "The slices do not mark their field of view. Trust only the inscribed circle."
         outcome = replace(outcome, findings=(*outcome.findings, Finding("info", text)))
-    return result, outcome
+    return Estimate(outcome, artifact)
 
 
-def _reason_to_leave(
+def _reason_to_decline(
     found: "Diagnosis", volume: Volume, request: Request, method: str
 ) -> Outcome | None:
-    """What to report of a sample that reaches the edge, unless it is to be corrected.
+    """The outcome that says why a sample that reaches the edge is left; None to correct it.
 
     Cupping towards the edge is clear evidence, and shows whatever value air has. Where the
     scanner's software padded the cut rays, a faint and nearly level error is all that is left. The
-    model sees that by comparing with air, so in grey values without a true zero it cannot.
+    model sees that by comparing with air, which needs a true zero in the grey values.
     """
     knows_air = is_air_known(volume)
     # The model can mistake a wrong value of air for cupping; then the slices must show it too.
-    is_cupped = found.cupping > _CLEAR_CUPPING and (knows_air or found.is_climb_seen)
+    is_cupped = found.cupping > _CLEAR_CUPPING and (knows_air or found.is_rise_seen)
     if found.confidence > 0.5 and is_cupped:
         return None
     if not knows_air:
-        return undecided(
+        return outcomes.undecided(
             method,
             "info" if request.is_automatic else "warn",
             "the sample reaches the edge without cupping, and the grey values have no known zero",
             "A cut-out of a complete scan needs no correction; else give the projections.",
         )
-    if found.confidence < (0.5 if found.size > _WORRYING_ARTIFACT else _SURE):
-        return untouched(method, "the sample crosses the field's edge without an artifact")
+    if found.confidence < (0.5 if found.rms > _WORRYING_ARTIFACT else _SURE):
+        return outcomes.untouched(method, "the sample crosses the field's edge without an artifact")
     # A medical scanner's own shading is as large as a faint artifact, and is not ours to change.
-    is_shading = volume.unit == "HU" and found.largest < _CLEAR_CUPPING
+    is_shading = volume.unit == "HU" and found.peak < _CLEAR_CUPPING
     would_correct = found.confidence >= _SURE and not is_shading
     if would_correct and not request.is_automatic:
         return None
     step = "Run ctfix truncation" if would_correct else "Correct the projections"
-    return undecided(
+    return outcomes.undecided(
         method,
-        "warn" if found.size > _WORRYING_ARTIFACT or not request.is_automatic else "info",
-        f"the sample reaches the edge, and its values may be off by about {found.size:.0%}",
+        "warn" if found.rms > _WORRYING_ARTIFACT or not request.is_automatic else "info",
+        f"the sample reaches the edge, and its values may be off by about {found.rms:.0%}",
         f"{step}, if it was wider than the scanner's field.",
     )
