@@ -15,12 +15,12 @@ import numpy as np
 
 from ctfix.noise import robust_sigma
 
-CELLS = 256  # that a row is averaged into
-SHORTEST_RUN = 3  # cells
+CELLS = 256  # a detector row is binned to at most this many cells
+SHORTEST_RUN = 3  # cells in a straight line that make a margin
 # A detector's glare darkens the air beside a shadow. These are the rise across a margin and the
 # slope that glare can explain, as shares of the light that the sample takes.
 GLARE_RISE, GLARE_SLOPE = 0.004, 0.06
-WORST_GLARE = 3  # times that
+WORST_GLARE = 3  # times a good detector's
 STEEPEST_SHADING = 1.0
 DIMMEST_AIR = 4.6  # as a line integral: flats of a hundred times the exposure
 
@@ -29,12 +29,12 @@ DIMMEST_AIR = 4.6  # as a line integral: flats of a hundred times the exposure
 class Noise:
     """Standard deviations of one cell."""
 
-    passing: float  # differs from view to view
-    steady: float  # the same in every view, as a flat field's own noise is
+    temporal: float  # differs from view to view
+    fixed: float  # the same in every view, as a flat field's own noise is
 
     @classmethod
     def of(cls, sides: np.ndarray) -> Self:
-        """From the smoother half of the margins, since a sample's texture is not noise."""
+        """Estimate from the smoother margins' second differences, since texture is not noise."""
         bends = np.diff(sides[..., : max(8, sides.shape[-1] // 4)], 2) / np.sqrt(6)
         if not bends.size:
             return cls(0.0, 0.0)
@@ -42,12 +42,13 @@ class Noise:
         is_smooth = roughness <= 2 * np.percentile(roughness, 25)
         total, views = robust_sigma(bends[is_smooth]), is_smooth.sum(axis=0)
         means = (bends * is_smooth[..., None]).sum(axis=0)[views > 0] / views[views > 0, None]
-        steady = robust_sigma(means) ** 2 - total**2 / np.median(views[views > 0])
-        steady = float(np.clip(steady, 0, total**2))
-        return cls(math.sqrt(total**2 - steady), math.sqrt(steady))
+        fixed = robust_sigma(means) ** 2 - total**2 / np.median(views[views > 0])
+        fixed = float(np.clip(fixed, 0, total**2))
+        return cls(math.sqrt(total**2 - fixed), math.sqrt(fixed))
 
     def of_mean(self, views: int = 1) -> float:
-        return math.sqrt(self.passing**2 / views + self.steady**2)
+        """The noise in the mean of that many views."""
+        return math.sqrt(self.temporal**2 / views + self.fixed**2)
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,8 @@ class Slope:
 class Margins:
     """A line fitted to each margin. The arrays are ``[view, band, side]``, the left side first."""
 
-    cells: np.ndarray  # that were fitted
-    place: np.ndarray  # of their middle
+    cells: np.ndarray  # how many were fitted
+    place: np.ndarray  # the position of their middle
     level: np.ndarray  # their mean
     slope: Slope
     is_straight: np.ndarray
@@ -79,16 +80,16 @@ class Margins:
         weights = chosen * self.cells.astype(float) ** 3
         weights /= weights.sum(axis=axes, keepdims=True).clip(1)
         errors = weights * self.slope.error
-        steady_share = (self.noise.steady / (self.noise.of_mean() or 1)) ** 2
-        passing, steady = (errors**2).sum(0, keepdims=True), errors.sum(0, keepdims=True) ** 2
-        variance = passing + steady_share * (steady - passing)
-        parts = weights * self.slope.value, variance, weights * self.slope.glare
-        value, variance, glare = (part.sum(axis=axes) for part in parts)
+        fixed_share = (self.noise.fixed / (self.noise.of_mean() or 1)) ** 2
+        temporal, fixed = (errors**2).sum(0, keepdims=True), errors.sum(0, keepdims=True) ** 2
+        variance = temporal + fixed_share * (fixed - temporal)
+        terms = weights * self.slope.value, variance, weights * self.slope.glare
+        value, variance, glare = (term.sum(axis=axes) for term in terms)
         return Slope(value, np.sqrt(variance), glare)
 
 
 def bin_to_cells(profiles: np.ndarray) -> np.ndarray:
-    """Rows averaged into at most `CELLS`, without the outermost columns, which are often faulty."""
+    """Bin rows to at most `CELLS`, without the outermost columns, which are often faulty."""
     width = profiles.shape[-1]
     skip = width // 200
     size = -(-(width - 2 * skip) // CELLS)
@@ -104,7 +105,10 @@ def cell_centres(count: int) -> np.ndarray:
 
 
 def fit_margins(profiles: np.ndarray, contrast: float) -> Margins:
-    """Of ``[view, band, cell]``. The sample's line integrals reach ``contrast`` above air's."""
+    """Fit a line to both margins of ``[view, band of rows, cell]``.
+
+    ``contrast`` is how far the sample's line integrals rise above air's.
+    """
     half = profiles.shape[-1] // 2
     sides = np.stack([profiles[..., :half], profiles[..., ::-1][..., :half]], axis=-2)
     noise, opacity = Noise.of(sides), -math.expm1(-contrast)
@@ -112,12 +116,12 @@ def fit_margins(profiles: np.ndarray, contrast: float) -> Margins:
 
 
 def _clear_cells(sides: np.ndarray, noise: Noise, opacity: float) -> np.ndarray:
-    """How far each margin is level in the mean view, which shows a faint sample's edge best."""
+    """Count each margin's level cells in the mean view, which shows a faint sample's edge best."""
     half, mean = sides.shape[-1], sides.mean(axis=0, keepdims=True)
     whole = _fit(mean, noise, opacity, len(sides))
     is_clear = (whole.cells > SHORTEST_RUN) & ~whole.slope.is_too_steep(2, glares=1)
     cells = np.where(is_clear, whole.cells, half)
-    # A sample that sets in gradually ends no run, but the part before it is clearly less steep.
+    # A sample that sets in gradually ends no run, but the stretch before it is clearly less steep.
     for share in (0.6, 0.35):
         outer = _fit(mean, noise, opacity, len(sides), (share * whole.cells).astype(int))
         is_flatter = outer.slope.value + 3 * outer.slope.error < whole.slope.value
@@ -133,8 +137,9 @@ def _fit(
     views: int = 1,
     most_cells: np.ndarray | int = CELLS,
 ) -> Margins:
-    """Of ``[..., side, cell inwards]``, each the mean of this many ``views``."""
+    """Fit the straight run of ``[..., side, cell inwards]``, each a mean of ``views`` views."""
     half, sigma = sides.shape[-1], noise.of_mean(views)
+    # The least-squares line through the first n cells, for every n.
     count, totals = np.arange(1, half + 1), sides.cumsum(axis=-1)
     means, spreads = totals / count, np.maximum(count**3 - count, 1) / 12
     slopes = ((sides * (count - 1)).cumsum(axis=-1) - totals * (count - 1) / 2) / spreads
@@ -151,7 +156,7 @@ def _fit(
         ends[..., known] |= miss > 4 * sigma * spread + GLARE_RISE / 2 * opacity
     run = ends[..., 1:].argmax(axis=-1) + 2
 
-    # The inner part of a run may hold glare, or the start of the sample.
+    # The inner end of a run may hold glare, or the start of the sample.
     cells = np.minimum(2 * run // 3, np.minimum(half // 2, most_cells)).clip(2)
     level, slope = (
         np.take_along_axis(x, cells[..., None] - 1, -1)[..., 0] for x in (means, slopes)

@@ -1,4 +1,4 @@
-"""Renders the pages in templates/, in which whatever comes from a file stays text."""
+"""Renders the pages in templates/, escaping all values, which may come from a scan's files."""
 
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,8 @@ def render(template: str, **context: Any) -> bytes:
     return environment.get_template(template).render(context).encode(errors="replace")
 
 
-def _brief(value: Any, digits: int = 6) -> str:
+def _brief(value: object, digits: int = 6) -> str:
+    """Format a value of the report, with numbers rounded to significant ``digits``."""
     match value:
         case float():
             return f"{float(f'{value:.{digits}g}'):g}"

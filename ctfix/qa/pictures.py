@@ -29,23 +29,20 @@ def grey(
     longest_side: int = LONGEST_SIDE,
 ) -> Picture:
     """Black at ``low`` and white at ``high``; a pixel is ``pixel_aspect`` times as wide as high."""
-    return _encode(_levels(image, low, high, longest_side), pixel_aspect * _aspect(image))
+    levels = _to_8_bits(image, low, high, longest_side)
+    return _encode(levels, pixel_aspect * image.shape[1] / len(image))
 
 
 def signed(image: np.ndarray, reach: float, pixel_aspect: float = 1) -> Picture:
     """Blue at ``-reach``, white at 0 and red at ``reach``."""
-    levels = _levels(image, -reach, reach, LONGEST_SIDE)
+    levels = _to_8_bits(image, -reach, reach, LONGEST_SIDE)
     channels = zip(BLUE, WHITE, RED, strict=True)
     palette = np.array([np.interp(range(256), (0, 127.5, 255), stops) for stops in channels])
     levels.putpalette(palette.T.astype(np.uint8).tobytes())
-    return _encode(levels.convert("RGB"), pixel_aspect * _aspect(image))
+    return _encode(levels.convert("RGB"), pixel_aspect * image.shape[1] / len(image))
 
 
-def _aspect(image: np.ndarray) -> float:
-    return image.shape[1] / image.shape[0]
-
-
-def _levels(image: np.ndarray, low: float, high: float, longest_side: int) -> Image.Image:
+def _to_8_bits(image: np.ndarray, low: float, high: float, longest_side: int) -> Image.Image:
     scaled = (image - low) * (255 / (high - low) if high > low else 0)
     levels = Image.fromarray(np.clip(np.rint(scaled), 0, 255).astype(np.uint8))
     levels.thumbnail((longest_side, longest_side), Image.Resampling.BILINEAR)

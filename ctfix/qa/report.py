@@ -10,7 +10,7 @@ from ctfix.qa import pictures
 from ctfix.qa.assess import Comparison
 from ctfix.qa.charts import Chart, chart
 from ctfix.qa.html import render
-from ctfix.qa.slices import unroll
+from ctfix.qa.slices import to_polar
 from ctfix.qa.summary import VolumeSummary, read_slice
 from ctfix.qa.verdict import CHECKS
 
@@ -24,17 +24,15 @@ def report_page(
     comparisons: list[Comparison],
     sinogram: np.ndarray | None,
 ) -> bytes:
-    """The page of one volume."""
+    """Render the page of one volume."""
     slice_mm, row_mm, column_mm = volume.spacing_mm or (1, 1, 1)
-    shades = _shades(summary, report["measures"]["contrast"])
+    window = _grey_window(summary, report["measures"]["contrast"])
     middle = read_slice(volume.data, summary.middle_slice)
-    above = pictures.grey(middle, *shades, column_mm / row_mm)
-    views = {f"Slice {summary.middle_slice}": above}
+    cuts = {f"Slice {summary.middle_slice}": (middle, column_mm / row_mm)}
     if len(summary.front) > 1:
-        views["Through the middle row"] = pictures.grey(
-            summary.front, *shades, column_mm / slice_mm
-        )
-        views["Through the middle column"] = pictures.grey(summary.side, *shades, row_mm / slice_mm)
+        cuts["Through the middle row"] = summary.front, column_mm / slice_mm
+        cuts["Through the middle column"] = summary.side, row_mm / slice_mm
+    views = {title: pictures.grey(cut, *window, aspect) for title, (cut, aspect) in cuts.items()}
     curves = {"after": middle}
     if comparisons:
         curves = {"before": comparisons[0].before, "after": comparisons[0].after}
@@ -42,9 +40,9 @@ def report_page(
         "report.html",
         report=report,
         checks=CHECKS,
-        shades=shades,
+        window=window,
         views=views,
-        comparisons=[_compare(pair, shades, column_mm / row_mm) for pair in comparisons],
+        comparisons=[_compare(pair, window, column_mm / row_mm) for pair in comparisons],
         charts=[*_profiles(curves, volume), _histogram(summary, volume)],
         sinogram=None if sinogram is None else _sinogram(sinogram),
     )
@@ -55,22 +53,22 @@ def thumbnail(volume: Volume, summary: VolumeSummary) -> bytes:
     return pictures.grey(image, *summary.display_range, longest_side=THUMBNAIL_SIDE).jpeg
 
 
-def _shades(summary: VolumeSummary, contrast: float | None) -> tuple[float, float]:
-    """Black and white, such that streaks show in a body beside much denser metal."""
+def _grey_window(summary: VolumeSummary, contrast: float | None) -> tuple[float, float]:
+    """The values shown as black and white, such that streaks show beside much denser metal."""
     dark, bright = summary.display_range
     if contrast:
         bright = min(bright, float(np.median(summary.sample)) + 2 * contrast)
     return dark, bright
 
 
-def _compare(pair: Comparison, shades: tuple[float, float], aspect: float) -> dict[str, Any]:
+def _compare(pair: Comparison, window: tuple[float, float], aspect: float) -> dict[str, Any]:
     difference = pair.after - pair.before
     size = np.abs(difference)
     reach = float(np.percentile(size[size > 0], 98)) if size.any() else 1.0
     return {
         "index": pair.index,
-        "before": pictures.grey(pair.before, *shades, aspect),
-        "after": pictures.grey(pair.after, *shades, aspect),
+        "before": pictures.grey(pair.before, *window, aspect),
+        "after": pictures.grey(pair.after, *window, aspect),
         "difference": pictures.signed(difference, reach, aspect),
         "reach": reach,
     }
@@ -81,7 +79,7 @@ def _profiles(images: dict[str, np.ndarray], volume: Volume) -> list[Chart]:
     lines = {name: image[len(image) // 2] for name, image in images.items()}
     across = (np.arange(len(lines["after"])) - (len(lines["after"]) - 1) / 2) * pitch
     charts = [chart("Along the middle row", f"{length} from the middle", across, lines)]
-    radial = {name: unroll(image, len(image)).mean(0) for name, image in images.items()}
+    radial = {name: to_polar(image, len(image)).mean(0) for name, image in images.items()}
     if count := len(radial["after"]):
         radii = np.arange(count) * pitch
         charts.append(chart("Mean around the middle", f"radius, {length}", radii, radial))

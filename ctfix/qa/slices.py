@@ -1,4 +1,4 @@
-"""The object in one slice, and its blur, cupping and streaks.
+"""Finding the object in one slice, and measuring its blur, cupping and streaks.
 
 All but blur are shares of the object's contrast with air, so they do not depend on the unit.
 """
@@ -11,32 +11,30 @@ import numpy as np
 from scipy import ndimage
 
 from ctfix.data import Unit
-from ctfix.noise import robust_sigma
+from ctfix.noise import median_by_mass, robust_sigma
 
 AIR = {"HU": -1000.0, "1/mm": 0.0, "1/pixel": 0.0}
-COARSE_SIZE = 256
-COARSE_SIGMA = 1.5
+COARSE_SIZE, COARSE_SIGMA = 256, 1.5  # pixels across the binned image, and its smoothing
 DARKEST_PERCENT = 0.5
 # A lighter material is the main one if it fills this many times the area of what it holds, and
 # attenuates at least this share as much, as plastic does beside steel and a foam mount does not.
 HOST_AREA, LIGHTEST_HOST = 4, 1 / 60
 SAME_MATERIAL = 0.35  # the most by which its values differ from the typical one, as a share
-EDGE_CROP = 256
-EDGE_SIGMAS = (1.0, 3.0)
+EDGE_CROP, EDGE_SIGMAS = 256, (1.0, 3.0)  # voxels searched for edges, and their two smoothings
 SIGMA_TO_RISE = 2.563  # a Gaussian edge's distance from 10% to 90%
-SPOKE_ANGLES = 360
+POLAR_ANGLES = 360
 
 
 @dataclass(frozen=True)
-class Scene:
+class NormalisedSlice:
     """A slice with air at 0 and the object's typical value at 1."""
 
     image: np.ndarray
     air: float  # in the slice's own unit
     contrast: float  # that typical value above air, in the slice's own unit
     field_radius: float  # in voxels, about the slice's middle
-    step: int  # voxels per pixel of what follows
-    coarse: np.ndarray  # smoothed
+    step: int  # voxels per pixel of ``coarse`` and ``field``
+    coarse: np.ndarray  # binned and smoothed
     coarse_noise: float
     field: np.ndarray  # well inside the field of view
     heaviest: float  # the material with most of the mass: 1, or more for metal in a light body
@@ -46,10 +44,17 @@ class Scene:
         return self.field & (self.coarse > 0.5)
 
 
-def find_scene(image: np.ndarray, unit: Unit) -> Scene | None:
-    """Tell the object from air and from the padding around the field; None if there is none."""
+def normalise(
+    image: np.ndarray, unit: Unit, mask: np.ndarray | None = None
+) -> NormalisedSlice | None:
+    """Find air's value and the object's, and scale by them. None if there is no object.
+
+    Without the field of view's ``mask``, whatever equals the first corner is taken as outside it.
+    """
     radius = _distances(image.shape, _middle(image))
-    field_radius = float(radius.max(where=image != image[0, 0], initial=0))
+    field_radius = float(
+        radius.max(where=image != image[0, 0] if mask is None else mask, initial=0)
+    )
     step = math.ceil(max(image.shape) / COARSE_SIZE)
     field = radius[::step, ::step] < field_radius - 3 * COARSE_SIGMA * step
     if np.count_nonzero(field) < 16 or min(field.shape) < 4:
@@ -61,6 +66,7 @@ def find_scene(image: np.ndarray, unit: Unit) -> Scene | None:
     if air is None:
         air = _likely_air(coarse, field)
 
+    # Noise from a diagonal difference, scaled to what the binning and smoothing leave of it.
     padded = np.pad(image, (0, 2), "reflect")
     down = padded[2::step] - padded[:-2:step]
     detail = (down[:, 2::step] - down[:, :-2:step]) / 2
@@ -68,9 +74,9 @@ def find_scene(image: np.ndarray, unit: Unit) -> Scene | None:
     matter = field & (coarse > air + 5 * coarse_noise)
     if np.count_nonzero(matter) < 16:
         return None
-    heaviest = _median_by_mass(coarse[matter] - air)
-    contrast = _host(coarse - air, matter, field, heaviest) or heaviest
-    return Scene(
+    heaviest = median_by_mass(coarse[matter] - air)
+    contrast = _host_value(coarse - air, matter, field, heaviest) or heaviest
+    return NormalisedSlice(
         image=(image - air) / contrast,
         air=air,
         contrast=contrast,
@@ -83,14 +89,7 @@ def find_scene(image: np.ndarray, unit: Unit) -> Scene | None:
     )
 
 
-def _median_by_mass(values: np.ndarray) -> float:
-    """Unlike the median by area, it is a small body's value too, and not the haze around it."""
-    values = np.sort(values)
-    mass = np.cumsum(values, dtype=np.float64)
-    return float(values[np.searchsorted(mass, mass[-1] / 2)])
-
-
-def _host(
+def _host_value(
     coarse: np.ndarray, matter: np.ndarray, field: np.ndarray, heaviest: float
 ) -> float | None:
     """The value of a light body around the heaviest material, as of plastic around a steel pin."""
@@ -98,7 +97,7 @@ def _host(
     rest, least = matter & ~ndimage.maximum_filter(dense, 7), HOST_AREA * np.count_nonzero(dense)
     if np.count_nonzero(rest) <= least:
         return None
-    value = _median_by_mass(coarse[rest])
+    value = median_by_mass(coarse[rest])
     alike = rest & (np.abs(coarse - value) < SAME_MATERIAL * value)
     outline = ndimage.binary_fill_holes(field & (coarse > value / 2))
     # Haze and streaks have no one value, and air that reads too high has no outline.
@@ -108,30 +107,30 @@ def _host(
 
 
 def _likely_air(coarse: np.ndarray, field: np.ndarray) -> float:
-    """What surrounds the object or, in a slice cut from within it, what fills its pores."""
+    """Guess air's value: that around the object or, in a crop from within it, in its pores."""
     darkest, dark, bright = np.percentile(coarse[field], [DARKEST_PERCENT, 5, 99])
     around = min(dark, coarse[0, 0])
     return float(darkest if around - darkest > bright - around else around)
 
 
-def blur(scene: Scene) -> float | None:
-    """The voxels over which the strongest edges rise from 10% to 90%.
+def measure_blur(sample: NormalisedSlice) -> float | None:
+    """The distance in voxels over which the strongest edges rise from 10% to 90%.
 
     An edge blurred by ``b`` and smoothed by ``s`` has a slope of ``1 / sqrt(b² + s²)`` times a
     constant, so its slopes after two smoothings give ``b``.
     """
-    strength = np.hypot(*np.gradient(scene.coarse)) * scene.field
-    strongest = np.array(np.unravel_index(strength.argmax(), strength.shape)) * scene.step
+    strength = np.hypot(*np.gradient(sample.coarse)) * sample.field
+    strongest = np.array(np.unravel_index(strength.argmax(), strength.shape)) * sample.step
     top, left = np.clip(
-        strongest - EDGE_CROP // 2, 0, np.maximum(np.array(scene.image.shape) - EDGE_CROP, 0)
+        strongest - EDGE_CROP // 2, 0, np.maximum(np.array(sample.image.shape) - EDGE_CROP, 0)
     )
-    crop = scene.image[top : top + EDGE_CROP, left : left + EDGE_CROP]
+    crop = sample.image[top : top + EDGE_CROP, left : left + EDGE_CROP]
     fine, wide = (
         np.array(np.gradient(ndimage.gaussian_filter(crop, sigma))) for sigma in EDGE_SIGMAS
     )
     slope = np.hypot(*wide)
-    row, column = _middle(scene.image)
-    inside = _distances(crop.shape, (row - top, column - left)) < scene.field_radius - 8
+    row, column = _middle(sample.image)
+    inside = _distances(crop.shape, (row - top, column - left)) < sample.field_radius - 8
     crests = [
         (slope >= np.roll(slope, 1, axis)) & (slope >= np.roll(slope, -1, axis)) for axis in (0, 1)
     ]
@@ -146,33 +145,36 @@ def blur(scene: Scene) -> float | None:
     return max(SIGMA_TO_RISE * math.sqrt(variance), 1.0)  # overshoot can look sharper than a voxel
 
 
-def cupping(scene: Scene, neighbours: Iterable[np.ndarray] = ()) -> float | None:
+def measure_cupping(sample: NormalisedSlice, neighbours: Iterable[np.ndarray] = ()) -> float | None:
     """How much brighter the main or the heaviest material is near its surface than deep inside.
 
     Only what is solid in the ``neighbours`` too counts. They are slices a little above and below,
-    in the unit of ``scene.image``: a slice that grazes a hollow part's floor fades inwards as well.
+    in the unit of ``sample.image``: a slice that grazes a hollow part's floor fades inwards as well.
     """
-    near = [_coarsen(one, scene.step) for one in neighbours]
-    found = [_cupping_of(level, scene, near) for level in {1, scene.heaviest}]
+    near = [_coarsen(one, sample.step) for one in neighbours]
+    found = [_cupping_of(level, sample, near) for level in {1, sample.heaviest}]
     return max((one for one in found if one is not None), default=None)
 
 
-def _cupping_of(level: float, scene: Scene, neighbours: list[np.ndarray]) -> float | None:
-    coarse = scene.coarse / level
-    body = scene.field & (coarse > 0.5)
+def _cupping_of(
+    level: float, sample: NormalisedSlice, neighbours: list[np.ndarray]
+) -> float | None:
+    """How far the material whose value is ``level`` falls over six bands of depth."""
+    coarse = sample.coarse / level
+    body = sample.field & (coarse > 0.5)
     thick = np.all([body, *(one > level / 2 for one in neighbours)], axis=0)
-    solid = ndimage.minimum_filter(thick | ~scene.field, 7)
-    flat = np.hypot(*np.gradient(coarse)) < 0.03 + 2 * scene.coarse_noise / level
-    plain = body & solid & flat & (np.abs(coarse - 1) < SAME_MATERIAL)
-    if np.count_nonzero(plain) < max(200, 0.3 * np.count_nonzero(body)):
+    solid = ndimage.minimum_filter(thick | ~sample.field, 7)
+    flat = np.hypot(*np.gradient(coarse)) < 0.03 + 2 * sample.coarse_noise / level
+    uniform = body & solid & flat & (np.abs(coarse - 1) < SAME_MATERIAL)
+    if np.count_nonzero(uniform) < max(200, 0.3 * np.count_nonzero(body)):
         return None
     depth = ndimage.distance_transform_edt(np.pad(ndimage.binary_fill_holes(body), 1))
-    depth = depth[1:-1, 1:-1][plain]
-    bands = np.array_split(coarse[plain][np.argsort(depth)], 6)
+    depth = depth[1:-1, 1:-1][uniform]
+    bands = np.array_split(coarse[uniform][np.argsort(depth)], 6)
     falls = -np.diff([np.median(band) for band in bands])
     # A shell of a denser material is one large step; cupping falls all the way in.
     total = max(float(np.minimum(falls, 3 * max(np.median(falls), 0)).sum()), 0)
-    sharp = scene.image[:: scene.step, :: scene.step][plain]
+    sharp = sample.image[:: sample.step, :: sample.step][uniform]
     return total * _gradual_share(sharp, np.rint(depth).astype(int))
 
 
@@ -189,23 +191,23 @@ def _gradual_share(values: np.ndarray, depths: np.ndarray) -> float:
     return float(np.clip(2 * usual / mean, 0, 1)) if mean > 0 else 1.0
 
 
-def streaks(scene: Scene) -> float:
+def measure_streaks(sample: NormalisedSlice) -> float:
     """How far the darkest patches lie below air, beyond noise: no material can cause that."""
-    darkest = float(np.percentile(scene.coarse[scene.field], DARKEST_PERCENT))
-    return max(-darkest - 3 * scene.coarse_noise, 0)
+    darkest = float(np.percentile(sample.coarse[sample.field], DARKEST_PERCENT))
+    return max(-darkest - 3 * sample.coarse_noise, 0)
 
 
-def unroll(image: np.ndarray, radius: float) -> np.ndarray:
-    """``[angle, radius]`` about the image's middle, at the nearest voxels."""
+def to_polar(image: np.ndarray, radius: float) -> np.ndarray:
+    """Resample to ``[angle, radius]`` about the image's middle, from the nearest voxels."""
     row, column = _middle(image)
     radii = np.arange(int(min(radius, row, column)))
-    angles = np.linspace(0, math.tau, SPOKE_ANGLES, endpoint=False)[:, None]
+    angles = np.linspace(0, math.tau, POLAR_ANGLES, endpoint=False)[:, None]
     rows, columns = row + radii * np.sin(angles), column + radii * np.cos(angles)
     return image[np.rint(rows).astype(int), np.rint(columns).astype(int)]
 
 
 def _coarsen(image: np.ndarray, step: int) -> np.ndarray:
-    """Binned to the shape of ``image[::step, ::step]``, and smoothed."""
+    """Bin to the shape of ``image[::step, ::step]``, and smooth."""
     padded = np.pad(image, [(0, -count % step) for count in image.shape], "edge")
     blocks = padded.reshape(len(padded) // step, step, -1).mean(1)
     blocks = blocks.reshape(len(blocks), -1, step).mean(2)

@@ -1,4 +1,4 @@
-"""One pass over a volume, gathering all that the scales, measures and pictures need."""
+"""One pass over a volume, gathering what the grey scales, measures and pictures need."""
 
 import math
 from collections.abc import Iterable
@@ -39,18 +39,18 @@ class VolumeSummary:
 
 
 class SliceSummary(NamedTuple):
-    """What a survey takes from one slice."""
+    """One slice's share of a `VolumeSummary`."""
 
     low: float
     high: float
     not_finite: int
-    grid: np.ndarray
+    sample: np.ndarray
     front: np.ndarray
     side: np.ndarray
 
 
 def summarise_slice(image: np.ndarray, slices: int) -> SliceSummary:
-    """At one of so many ``slices``."""
+    """Summarise one of a volume's ``slices``; the more there are, the fewer voxels are sampled."""
     (rows, columns), not_finite = image.shape, 0
     low, high = image.min(), image.max()
     if not np.isfinite([low, high]).all():
@@ -70,9 +70,9 @@ def summarise_volume(volume: Blocks, backend: Backend) -> VolumeSummary:
 
 
 def combine_summaries(summaries: Iterable[SliceSummary]) -> VolumeSummary:
-    lows, highs, not_finite, grid, front, side = map(np.array, zip(*summaries, strict=True))
-    seen = grid != grid[:, :1, :1]
-    variance = grid.var((1, 2), dtype=np.float64)
+    lows, highs, not_finite, sample, front, side = map(np.array, zip(*summaries, strict=True))
+    seen = sample != sample[:, :1, :1]
+    variance = sample.var((1, 2), dtype=np.float64)
     # Many slices of mere noise must not outweigh the few that hold a small object.
     floor = min(1.2 * np.percentile(variance, 25), variance.max() / 2)
     content = np.cumsum((variance - floor).clip(0) + np.finfo(np.float64).tiny)
@@ -81,7 +81,7 @@ def combine_summaries(summaries: Iterable[SliceSummary]) -> VolumeSummary:
         low=float(lows.min()),
         high=float(highs.max()),
         not_finite=int(not_finite.sum()),
-        sample=grid[seen] if seen.any() else grid.ravel(),
+        sample=sample[seen] if seen.any() else sample.ravel(),
         typical_slices=tuple(np.unique(typical).tolist()),
         brightest_slice=int(highs.argmax()),
         front=front,

@@ -11,87 +11,41 @@ from ctfix.settings.profile import Keys
 Verdict = Literal["pass", "warn", "fail"]
 
 FAIL_FACTOR = 3  # a measure warns above its limit, and fails at this many times the limit
+_SHARE, _FINE, _PIXELS = "{:.1%}", "{:.2%}", "{:.1f} pixels"  # formats
 
 
 @dataclass(frozen=True)
 class Check:
-    name: str  # of the measure; the profile key ``limit_<name>`` replaces ``limit``
+    """A measure's default limit, and how the report shows the measure."""
+
+    name: str
     title: str
     limit: float
-    form: str
+    template: str
     meaning: str
 
     def show(self, value: float) -> str:
-        return self.form.format(value)
+        return self.template.format(value)
 
     def level(self, value: float, limit: float) -> Verdict:
         return "pass" if value <= limit else "warn" if value < FAIL_FACTOR * limit else "fail"
 
 
+# The profile key ``limit_<name>`` replaces a default limit.
 CHECKS = (
+    Check("noise", "Noise", 0.3, _SHARE, "standard deviation, against the object's contrast"),
+    Check("blur", "Blur", 8, _PIXELS, "rise of the strongest edges, from 10% to 90%"),
     Check(
-        name="noise",
-        title="Noise",
-        limit=0.3,
-        form="{:.1%}",
-        meaning="standard deviation, against the object's contrast",
+        "cupping", "Cupping", 0.15, _SHARE, "brightness of the main material's rim over its core"
     ),
     Check(
-        name="blur",
-        title="Blur",
-        limit=8,
-        form="{:.1f} pixels",
-        meaning="rise of the strongest edges, from 10% to 90%",
+        "streaks", "Streaks", 0.15, _SHARE, "depth of dark streaks below air, against the contrast"
     ),
-    Check(
-        name="cupping",
-        title="Cupping",
-        limit=0.15,
-        form="{:.1%}",
-        meaning="brightness of the main material's rim over its core",
-    ),
-    Check(
-        name="streaks",
-        title="Streaks",
-        limit=0.15,
-        form="{:.1%}",
-        meaning="depth of dark streaks below air, against the contrast",
-    ),
-    Check(
-        name="rings",
-        title="Rings",
-        limit=0.03,
-        form="{:.1%}",
-        meaning="ripple around the axis, against the contrast",
-    ),
-    Check(
-        name="saturation",
-        title="Saturation",
-        limit=0.01,
-        form="{:.2%}",
-        meaning="share of pixels at the detector's ceiling",
-    ),
-    Check(
-        name="starvation",
-        title="Photon starvation",
-        limit=0.02,
-        form="{:.2%}",
-        meaning="share of rays with next to no counts",
-    ),
-    Check(
-        name="drift",
-        title="Source drift",
-        limit=0.1,
-        form="{:.1%}",
-        meaning="range of the flux during the scan",
-    ),
-    Check(
-        name="movement",
-        title="Sample movement",
-        limit=1.5,
-        form="{:.1f} pixels",
-        meaning="largest jump of the sample's shadow",
-    ),
+    Check("rings", "Rings", 0.03, _SHARE, "ripple around the axis, against the contrast"),
+    Check("saturation", "Saturation", 0.01, _FINE, "share of pixels at the detector's ceiling"),
+    Check("starvation", "Photon starvation", 0.02, _FINE, "share of rays with next to no counts"),
+    Check("drift", "Source drift", 0.1, _SHARE, "range of the flux during the scan"),
+    Check("movement", "Sample movement", 1.5, _PIXELS, "largest jump of the sample's shadow"),
 )
 
 
@@ -100,7 +54,7 @@ def limits_in(keys: Keys) -> dict[str, float]:
 
 
 def judge(
-    measures: Mapping[str, float | None], limits: Mapping[str, float], case: RunDetails
+    measures: Mapping[str, float | None], limits: Mapping[str, float], run: RunDetails
 ) -> list[Finding]:
     """A finding for each measure that exceeds its limit."""
     findings = []
@@ -108,9 +62,9 @@ def judge(
         value, limit = measures.get(check.name), limits[check.name]
         if value is not None and (level := check.level(value, limit)) != "pass":
             figures = f"{check.title}: {check.show(value)}, limit {check.show(limit)}."
-            if check.name == "rings" and case.may_be_layers:
+            if check.name == "rings" and run.may_be_layers:
                 level = "warn"  # however strong, they may be no fault
-            findings.append(Finding(level, f"{advice(check.name, case)} {figures}"))
+            findings.append(Finding(level, f"{advice(check.name, run)} {figures}"))
     return findings
 
 

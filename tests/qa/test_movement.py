@@ -3,7 +3,7 @@ import pytest
 
 from ctfix.data import Projections
 from ctfix.geometry import CircularGeometry
-from ctfix.qa.movement import movement
+from ctfix.qa.movement import measure_movement
 from tests.prepare.scenes import Rig
 
 BALLS = ((1, 1, 0, 5, 0.1), (-4, 2, 4, 1.5, 0.2), (3, -3, -4, 2, 0.2))
@@ -15,7 +15,7 @@ def measured(beam, stated_deg, true_deg=None, moves=None):
     distances = {"source_to_axis_mm": rig.to_axis, "source_to_detector_mm": rig.to_detector}
     angles = np.radians(stated_deg)
     geometry = CircularGeometry.create(beam, angles_rad=angles, rows=56, columns=64, **distances)
-    return movement(Projections(data, geometry), data[:, 28])
+    return measure_movement(Projections(data, geometry, geometry.default_grid()), data[:, 28])
 
 
 @pytest.mark.parametrize("error_deg", [-12, -8, -3, 3, 8, 12])

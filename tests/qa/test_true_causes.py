@@ -5,7 +5,6 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
-from ctfix.recon.projection import project
 from scipy import ndimage
 
 from ctfix.algorithms.fdk import reconstruct
@@ -13,11 +12,12 @@ from ctfix.compute.backend import Backend
 from ctfix.corrections.denoise import denoise
 from ctfix.data import Finding, Outcome, Projections, Volume
 from ctfix.geometry import CircularGeometry
-from ctfix.qa import grain, rings, slices
+from ctfix.operators import Projector
+from ctfix.qa import noise_spectrum, rings, slices
 from ctfix.qa.advice import RunDetails, advice
 from ctfix.qa.assess import Comparison, assess
-from ctfix.qa.noise import noise_image
-from ctfix.qa.scale import scale_findings
+from ctfix.qa.length_unit import check_length_unit
+from ctfix.qa.noise_image import reconstruct_noise
 from ctfix.qa.summary import summarise_volume
 from ctfix.qa.verdict import limits_in
 from ctfix.settings.profile import Keys
@@ -28,6 +28,14 @@ from tests.qa.test_planted_faults import FAN, examine, exceeded
 BACKEND = Backend()
 Y, X = np.indices((300, 300)) - 149.5
 RADIUS = np.hypot(Y, X)
+
+
+def project(image, geometry):
+    return Projector(geometry, geometry.default_grid()).forward(image[None])[:]
+
+
+def scan_of(sinogram, geometry, filter):
+    return Projections(sinogram, geometry, geometry.default_grid(), filter)
 
 
 def trabeculae(size, width):
@@ -45,12 +53,12 @@ def trabeculae(size, width):
 def test_noise_from_the_projections_is_the_noise_and_not_the_texture(angles_deg, name):
     geometry = CircularGeometry.create("parallel", angles_rad=np.radians(angles_deg), columns=160)
     bone, inside = trabeculae(160, 1.2)
-    rays = project(bone[None], geometry, BACKEND)[:]
-    noise = np.random.default_rng(1).normal(0, 2, rays.shape).astype(np.float32)
-    true = reconstruct(Projections(noise, geometry, name), BACKEND).data[:][0][inside].std()
+    sinogram = project(bone, geometry)
+    noise = np.random.default_rng(1).normal(0, 2, sinogram.shape).astype(np.float32)
+    true = reconstruct(scan_of(noise, geometry, name), BACKEND).data[:][0][inside].std()
     with_noise, without = (
-        noise_image(Projections(one, geometry, name), 0, 1, BACKEND)[inside].std()
-        for one in (rays + noise, rays)
+        reconstruct_noise(scan_of(one, geometry, name), 0, 1, BACKEND)[inside].std()
+        for one in (sinogram + noise, sinogram)
     )
     assert with_noise == pytest.approx(true, rel=0.15)
     assert without < 0.25 * true
@@ -61,17 +69,19 @@ def test_a_stacks_texture_is_neither_noise_nor_rings(sample):
     winding = (1 + 0.5 * np.sin(2 * np.pi * RADIUS / 7 + np.arctan2(Y, X))) * (RADIUS < 125)
     image = trabeculae(300, 1.5)[0] if sample == "bone" else winding
     noisy = image + np.random.default_rng(0).normal(0, 0.02, image.shape)
-    scene = slices.find_scene(noisy.astype(np.float32), "1/mm")
-    assert grain.sigma(grain.quiet_spectrum(scene)) * scene.contrast == pytest.approx(0.02, rel=0.4)
-    assert rings.ripple(scene) < 0.02
+    normalised = slices.normalise(noisy.astype(np.float32), "1/mm")
+    assert noise_spectrum.sigma(
+        noise_spectrum.from_quiet_patches(normalised)
+    ) * normalised.contrast == pytest.approx(0.02, rel=0.4)
+    assert rings.measure_ripple(normalised) < 0.02
 
 
 def test_layers_centred_on_the_axis_are_no_rings_but_stripes_among_them_are(tmp_path):
     layers = [(0, 0, 0, r, 0.012 * (-1) ** n) for n, r in enumerate(np.arange(14, 2, -0.8))]
-    rays = spheres.exact_projections(FAN, [(0, 0, 0, 15, 0.03), *layers])
+    sinogram = spheres.exact_projections(FAN, [(0, 0, 0, 15, 0.03), *layers])
     stripes = np.random.default_rng(1).normal(0, 0.02, FAN.columns)
-    assert "rings" not in exceeded(examine(tmp_path / "clean", rays))
-    assert "rings" in exceeded(examine(tmp_path / "striped", rays + stripes))
+    assert "rings" not in exceeded(examine(tmp_path / "clean", sinogram))
+    assert "rings" in exceeded(examine(tmp_path / "striped", sinogram + stripes))
 
 
 @pytest.mark.parametrize("is_stack", [False, True])
@@ -82,11 +92,13 @@ def test_noise_before_and_after_denoising_is_the_error_against_a_clean_scan(samp
         "parallel", angles_rad=np.radians(np.arange(180)), columns=160
     )
     bone, inside = trabeculae(160, 2)
-    rays = project((bone if sample == "bone" else inside.astype("f4"))[None], geometry, BACKEND)[:]
-    scan = Projections(
-        rays + np.random.default_rng(1).normal(0, 3, rays.shape).astype("f4"), geometry, name
+    sinogram = project(bone if sample == "bone" else inside.astype("f4"), geometry)
+    scan = scan_of(
+        sinogram + np.random.default_rng(1).normal(0, 3, sinogram.shape).astype("f4"),
+        geometry,
+        name,
     )
-    clean, plain = (reconstruct(one, BACKEND) for one in (replace(scan, data=rays), scan))
+    clean, plain = (reconstruct(one, BACKEND) for one in (replace(scan, data=sinogram), scan))
     smooth, _ = denoise(plain, BACKEND)
     pair = Comparison(0, plain.data[:][0], smooth.data[:][0])
     measures = assessed(smooth, plain if is_stack else scan, [pair]).measures
@@ -100,14 +112,14 @@ def test_noise_before_and_after_denoising_is_the_error_against_a_clean_scan(samp
 
 
 def assessed(volume, original, comparisons=()):
-    case = RunDetails(keys=Keys(), outcomes=[], geometry=None)
+    run = RunDetails(keys=Keys(), outcomes=[], geometry=None)
     summary = summarise_volume(volume.data, BACKEND)
-    return assess(volume, summary, original, {}, limits_in(Keys()), case, comparisons, BACKEND)
+    return assess(volume, summary, original, {}, limits_in(Keys()), run, comparisons, BACKEND)
 
 
 def stack_findings(image):
     noisy = ndimage.gaussian_filter(image, 0.6) + np.random.default_rng(0).normal(0, 0.02, Y.shape)
-    volume = Volume(data=0.02 * noisy[None].astype("f4"), spacing_mm=None, unit="1/mm")
+    volume = Volume.of(0.02 * noisy[None].astype("f4"), unit="1/mm")
     return {one.level: one.text for one in assessed(volume, volume).findings}
 
 
@@ -122,8 +134,8 @@ def test_a_stacks_centred_layers_are_told_from_rings_by_the_air_around_them():
 
 def test_noise_does_not_turn_centred_layers_into_rings(tmp_path):
     layers = [(0, 0, 0, r, 0.012 * (-1) ** n) for n, r in enumerate(np.arange(14, 2, -0.8))]
-    rays = spheres.exact_projections(FAN, [(0, 0, 0, 15, 0.03), *layers])
-    assert "rings" not in exceeded(examine(tmp_path, rays, photons=300))
+    sinogram = spheres.exact_projections(FAN, [(0, 0, 0, 15, 0.03), *layers])
+    assert "rings" not in exceeded(examine(tmp_path, sinogram, photons=300))
 
 
 def test_shells_of_graded_density_are_not_said_to_be_beam_hardening():
@@ -135,20 +147,20 @@ def test_shells_of_graded_density_are_not_said_to_be_beam_hardening():
 def test_a_steel_pin_does_not_set_the_contrast_of_the_plastic_around_it(around, contrast):
     image = np.where(np.hypot(Y - 30, X) < 35, 30, around * (RADIUS < 120))
     image = image + np.random.default_rng(0).normal(0, 0.02, Y.shape)
-    assert slices.find_scene(image.astype("f4"), "1/mm").contrast == pytest.approx(contrast, 0.05)
+    assert slices.normalise(image.astype("f4"), "1/mm").contrast == pytest.approx(contrast, 0.05)
 
 
 def test_cupping_of_steel_in_plastic_is_still_measured():
     image = np.where(RADIUS < 40, 20 + 8 * (RADIUS / 40) ** 2, RADIUS < 120).astype("f4")
-    assert slices.cupping(slices.find_scene(image, "1/mm")) > 0.15
+    assert slices.measure_cupping(slices.normalise(image, "1/mm")) > 0.15
 
 
 def test_a_hollow_parts_floor_is_no_cupping():
     wall = 1.0 * (np.abs(RADIUS - 100) < 4)
     floor = np.where(RADIUS < 104, 0.7 + 0.4 * RADIUS / 104, 0).astype(np.float32)
-    scene = slices.find_scene(floor, "1/mm")
-    assert slices.cupping(scene, [floor, floor]) > 0.15
-    assert slices.cupping(scene, [wall, floor]) is None
+    normalised = slices.normalise(floor, "1/mm")
+    assert slices.measure_cupping(normalised, [floor, floor]) > 0.15
+    assert slices.measure_cupping(normalised, [wall, floor]) is None
 
 
 @pytest.mark.parametrize("beam", ["fan", "parallel"])
@@ -158,8 +170,8 @@ def test_a_hollow_parts_floor_is_no_cupping():
 def test_lengths_in_metres_or_micrometres_are_noticed(beam, factor, is_wrong):
     geometry = spheres.scan(beam)
     lengths = {name: value * factor for name, value in vars(geometry).items() if "_mm" in name}
-    scan = Projections(np.zeros((1, 1, 1)), replace(geometry, **lengths))
-    assert bool(scale_findings(scan, contrast=0.023 / factor, kvp=120)) == is_wrong
+    scan = scan_of(np.zeros((1, 1, 1)), replace(geometry, **lengths), "ramp")
+    assert bool(check_length_unit(scan, contrast=0.023 / factor, kvp=120)) == is_wrong
 
 
 METAL_LEFT = Outcome("metal", "auto", False, (Finding("info", ""),))
@@ -177,10 +189,10 @@ METAL_LEFT = Outcome("metal", "auto", False, (Finding("info", ""),))
     ],
 )
 def test_the_metal_correction_is_advised_only_if_untried(measure, outcomes, automatic, is_advised):
-    case = RunDetails(
+    run = RunDetails(
         keys=Keys(), outcomes=outcomes, geometry=FAN, automatic=automatic, has_dense_spots=True
     )
-    text = advice(measure, case)
+    text = advice(measure, run)
     assert ("ctfix metal" in text) == is_advised
     assert ("did not remove" in text or "is left" in text) == any(one.applied for one in outcomes)
 

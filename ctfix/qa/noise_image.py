@@ -16,6 +16,7 @@ from ctfix.algorithms.redundancy import redundancy_weights
 from ctfix.compute.backend import Backend
 from ctfix.compute.computed import Computed
 from ctfix.compute.spans import spread
+from ctfix.corrections import Subject
 from ctfix.data import Projections
 
 RUN = 5  # neighbouring views in one difference, which cancels a cubic in the angle
@@ -23,24 +24,20 @@ MOST_RUNS = 48
 BANDS = 8  # of frequencies along the detector's rows
 
 
-def noise_image(
-    projections: Projections, index: int, step: int, backend: Backend
-) -> np.ndarray | None:
-    """Noise like that of slice ``index``, at every ``step``-th voxel. None if views are too few."""
-
-    whole = projections.geometry
-    if whole.views < 4 * RUN:
+def reconstruct_noise(scan: Subject, index: int, step: int, backend: Backend) -> np.ndarray | None:
+    """Noise like slice ``index``'s, at every ``step``-th voxel. None for a stack or few views."""
+    if not isinstance(scan, Projections) or scan.geometry.views < 4 * RUN:
         return None
+    whole = scan.geometry
     order = np.argsort(whole.angles_rad, kind="stable")
     runs = order[spread(whole.views - RUN + 1, MOST_RUNS)[:, None] + np.arange(RUN)]
     weights = np.array([_difference_weights(whole.angles_rad[views]) for views in runs])
-    slab = projections.take_slices(index, index + 1)
+    slab = scan.take_slices(index, index + 1)
     few = slab.geometry.take_views(runs[:, RUN // 2])
     grid = slab.grid.resized(math.ceil(slab.grid.size / step), slab.grid.voxel_mm * step)
 
     def differences(rows: slice) -> np.ndarray:
-        band = slab.data[:, rows]
-        return np.einsum("rv,rvyx->ryx", weights, band[runs])
+        return np.einsum("rv,rvyx->ryx", weights, slab.data[:, rows][runs])
 
     middle = few.rows // 2
     gains = _noise_gains(differences(slice(middle, middle + 1)))
@@ -48,9 +45,7 @@ def noise_image(
     def cleaned(rows: slice) -> np.ndarray:
         return fft.irfft(fft.rfft(differences(rows)) * gains, whole.columns)
 
-    noise = replace(
-        projections, data=Computed(few.projection_shape, cleaned, 1), geometry=few, grid=grid
-    )
+    noise = replace(scan, data=Computed(few.projection_shape, cleaned, 1), geometry=few, grid=grid)
     quiet = replace(backend, engine="cpu", progress=lambda *_: None)
     # Variance goes with the sum of the views' squared weights.
     power = [np.square(redundancy_weights(one, np.asarray)).sum() for one in (whole, few)]

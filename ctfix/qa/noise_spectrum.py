@@ -1,4 +1,4 @@
-"""Noise in a slice, coarse and fine, from the cosine transforms of small patches.
+"""The spectrum of a slice's noise, from the discrete cosine transforms of small patches.
 
 A denoiser flattens fine noise and leaves coarse noise, so no one scale can stand for all of it.
 A spectrum here is the noise's variance in each coefficient. Its mean is the variance of a voxel.
@@ -11,28 +11,28 @@ from scipy import fft, ndimage
 
 from ctfix.compute.spans import spread
 from ctfix.noise import robust_sigma_of_rows
-from ctfix.qa.slices import Scene
+from ctfix.qa.slices import NormalisedSlice
 
 SIDE, MOST_ACROSS = 8, 64  # voxels across a patch, and patches across a slice
-NEAR_BODY = 21  # coarse pixels
+NEAR_BODY = 21  # coarse pixels across the neighbourhood that counts as beside the object
 QUIET_PERCENT = 5
 AIR_LEVEL, AIR_SHARE = 0.15, 0.1  # of the contrast; and of the quiet patches, to trust them
-# A frequency, and how many times its variance the coarser ones may have from noise, which a blurred
-# detector makes coarse. More is shading or, where no air is as quiet, the sample's texture.
-IN_AIR, IN_TEXTURE = (3, 2), (5, 3)
+# Below a frequency, the variance is capped at a multiple of that frequency's. A blurred detector
+# explains that much coarse noise; more is shading or, if no patch is air, the sample's texture.
+IN_AIR, IN_TEXTURE = (3, 2), (5, 3)  # the frequency and the multiple
 LARGEST_GAIN = 9  # in variance: a greater change to a coefficient is not one of its noise
 _FREQUENCY = np.rint(np.hypot(*np.indices((SIDE, SIDE)))).ravel()
 
 
-def quiet_spectrum(scene: Scene) -> np.ndarray:
-    """From the quietest patches in and beside the object. Clipped ones are left out."""
-    near = ndimage.maximum_filter(scene.body, NEAR_BODY) & scene.field
-    patches = _patches(scene.image, near, scene.step)
+def from_quiet_patches(sample: NormalisedSlice) -> np.ndarray:
+    """Estimate the spectrum from the quietest unclipped patches in and beside the object."""
+    near = ndimage.maximum_filter(sample.body, NEAR_BODY) & sample.field
+    patches = _patches(sample.image, near, sample.step)
     is_clipped = (patches == patches.min(1, keepdims=True)).mean(1) > 0.5
     is_clipped |= (patches == patches.max(1, keepdims=True)).mean(1) > 0.5
     if is_clipped.all():
         return np.zeros(SIDE**2)
-    coefficients = _cosines(patches[~is_clipped])
+    coefficients = _dct(patches[~is_clipped])
     totals = np.square(coefficients[:, 1:]).sum(1)
     # A multiple of a low quantile takes in most patches of pure noise, not only the luckiest.
     quiet = coefficients[totals <= 3 * np.percentile(totals, QUIET_PERCENT)]
@@ -44,23 +44,23 @@ def quiet_spectrum(scene: Scene) -> np.ndarray:
     return spectrum
 
 
-def spectrum_of(noise: np.ndarray, scene: Scene) -> np.ndarray:
-    """From an image of the noise alone, in the slice's own unit, within the object."""
-    return _variances(_cosines(_patches(noise / scene.contrast, scene.body, scene.step)))
+def from_noise_image(noise: np.ndarray, sample: NormalisedSlice) -> np.ndarray:
+    """The spectrum within the object, from an image of the noise alone in the slice's unit."""
+    return _variances(_dct(_patches(noise / sample.contrast, sample.body, sample.step)))
 
 
 def sigma(spectrum: np.ndarray) -> float:
     return math.sqrt(spectrum.mean())
 
 
-def share_left(spectrum: np.ndarray, before: Scene, after: Scene) -> float:
+def share_left(spectrum: np.ndarray, before: NormalisedSlice, after: NormalisedSlice) -> float:
     """By how much a correction scaled noise with this spectrum, in the object's typical patch.
 
     Each coefficient's noise is scaled as the coefficient was. So noise remains in full wherever
     a denoiser kept an edge or a texture.
     """
     old, new = (
-        np.square(_cosines(_patches(one.image, after.body, after.step))) for one in (before, after)
+        np.square(_dct(_patches(one.image, after.body, after.step))) for one in (before, after)
     )
     if not (len(old) and spectrum.any()):
         return 1.0
@@ -71,7 +71,7 @@ def share_left(spectrum: np.ndarray, before: Scene, after: Scene) -> float:
 
 
 def _patches(image: np.ndarray, where: np.ndarray, step: int) -> np.ndarray:
-    """``[patch, voxel]`` for those whose middle is in ``where``, a mask of every ``step``-th."""
+    """``[patch, voxel]`` of patches centred in ``where``, a mask of every ``step``-th voxel."""
     if min(image.shape) < SIDE:
         return np.empty((0, SIDE**2))
     tops, lefts = (spread(count - SIDE + 1, MOST_ACROSS) for count in image.shape)
@@ -80,7 +80,7 @@ def _patches(image: np.ndarray, where: np.ndarray, step: int) -> np.ndarray:
     return windows[tops[rows], lefts[columns]].reshape(-1, SIDE**2).astype(np.float64)
 
 
-def _cosines(patches: np.ndarray) -> np.ndarray:
+def _dct(patches: np.ndarray) -> np.ndarray:
     squares = patches.reshape(-1, SIDE, SIDE)
     return fft.dctn(squares, axes=(1, 2), norm="ortho").reshape(patches.shape)
 
