@@ -20,6 +20,7 @@ class Chart:
     lines: dict[str, str]  # name to SVG points
     x_ticks: Ticks
     y_ticks: Ticks
+    width, height = WIDTH, HEIGHT
 
 
 def chart(

@@ -5,8 +5,6 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from ctfix.qa import charts
-
 
 def render(template: str, **context: Any) -> bytes:
     environment = Environment(
@@ -17,7 +15,6 @@ def render(template: str, **context: Any) -> bytes:
         lstrip_blocks=True,
     )
     environment.filters["brief"] = _brief
-    environment.globals |= {"chart_width": charts.WIDTH, "chart_height": charts.HEIGHT}
     # A file's name need not be valid UTF-8.
     return environment.get_template(template).render(context).encode(errors="replace")
 

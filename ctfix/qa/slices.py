@@ -12,8 +12,8 @@ from scipy import ndimage
 
 from ctfix.data import Unit
 from ctfix.noise import median_by_mass, robust_sigma
+from ctfix.stack.grey_scale import AIR_VALUES
 
-AIR = {"HU": -1000.0, "1/mm": 0.0, "1/pixel": 0.0}
 COARSE_SIZE, COARSE_SIGMA = 256, 1.5  # pixels across the binned image, and its smoothing
 DARKEST_PERCENT = 0.5
 # A lighter material is the main one if it fills this many times the area of what it holds, and
@@ -59,7 +59,7 @@ def normalise(
     field = radius[::step, ::step] < field_radius - 3 * COARSE_SIGMA * step
     if np.count_nonzero(field) < 16 or min(field.shape) < 4:
         return None
-    air = AIR.get(unit)
+    air = AIR_VALUES.get(unit)
     if air is not None and image[0, 0] < air:  # a medical scanner's padding
         image = np.where(image == image[0, 0], np.float32(air), image)
     coarse = _coarsen(image, step)
@@ -149,7 +149,7 @@ def measure_cupping(sample: NormalisedSlice, neighbours: Iterable[np.ndarray] = 
     """How much brighter the main or the heaviest material is near its surface than deep inside.
 
     Only what is solid in the ``neighbours`` too counts. They are slices a little above and below,
-    in the unit of ``sample.image``: a slice that grazes a hollow part's floor fades inwards as well.
+    in the unit of ``sample.image``: a slice that grazes a hollow part's floor fades inwards too.
     """
     near = [_coarsen(one, sample.step) for one in neighbours]
     found = [_cupping_of(level, sample, near) for level in {1, sample.heaviest}]

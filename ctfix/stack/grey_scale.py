@@ -8,7 +8,7 @@ from ctfix.compute.spans import spread
 from ctfix.data import Unit, Volume
 from ctfix.stack.padding import Filler, from_border, holds
 
-_AIR = {"HU": -1000.0, "1/mm": 0.0, "1/pixel": 0.0}
+AIR_VALUES = {"HU": -1000.0, "1/mm": 0.0, "1/pixel": 0.0}
 # What programs add to HU to store them without a sign: nothing, DICOM's usual, and ImageJ's.
 _HU_OFFSETS = (0.0, 1024.0, 32768.0)
 _SAMPLED_SLICES, _SAMPLED_SIDE = 3, 256
@@ -28,7 +28,7 @@ def air_value(volume: Volume) -> float:
     """What a stack shows where nothing attenuates."""
     if volume.air is not None:
         return volume.air
-    return _AIR[volume.unit] if volume.unit in _AIR else estimate_grey_scale(volume).air
+    return AIR_VALUES[volume.unit] if volume.unit in AIR_VALUES else estimate_grey_scale(volume).air
 
 
 def is_air_known(volume: Volume) -> bool:
@@ -62,8 +62,8 @@ def estimate_grey_scale(volume: Volume, declared_padding: float | None = None) -
         np.where(outside | np.isinf(images), np.nan, images)
     ):
         unit = "HU"
-    if unit in _AIR:
-        air = _AIR[unit] + offset
+    if unit in AIR_VALUES:
+        air = AIR_VALUES[unit] + offset
     elif corner is None or is_declared or _is_padding(corner, outside, images, shown):
         air = _air_among(shown)
     else:

@@ -35,7 +35,9 @@ def estimate(
     """Decide whether the sample is truncated and, if so, estimate what is missing."""
     method = chosen_method("truncation", request, _METHOD_OF_MODEL)
     if isinstance(subject, Projections):
-        found = _estimate_for_scan(subject, backend, request, method, cache)
+        found = _estimate_for_scan(
+            subject, backend, request, method, cache or ReconstructionCache()
+        )
     elif method == "extrapolate":
         raise InputError("--method extrapolate needs projections. For a stack, use --method auto.")
     else:
@@ -63,11 +65,7 @@ def apply(
 
 
 def _estimate_for_scan(
-    scan: Projections,
-    backend: Backend,
-    request: Request,
-    method: str,
-    cache: ReconstructionCache | None,
+    scan: Projections, backend: Backend, request: Request, method: str, cache: ReconstructionCache
 ) -> Estimate:
     is_named, columns = request.method != "auto", scan.geometry.columns
     if columns < SMALLEST_FIELD and not is_named:
@@ -83,7 +81,7 @@ def _estimate_for_scan(
         return Estimate(outcomes.undecided(method, "warn", reason, _HOW_TO_FIND_AIR))
 
     if method == "pidnet":  # naming it keeps the slices from overruling what the scan has shown
-        volume = (cache or ReconstructionCache()).reconstruct(scan, backend)
+        volume = cache.reconstruct(scan, backend)
         found = estimate_for_stack(volume, backend, replace(request, method=method), method)
     else:
         from ctfix.corrections.truncation.extension import estimate_extension

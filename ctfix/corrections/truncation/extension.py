@@ -17,12 +17,7 @@ from ctfix.corrections.truncation import key_slices, outcomes
 from ctfix.corrections.truncation.cylinder import cylinder_tails, smooth_views
 from ctfix.corrections.truncation.detect import NOTICEABLE_EDGE, Cut
 from ctfix.corrections.truncation.networks import FIELD_RADII, SINOGRAM_EDGES, SinogramModel
-from ctfix.corrections.truncation.parameters import (
-    CylinderExtension,
-    Estimate,
-    KeySlices,
-    ModelExtension,
-)
+from ctfix.corrections.truncation.parameters import Estimate, Extension, KeySlices
 from ctfix.corrections.truncation.polar import REACH, PolarSampler
 from ctfix.corrections.truncation.rebin import Rebinner
 from ctfix.data import Projections
@@ -41,8 +36,8 @@ def estimate_extension(
     """Complete the key rows' sinograms with the model, or find the water cylinder's material."""
     measures = {"views_cut_share": cut.views_share if cut else 0.0}
     if cut is None or method == "extrapolate":
-        cylinder = CylinderExtension(request.water_per_mm or _estimate_attenuation_per_mm(scan))
-        return Estimate(outcomes.applied(method, measures), cylinder)
+        per_mm = request.water_per_mm or _estimate_attenuation_per_mm(scan)
+        return Estimate(outcomes.applied(method, measures), Extension(REACH, None, per_mm))
 
     geometry, rebin = scan.geometry, Rebinner(scan.geometry, backend.model_device)
     row_bytes = 8 * geometry.views * geometry.columns
@@ -69,7 +64,8 @@ def estimate_extension(
     totals = np.maximum(masses.sum(1), 1e-12)
     measures["attenuation_cut_share"] = float(masses[:, FIELD_RADII:].sum() / totals.sum())
     measures["expected_error_share"] = float(np.average(errors, weights=totals))
-    extension = ModelExtension(KeySlices(_row_z_mm(geometry)[keys], sinograms), float(reach))
+    z_mm = geometry.default_grid().slice_z_mm()  # where each row's rays meet the rotation axis
+    extension = Extension(float(reach), KeySlices(z_mm[keys], sinograms))
     return Estimate(outcomes.applied(weights.model, measures, weights), extension)
 
 
@@ -82,20 +78,16 @@ def _estimate_attenuation_per_mm(scan: Projections) -> float:
     return per_radius / scan.geometry.seen_radius_mm
 
 
-def extend(
-    scan: Projections, extension: CylinderExtension | ModelExtension, backend: Backend
-) -> Projections:
+def extend(scan: Projections, extension: Extension, backend: Backend) -> Projections:
     """The scan on a wider detector. Its tails are computed when they are read."""
     geometry, data = scan.geometry, scan.data
-    steps = np.diff(geometry.angles_rad)
+    lengths, steps = _tail_lengths(geometry, extension.reach), np.diff(geometry.angles_rad)
     is_sorted = (steps >= 0).all() or (steps <= 0).all()
     order = slice(None) if is_sorted else np.argsort(geometry.angles_rad)
-    if isinstance(extension, CylinderExtension):
-        lengths = _tail_lengths(geometry, REACH)
-        per_column = extension.attenuation_per_mm * geometry.pitch_at_axis_mm
+    if extension.sinograms is None:
+        per_column = extension.cylinder_per_mm * geometry.pitch_at_axis_mm
         tails = [_cylinder_tail(per_column, length) for length in lengths]
     else:
-        lengths = _tail_lengths(geometry, extension.reach)
         data, by_angle = backend.moved_to(data, backend.model_device), geometry.take_views(order)
         sides = -np.arange(lengths[0] + 1), geometry.columns - 1 + np.arange(lengths[1] + 1)
         tails = [_model_tail(by_angle, side, extension.sinograms, backend) for side in sides]
@@ -158,20 +150,15 @@ def _model_tail(
     distance = torch.from_numpy(np.abs(offset[1:] - offset[0])).float().to(backend.model_device)
     slow_fade, quick_fade = torch.exp(-distance / 0.06), torch.exp(-distance / 0.02)
     views = round(math.radians(2) * geometry.views / max(np.ptp(geometry.angles_rad), 1))
+    z_mm = geometry.default_grid().slice_z_mm()
 
     def tail(rows: slice, edge: Tensor) -> Tensor:
-        values = key_slices.interpolate(sinograms, _row_z_mm(geometry)[rows], edge.device, sample)
+        values = key_slices.interpolate(sinograms, z_mm[rows], edge.device, sample)
         mismatch = edge[..., -1:] - values[..., :1]
         slow = smooth_views(mismatch, views)
         return values[..., 1:].addcmul_(slow, slow_fade).addcmul_(mismatch - slow, quick_fade)
 
     return tail
-
-
-def _row_z_mm(geometry: CircularGeometry) -> np.ndarray:
-    """The height at which each detector row's central ray meets the rotation axis."""
-    rows_above_source = geometry.centre_row - np.arange(geometry.rows)
-    return rows_above_source * geometry.row_mm / geometry.magnification
 
 
 def _tail_lengths(geometry: CircularGeometry, reach: float) -> list[int]:

@@ -32,11 +32,6 @@ STACK_EDGES = 1 - 0.15 * _DEPTH - 0.85 * _DEPTH**2
 _MEMORY = 8  # channels that one round hands to the next
 
 
-def polar_grid_radius(circle_radius: float) -> float:
-    """Where the polar grid ends, in pixels: so far in that it never reads the filler outside."""
-    return circle_radius - max(1.25, circle_radius / 200)
-
-
 @dataclass(frozen=True)
 class Prediction:
     """Each round's result in the input's unit, and the model's own judgement of the last."""
@@ -73,9 +68,8 @@ class SinogramModel(nn.Module):
             image = self.fbp(sinogram)
             disagreement = self.project(image.relu()) - sinogram
             features = [sinogram, *_level_channels(3 * image), torch.asinh(10 * disagreement)]
-            round_number = inner.new_full((1,), index / 2)
-            context = [self.radii.log1p(), (self.radii < 1).float(), within, round_number]
-            output = self.unet(_channels([*features, *context], memory))
+            context = [self.radii.log1p(), (self.radii < 1).float(), within]
+            output = self.unet(_channels([*features, *context], index, memory))
             # Matter drawn outside the field gives tails that agree from view to view.
             tails = tails + 0.1 * (output[:, 0] + self.project(output[:, 1]))[..., FIELD_RADII:]
             memory = output[:, 3:]
@@ -106,9 +100,8 @@ class StackModel(nn.Module):
             current = image - artifact
             slope = torch.asinh(10 * current.diff(dim=2, prepend=current[..., :1]))
             features = [torch.asinh(artifact), *_level_channels(current), slope]
-            round_number = image.new_full((1,), index / 2)
-            context = [self.radii, (1.002 - self.radii).log() / 3, extent, round_number]
-            output = self.unet(_channels([*features, *context], memory))
+            context = [self.radii, (1.002 - self.radii).log() / 3, extent]
+            output = self.unet(_channels([*features, *context], index, memory))
             # The missing rays are drawn mirrored in the rim, beside the voxels that they affect.
             artifact = artifact + 0.1 * output[:, 0] - self.fbp(output[:, 1].flip(2))
             memory = output[:, 4:]
@@ -122,5 +115,7 @@ def _level_channels(image: Tensor) -> list[Tensor]:
     return [2 * torch.asinh(image / 2), torch.tanh(8 * image)]
 
 
-def _channels(planes: list[Tensor], memory: Tensor) -> Tensor:
-    return torch.cat([torch.stack(torch.broadcast_tensors(*planes), 1), memory], 1)
+def _channels(planes: list[Tensor], round_index: int, memory: Tensor) -> Tensor:
+    """Stack the U-Net's input: the planes, a constant that tells it the round, and its memory."""
+    stretched = torch.broadcast_tensors(*planes, memory.new_full((1,), round_index / 2))
+    return torch.cat([torch.stack(stretched, 1), memory], 1)

@@ -17,18 +17,12 @@ class KeySlices:
 
 
 @dataclass(frozen=True)
-class CylinderExtension:
-    """Extends sinograms with the shadow of a uniform cylinder."""
+class Extension:
+    """Extends sinograms with those that the model completed, or else with a cylinder's shadow."""
 
-    attenuation_per_mm: float
-
-
-@dataclass(frozen=True)
-class ModelExtension:
-    """Extends sinograms with those that the model completed."""
-
-    sinograms: KeySlices  # polar, at the heights of detector rows on the rotation axis
-    reach: float  # of the sample, in field radii
+    reach: float  # in field radii
+    sinograms: KeySlices | None = None  # polar, at the heights of detector rows on the axis
+    cylinder_per_mm: float = 0.0  # its attenuation
 
 
 @dataclass(frozen=True)
@@ -41,7 +35,20 @@ class StackArtifact:
 
 
 @dataclass(frozen=True)
+class Diagnosis:
+    """What the default model finds in a stack. Sizes are shares of the image's mean above air."""
+
+    artifact: StackArtifact
+    confidence: float  # that there is an artifact at all
+    cupping: float  # how far the artifact rises towards the edge, in the worst slice
+    is_rise_seen: bool  # whether the slices themselves brighten at the edge as the artifact does
+    peak: float  # the artifact's height, of either sign, averaged around the circle
+    rms: float
+    expected_error: float  # of the slices once it is subtracted
+
+
+@dataclass(frozen=True)
 class Estimate:
     outcome: Outcome
-    parameters: CylinderExtension | ModelExtension | StackArtifact | None = None  # None: no change
+    parameters: Extension | StackArtifact | None = None  # None if nothing is to be changed
     columns: int = 0  # of the scan or stack that the parameters are for

@@ -19,6 +19,11 @@ def centres(edges: np.ndarray) -> np.ndarray:
     return (edges[1:] + edges[:-1]) / 2
 
 
+def polar_grid_radius(circle_radius: float) -> float:
+    """Where the polar grid ends, in pixels: so far in that it never reads the filler outside."""
+    return circle_radius - max(1.25, circle_radius / 200)
+
+
 def outer_edges(bins: int, first_width: float) -> np.ndarray:
     """The edges of radial bins that widen steadily from the field's edge to `REACH`."""
     step = np.arange(bins + 1)
@@ -63,15 +68,6 @@ def projection_matrices(angles: int, edges: np.ndarray) -> np.ndarray:
     order = np.arange(angles // 2 + 1)[:, None, None]
     middle, span = (bearing[:, 1:] + bearing[:, :-1]) / 2, np.diff(bearing)
     return 2 * np.diff(along) * np.cos(order * middle) * np.sinc(order * span / math.tau)
-
-
-def radial_means(samples: Tensor, edges: Tensor) -> Tensor:
-    """Means of ``[batch, angle, n]`` between ``edges[batch, 1, k]``, counted in samples."""
-    totals = functional.pad(samples.cumsum(2), (1, 0))
-    position = edges.clamp(0, samples.shape[2]).expand(*samples.shape[:2], -1)
-    index = position.long().clamp_max(samples.shape[2] - 1)
-    at_edges = totals.gather(2, index) + (position - index) * samples.gather(2, index)
-    return at_edges.diff() / edges.diff()
 
 
 def halve_angles(polar: Tensor) -> Tensor:

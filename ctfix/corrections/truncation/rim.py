@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ctfix.corrections.truncation.circle import Circle
-from ctfix.corrections.truncation.networks import STACK_ANGLES, STACK_EDGES, polar_grid_radius
-from ctfix.corrections.truncation.polar import centres
+from ctfix.corrections.truncation.networks import STACK_ANGLES, STACK_EDGES
+from ctfix.corrections.truncation.polar import centres, polar_grid_radius
 
 # In pixels.
 _OVERLAP = 0.75  # of the polar grid, too close to the edge to be estimated well

@@ -3,7 +3,7 @@
 Only the smooth artifact is resampled from the polar grid, so the slices keep their resolution.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,15 +13,10 @@ from ctfix.compute.arrays import write
 from ctfix.compute.backend import Backend
 from ctfix.corrections.truncation import key_slices
 from ctfix.corrections.truncation.circle import Circle
-from ctfix.corrections.truncation.networks import (
-    STACK_ANGLES,
-    STACK_EDGES,
-    StackModel,
-    polar_grid_radius,
-)
-from ctfix.corrections.truncation.parameters import KeySlices, StackArtifact
+from ctfix.corrections.truncation.networks import STACK_ANGLES, STACK_EDGES, StackModel
+from ctfix.corrections.truncation.parameters import Diagnosis, KeySlices, StackArtifact
 from ctfix.corrections.truncation.pidnet import Pidnet
-from ctfix.corrections.truncation.polar import PolarSampler, to_polar
+from ctfix.corrections.truncation.polar import PolarSampler, polar_grid_radius, to_polar
 from ctfix.corrections.truncation.rim import Rim
 from ctfix.data import Volume
 from ctfix.networks.blockwise import batch_length, read_tensor
@@ -29,19 +24,6 @@ from ctfix.networks.weights import Weights
 
 _OUTER_RADII = 12  # of the polar grid: the last 6% of the field's radius
 _MIDDLE_RADII = 20  # the first half of it
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    """What the default model finds in a stack. Sizes are shares of the image's mean above air."""
-
-    artifact: StackArtifact
-    confidence: float  # that there is an artifact at all
-    cupping: float  # how far the artifact rises towards the edge, in the worst slice
-    is_rise_seen: bool  # whether the slices themselves brighten at the edge as the artifact does
-    peak: float  # the artifact's height, of either sign, averaged around the circle
-    rms: float
-    expected_error: float  # of the slices once it is subtracted
 
 
 class PolarStack:

@@ -1,20 +1,16 @@
 """Whether a reconstructed stack is truncated, and which model corrects it."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ctfix.compute.backend import Backend
 from ctfix.corrections import Request
 from ctfix.corrections.truncation import outcomes
 from ctfix.corrections.truncation.circle import find_circle, reaches_edge
-from ctfix.corrections.truncation.parameters import Estimate
+from ctfix.corrections.truncation.parameters import Diagnosis, Estimate
 from ctfix.data import Finding, Outcome, Volume
 from ctfix.errors import InputError
 from ctfix.networks.weights import Weights
 from ctfix.stack.grey_scale import air_value, is_air_known
-
-if TYPE_CHECKING:
-    from ctfix.corrections.truncation.stack_artifact import Diagnosis
 
 SMALLEST_FIELD = 24  # pixels across; in fewer, the rim cannot be told from the middle
 # Shares of the image's mean.
@@ -57,7 +53,7 @@ def estimate_for_stack(volume: Volume, backend: Backend, request: Request, metho
 
 
 def _reason_to_decline(
-    found: "Diagnosis", volume: Volume, request: Request, method: str
+    found: Diagnosis, volume: Volume, request: Request, method: str
 ) -> Outcome | None:
     """The outcome that says why a sample that reaches the edge is left; None to correct it.
 

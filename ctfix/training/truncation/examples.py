@@ -16,9 +16,8 @@ from ctfix.corrections.truncation.networks import (
     SINOGRAM_EDGES,
     STACK_ANGLES,
     STACK_EDGES,
-    polar_grid_radius,
 )
-from ctfix.corrections.truncation.polar import halve_angles, radial_means, to_polar
+from ctfix.corrections.truncation.polar import halve_angles, polar_grid_radius, to_polar
 from ctfix.geometry import CircularGeometry
 from ctfix.operators import CircularProjector, Projector
 from ctfix.training.phantoms import BatchRandom, BodyPool, augment
@@ -41,7 +40,7 @@ def simulate_truncated_sinograms(bodies: BodyPool, rand: BatchRandom) -> PolarPa
     field_radius = _shadow_radii(folded).amax(1, keepdim=True).clamp_min(16) * rand.uniform(
         0.29, 1.02
     )
-    whole = radial_means(folded, field_radius * small_tensor(SINOGRAM_EDGES, rand.device))
+    whole = _radial_means(folded, field_radius * small_tensor(SINOGRAM_EDGES, rand.device))
     measured = whole[..., :FIELD_RADII]
     noise = rand.normal(*measured.shape[1:]) * rand.log_uniform(1e-4, 5e-3)
     noise += (
@@ -131,3 +130,12 @@ def _pad_as_scanners_do(measured: Tensor, length: int, rand: BatchRandom, share:
         return is_padded * torch.where(by_cylinder, cylinder, sinograms[..., -1:] * fade)
 
     return torch.cat([right_tail(measured.flip(2)).flip(2), measured, right_tail(measured)], 2)
+
+
+def _radial_means(samples: Tensor, edges: Tensor) -> Tensor:
+    """Means of ``[batch, angle, n]`` between ``edges[batch, 1, k]``, counted in samples."""
+    totals = functional.pad(samples.cumsum(2), (1, 0))
+    position = edges.clamp(0, samples.shape[2]).expand(*samples.shape[:2], -1)
+    index = position.long().clamp_max(samples.shape[2] - 1)
+    at_edges = totals.gather(2, index) + (position - index) * samples.gather(2, index)
+    return at_edges.diff() / edges.diff()
