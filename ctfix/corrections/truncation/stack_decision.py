@@ -58,7 +58,7 @@ def _reason_to_decline(
     """The outcome that says why a sample that reaches the edge is left; None to correct it.
 
     Cupping towards the edge is clear evidence, and shows whatever value air has. Where the
-    scanner's software padded the cut rays, a faint and nearly level error is all that is left. The
+    scanner's software padded the sinogram, a faint and nearly level error is all that is left. The
     model sees that by comparing with air, which needs a true zero in the grey values.
     """
     knows_air = is_air_known(volume)
