@@ -78,7 +78,7 @@ def open_scan(
         One frame or several, each shaped like a view, in place of a file's own; or where they
         are, as the keys of these names say it.
     part
-        Which part of a stacked scan, from 0.
+        Which section of a stacked scan, from 0.
     **keys
         Profile keys: ``beam="cone"`` is ``--set beam=cone``.
     """
@@ -94,7 +94,7 @@ def open_scan(
         sections = (_from_array(source, kind),)
     if part not in range(len(sections)) and (part is not None or len(sections) > 1):
         raise InputError(f"part is {part}. Give one of {list(range(len(sections)))} for this scan.")
-    found = _completed(sections[part or 0], *arrays.values())
+    found = _attach_arrays(sections[part or 0], *arrays.values())
     if isinstance(found, Scan):  # arrays take the place of the files that a profile names
         unset = {key: None for key, one in arrays.items() if one is not None}
         found = complete_scan(found, replace(choices, overrides={**choices.overrides, **unset}))
@@ -192,13 +192,13 @@ def _from_array(values: ArrayLike, kind: InputKind | None) -> Scan | Stack:
     return Scan(path=_ARRAY, format="NumPy", frames=_frames(array))
 
 
-def _completed(
+def _attach_arrays(
     found: Scan | Stack,
     angles_deg: ArrayLike | None,
     flats: ArrayLike | None,
     darks: ArrayLike | None,
 ) -> Scan | Stack:
-    """With whichever of the three were given."""
+    """Attach the angles, flats and darks that were given as arrays."""
     if isinstance(found, Stack):
         if any(given is not None for given in (angles_deg, flats, darks)):
             raise InputError(f"{found.path}: is a stack, which has no angles, flats or darks.")
@@ -228,7 +228,7 @@ def _workspace(engine: str) -> Backend:
 
 
 def _new_array(subject: Subject, scan: OpenedScan, backend: Backend) -> np.ndarray:
-    """A stack that nothing changed is copied, or editing the result would edit the scan."""
+    """The volume as an array of its own: editing it must not edit an uncorrected stack."""
     volume = restore_source_values(steps.as_volume(subject, backend)).data[:]
     held = scan.subject.data
     is_shared = isinstance(held, np.ndarray) and np.may_share_memory(volume, held)

@@ -25,7 +25,7 @@ class SignalHandler:
     is_too_late: bool = False
 
     def install(self) -> None:
-        """Signals that are ignored, as under ``nohup``, stay so. SIGTERM always counts."""
+        """Handle SIGTERM, and each other signal that is not being ignored, as under ``nohup``."""
         for number in SIGNALS:
             if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self)
@@ -54,9 +54,9 @@ def if_stopped(outcome: str) -> None:
 
 @contextmanager
 def written_whole(path: Path, *, is_result: bool = False) -> Iterator[Path]:
-    """A temporary file for the block to write, which then takes the place of ``path``.
+    """Yield a temporary file that replaces ``path`` if the block succeeds, and is deleted if not.
 
-    It never stays behind. If it is the command's result, see `finish_regardless`.
+    With ``is_result``, no signal stops the command from then on.
     """
     partial = path.with_name(f".{path.name}.partial")
     try:

@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,6 +32,19 @@ def test_the_functions_give_what_the_command_writes(tmp_path):
     reconstruct(path, tmp_path / "out", corrections=("truncation",), slices=(1, 2))
     corrected = ctfix.correct(ctfix.open_scan(path, slices=slice(1, 2)), "truncation", engine="cpu")
     np.testing.assert_allclose(corrected, read_tiffs(tmp_path / "out/tiff"), atol=1e-7)
+
+
+def test_the_manuals_example_of_the_operator_works(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[1] / "docs/commands.md").read_text("utf-8")
+    example = re.search(r"### The projection operator.*?```python\n(.*?)```", manual, re.S)[1]
+    monkeypatch.chdir(save(tmp_path / "scan.h5", spheres.scan("cone")).parent)
+    exec(example, found := {})
+    A, x, y, better = (found[name] for name in ("A", "x", "y", "better"))
+    assert np.linalg.norm(A.forward(better) - y) < np.linalg.norm(A.forward(x) - y)
+    assert found["backprojected"].shape == x[:2].shape
+    # Half way through the turn, the helix is level with the circle.
+    error = np.linalg.norm(found["helical_views"] - A.forward(x), axis=(1, 2))
+    assert error[len(y) // 2] < 0.5 * error[0]
 
 
 def test_a_clean_slice_comes_back_as_it_was():

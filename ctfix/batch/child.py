@@ -22,12 +22,7 @@ from ctfix.pipeline.snapshot import InputChangedError, snapshot
 
 COMMAND = "run-job"
 SECONDS_TO_STOP = 3
-THREAD_VARIABLES = (
-    "NUMBA_NUM_THREADS",
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-)
+THREAD_VARIABLES = [f"{name}_NUM_THREADS" for name in ("NUMBA", "OMP", "OPENBLAS", "MKL")]
 
 
 class StillChangingError(CtfixError):
@@ -36,7 +31,7 @@ class StillChangingError(CtfixError):
 
 @dataclass(frozen=True, kw_only=True)
 class ResourceLimits:
-    """What each scan may take."""
+    """The time, threads, GPU and priority that each scan gets."""
 
     time_limit_s: float
     deadline: float | None = None  # in seconds since the epoch; no scan starts after it
@@ -90,7 +85,7 @@ def serve(request: str) -> None:
 
 
 def _supervise(job: Job, limits: ResourceLimits, stop: threading.Event) -> tuple[int | None, str]:
-    """The child's exit status, None if it had to be stopped, and why it failed."""
+    """Run the child. Returns its exit status, or None if it was stopped, and why it failed."""
     command = [sys.executable, "-P", "-m", "ctfix", COMMAND, json.dumps(asdict(job), default=str)]
     environment = dict(os.environ)
     if limits.threads:
@@ -122,7 +117,7 @@ def _supervise(job: Job, limits: ResourceLimits, stop: threading.Event) -> tuple
 
 
 def _lower_priority(pid: int, niceness: int) -> None:
-    """The scanner's own software comes first, for processor time and when memory runs out."""
+    """Let the scanner's own software go first, for processor time and when memory runs out."""
     with suppress(OSError, AttributeError):  # the second on Windows
         os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + niceness)
         Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
@@ -138,7 +133,7 @@ def _failure(status: int, errors: str, source: Path) -> str:
 
 
 def _end_with_parent() -> None:
-    os.read(0, 1)
+    os.read(0, 1)  # returns only when the parent's end of the pipe closes
     signal.raise_signal(signal.SIGTERM)  # the main thread clears the work folder, if it can in time
     time.sleep(SECONDS_TO_STOP)
     os._exit(1)

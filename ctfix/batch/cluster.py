@@ -20,7 +20,7 @@ SECONDS_OF_SLACK = 60
 def run_on_cluster(
     due: Sequence[Entry], limits: ResourceLimits, address: str, finished: Callable[[Entry], None]
 ) -> None:
-    """A scan whose worker dies is started again on another by the scheduler."""
+    """Run the scans and call ``finished`` with each. Dask restarts a scan whose worker dies."""
     try:
         from distributed import Client, wait
     except ImportError:
@@ -41,9 +41,8 @@ def run_on_cluster(
                 patience_s = limits.time_limit_s + SECONDS_OF_SLACK
                 done = wait(list(running), patience_s, return_when="FIRST_COMPLETED").done
             except TimeoutError:
-                raise CtfixError(
-                    f"no worker of {address} answered within the time limit."
-                ) from None
+                problem = f"no worker of {address} answered within the time limit."
+                raise CtfixError(problem) from None
             except CancelledError:
                 raise CtfixError(f"the Dask scheduler at {address} was lost.") from None
             for future in done:
@@ -56,7 +55,7 @@ def run_on_cluster(
 
 
 def _run_on_worker(entry: Entry, limits: ResourceLimits) -> Entry:
-    """One scan at a time, with all the worker's cores.
+    """Run one scan at a time, with all the worker's cores.
 
     Left to itself, ``dask worker`` runs a task for each core, and holds each task's libraries to
     one thread. Every scan would then count on the same free memory.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ctfix.io.readers import linked_files, scan_entries, vendors
+from ctfix.io.readers import scan_entries, vendors
 from ctfix.io.readers.files import RAW, TIFF
 from ctfix.pipeline.publish import WORK_SUFFIX, output_of
 from ctfix.pipeline.results import REPORT, entries_in, entries_written, read_report
@@ -33,7 +33,7 @@ class Results:
 
 
 def find_scans(inbox: Path, output: Path) -> Inbox:
-    """Links to folders are followed, each folder is seen once, and no result is an input."""
+    """Search the inbox, following links and visiting each folder once. Results are never inputs."""
     found, waiting, seen = Inbox(), [(inbox, False)], set()
     while waiting:
         folder, is_in_scan = waiting.pop()
@@ -53,9 +53,8 @@ def find_scans(inbox: Path, output: Path) -> Inbox:
             found.problems[folder] = f"cannot be read: {getattr(error, 'strerror', error)}."
             continue
         if scans == [inbox]:
-            found.problems[inbox] = (
-                "holds a scan's own files. Move them into a folder of their own."
-            )
+            advice = "Move them into a folder of their own."
+            found.problems[inbox] = f"holds a scan's own files. {advice}"
         else:
             found.scans += scans
         is_scan = scans == [folder] and folder != inbox
@@ -66,7 +65,7 @@ def find_scans(inbox: Path, output: Path) -> Inbox:
 
 
 def find_results(output: Path) -> Results:
-    """Links to other disks are followed, or the results there would be made again every night."""
+    """Search the output folder. Links are followed, or results behind them would be made again."""
     found, trees = Results(), [output.resolve()]
     for top, folders, files in os.walk(output, followlinks=True):
         folder, own = Path(top), []
@@ -84,13 +83,8 @@ def find_results(output: Path) -> Results:
     return found
 
 
-def read_links(files: Iterable[Path]) -> dict[Path, set[Path]]:
-    """The other files in which each HDF5 file keeps its data."""
-    return read_in_subprocess(linked_files, files)
-
-
 def read_in_subprocess(read: Callable[[Item], Answer], items: Iterable[Item]) -> dict[Item, Answer]:
-    """``read`` of each item for which it succeeds.
+    """Call ``read`` on each item, and return the answers of those for which it succeeds.
 
     It runs in another process, since a corrupt file can crash or hang the HDF5 library.
     """
@@ -109,7 +103,7 @@ def read_in_subprocess(read: Callable[[Item], Answer], items: Iterable[Item]) ->
 
 
 def _listing(folder: Path) -> tuple[list[str], list[str]]:
-    """Files and folders. A link to nothing counts as a folder: it may be a vanished share."""
+    """List the files and the folders. A broken link counts as a folder: it may be a lost share."""
     files, folders = [], []
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -123,12 +117,12 @@ def _listing(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def _owns_subfolders(folder: Path, files: list[str]) -> bool:
-    """Under a scanner's folder lie its frames and the vendor's own reconstructions."""
+    """Whether the subfolders belong to this scan, as a vendor's frames and reconstructions do."""
     return vendors.claims(folder, files) or "dicomdir" in map(str.lower, files)
 
 
 def _scans_among(folder: Path, files: list[str], has_folders: bool, is_inbox: bool) -> list[Path]:
-    """A stray TIFF must not make one scan of a folder that holds many."""
+    """The scans that a folder's files make up. A stray TIFF does not make the folder one scan."""
     tiffs = sorted(name for name in files if name.lower().endswith(TIFF))
     if (has_folders or is_inbox) and 0 < len(tiffs) <= MOST_LOOSE_TIFFS:
         others = scan_entries(folder, set(files).difference(tiffs))

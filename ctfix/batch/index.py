@@ -50,15 +50,14 @@ class Row:
 def write_index(
     output: Path, staging: Path, entries: Iterable[Entry], reports: Mapping[Path, dict[str, Any]]
 ) -> None:
-    """Results stay listed when their scans leave the inbox, so that trends reach further back."""
+    """Write both files. Results stay listed when their scans leave the inbox, for the trends."""
     rows = [
         row_of(output, folder.relative_to(output), report) for folder, report in reports.items()
     ]
-    rows += [
-        Row(verdict=_verdict(entry), scan=entry.scan, reasons=(entry.reason,))
-        for entry in entries
-        if entry.state not in ("done", "made")
-    ]
+    for entry in entries:
+        if entry.state not in ("done", "made"):
+            verdict = "waiting" if entry.state in ("waiting", "due") else "error"
+            rows.append(Row(verdict=verdict, scan=entry.scan, reasons=(entry.reason,)))
     rows.sort(key=lambda row: (ORDER.index(row.verdict), -_timestamp(row), row.scan))
     page = render(
         "index.html",
@@ -72,10 +71,6 @@ def write_index(
     for name, content in ((INDEX_PAGE, page), (INDEX_TABLE, _table(rows))):
         (staging / name).write_bytes(content)
         (staging / name).replace(output / name)
-
-
-def _verdict(entry: Entry) -> str:
-    return "waiting" if entry.state in ("waiting", "due") else "error"
 
 
 def _timestamp(row: Row) -> float:
@@ -109,13 +104,13 @@ def row_of(output: Path, folder: Path, report: dict[str, Any]) -> Row:
 
 
 def _needs_redoing(folder: Path, report: dict[str, Any]) -> bool:
-    """Whether an old release corrected metal in the result, or in any part of a stacked one."""
+    """Whether an old release corrected metal in the result, or in any section of it."""
     if not report["versions"]["ctfix"].startswith(HARMFUL_RELEASES):
         return False
-    parts = (read_report(folder / name) for name in report["output"].get("parts", ()))
+    sections = (read_report(folder / name) for name in report["output"].get("parts", ()))
     return any(
         one["correction"] == "metal" and one["applied"]
-        for each in (report, *filter(None, parts))
+        for each in (report, *filter(None, sections))
         for one in each["corrections"]
     )
 
@@ -147,6 +142,6 @@ def _table(rows: list[Row]) -> bytes:
 
 
 def _escape_formula(cell: object) -> object:
-    """A spreadsheet would run a name such as ``=cmd()`` as a formula."""
+    """Quote a name such as ``=cmd()``, which a spreadsheet would run as a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula else cell

@@ -22,7 +22,7 @@ def run_locally(
     jobs: int | None,
     finished: Callable[[Entry], None],
 ) -> None:
-    """``jobs`` scans at a time, by default one per GPU, share the threads and the memory."""
+    """Run ``jobs`` scans at a time, by default one per GPU. They share the threads and memory."""
     options = due[0].job.options if due[0].job else None
     assert options
     gpus = visible_gpus() if options.engine != "cpu" else []
@@ -54,7 +54,7 @@ def run_locally(
 
 
 def _memory_each(size: str | None, jobs: int) -> str | None:
-    """The cap is on all processes, this one included."""
+    """Each child's ``--memory``: its share of what this process leaves of the cap."""
     if size is None and jobs == 1:
         return None  # each scan sees for itself what is free when it starts
     cap, own = memory_bytes(size), psutil.Process().memory_info().rss
@@ -62,7 +62,7 @@ def _memory_each(size: str | None, jobs: int) -> str | None:
 
 
 def visible_gpus() -> list[str]:
-    """Each as ``CUDA_VISIBLE_DEVICES`` names it; found without loading CUDA."""
+    """List the GPUs as ``CUDA_VISIBLE_DEVICES`` names them, without loading CUDA."""
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [name for name in chosen.replace(" ", "").split(",") if name]
     try:

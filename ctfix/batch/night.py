@@ -59,14 +59,14 @@ def next_occurrence(clock: datetime) -> float:
 
 
 def preview(batch: Batch) -> list[Entry]:
-    """The plan, with nothing written."""
+    """Return the plan without writing anything, for ``--dry-run``."""
     _check(batch)
     reports = usable_reports(find_results(batch.template.output).reports)
     return plan(batch.template, batch.rules, batch.settle_s, reports)
 
 
 def run_batch(batch: Batch, progress: Progress) -> BatchOutcome | None:
-    """Do what is left to do; None if another run is at it."""
+    """Run every scan that is due and write the index. Returns None if another run has the lock."""
     _check(batch)
     own = batch.template.output / OWN_FOLDER
     try:
@@ -108,7 +108,7 @@ def _run_locked(batch: Batch, progress: Progress) -> BatchOutcome:
             mark_stale()
 
     def update_index() -> None:
-        """The morning shift may look while the last scan is still running."""
+        """Write the index during the run, for whoever looks before the last scan has ended."""
         with suppress(OSError):
             write_index(output, output / OWN_FOLDER, entries.copy().values(), reports.copy())
 

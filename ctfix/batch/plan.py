@@ -4,24 +4,27 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
-from ctfix.batch.discover import find_scans, read_links
-from ctfix.batch.fingerprint import settings_digest
+from ctfix.batch.discover import find_scans, read_in_subprocess
 from ctfix.batch.flat_dark import find_flats_and_darks
 from ctfix.batch.rules import Rule
+from ctfix.io.readers import linked_files
 from ctfix.io.readers.files import HDF5
 from ctfix.io.readers.flat_dark.beside import FolderListing
 from ctfix.pipeline.companions import changed_companion
-from ctfix.pipeline.job import Job, Stamp, path_digest
-from ctfix.pipeline.snapshot import snapshot
+from ctfix.pipeline.job import CorrectionName, Job, Options, Stamp, path_digest
+from ctfix.pipeline.snapshot import digest_of, snapshot
+from ctfix.settings.profile import load_user_settings
 
 # The batch's own files in the output folder.
 INDEX_PAGE, INDEX_TABLE, LOG = "index.html", "index.csv", "batch.log"
+# These change how a result is made, not what it is; profile and settings count by their values.
+_NOT_COMPARED = ("engine", "memory", "profile", "settings")
 
 State = Literal["due", "done", "made", "waiting", "postponed", "error"]
 
@@ -39,7 +42,7 @@ class Entry:
 def plan(
     template: Job, rules: Sequence[Rule], settle_s: float, reports: Mapping[Path, dict[str, Any]]
 ) -> list[Entry]:
-    """Newest first, so that an old scan that always times out cannot hold up last night's.
+    """List every scan with its state, newest first: an old, slow one must not delay the new.
 
     ``template`` has the inbox as its source, and ``reports`` are those of the results so far.
     """
@@ -64,7 +67,7 @@ def plan(
     scans = [path for path in links if path not in linked_to]
     folders = _result_folders(output, [names[path] for path in scans], inbox, stamps)
 
-    dated, digest = [], cache(settings_digest)
+    dated, digest = [], cache(_settings_digest)
     changed_beside = partial(changed_companion, list_folder=cache(FolderListing.of))
     for path in scans:
         try:
@@ -73,8 +76,8 @@ def plan(
             problems[path] = f"cannot be read: {error.strerror}."
             continue
         job = jobs[path]
-        stamp = Stamp(names[path], files.digest, digest(job.corrections, job.options), links[path])
-        stamp = replace(stamp, asked=" ".join(job.correction_options))
+        chosen, asked = digest(job.corrections, job.options), " ".join(job.correction_options)
+        stamp = Stamp(names[path], files.digest, chosen, links[path], asked)
         job = replace(job, source=path, output=folders[stamp.scan], stamp=stamp)
         is_settled = settle_s == 0 or time.time() - files.changed >= settle_s
         state, reason = _state_of(
@@ -88,6 +91,21 @@ def plan(
     return [*errors, *(entry for _, entry in dated)]
 
 
+def _settings_digest(corrections: tuple[CorrectionName, ...], options: Options) -> str:
+    """A digest of only what the user chose, so that a new release's defaults redo nothing."""
+    choices = load_user_settings(options.profile, options.settings)
+    chosen = {
+        field.name: getattr(options, field.name)
+        for field in fields(options)
+        if field.name not in _NOT_COMPARED and getattr(options, field.name) != field.default
+    }
+    if profile := choices.profile:
+        chosen["profile"] = profile.name if profile.is_shipped else dict(profile.values)
+    models = (options.weights, choices.keys.truncation_weights, choices.keys.metal_weights)
+    weights = [snapshot(path).digest for path in models if path and path.exists()]
+    return digest_of([corrections, chosen, dict(choices.overrides), weights])
+
+
 def _state_of(
     job: Job,
     stamp: Stamp,
@@ -95,7 +113,7 @@ def _state_of(
     report: dict[str, Any] | None,
     changed_beside: Callable[[Path, dict[str, Any]], str | None],
 ) -> tuple[State, str]:
-    """How a scan stands, given the report that lies where its result belongs."""
+    """A scan's state and the reason, given the report that lies where its result belongs."""
     if not report:
         return "due", "new"
     old = report["batch"]
@@ -118,7 +136,7 @@ def _state_of(
 def _links(
     scans: list[Path], names: Mapping[Path, str], stamps: Mapping[Path, Stamp]
 ) -> dict[Path, list[str]]:
-    """Each scan's linked files, from its result if it has not changed since: opening is slow."""
+    """The files that each HDF5 scan links to. Opening is slow, so a current result is asked."""
     # An earlier result of the same name lies within the current one, and so sorts after it.
     recorded = {stamps[at].scan: stamps[at] for at in sorted(stamps, reverse=True)}
     links: dict[Path, list[str]] = {path: [] for path in scans}
@@ -130,7 +148,7 @@ def _links(
         else:
             unknown.append(path)
     linked_to = {_normal(path.parent / name) for path in links for name in links[path]}
-    for path, files in read_links(set(unknown) - linked_to).items():
+    for path, files in read_in_subprocess(linked_files, set(unknown) - linked_to).items():
         links[path] = sorted(os.path.relpath(file, path.parent) for file in files)
     return links
 
@@ -138,7 +156,7 @@ def _links(
 def _result_folders(
     output: Path, scans: list[str], inbox: Path, stamps: Mapping[Path, Stamp]
 ) -> dict[str, Path]:
-    """An HDF5 suffix is dropped unless something else then has the same name."""
+    """Each scan's result folder. An HDF5 suffix is dropped, unless two names would then collide."""
     short = {
         scan: scan.rpartition(".")[0]
         for scan in scans

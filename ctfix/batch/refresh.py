@@ -10,7 +10,7 @@ REST_PER_SECOND_OF_WORK = 20
 
 @contextmanager
 def refreshing(refresh: Callable[[], None]) -> Iterator[Callable[[], None]]:
-    """Yields the way to ask. Requests that come during a rest are answered together after it."""
+    """Yield a function that asks for a ``refresh``. Requests during a rest share one after it."""
     stale, closing = threading.Event(), threading.Event()
 
     def serve() -> None:

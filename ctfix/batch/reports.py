@@ -27,12 +27,12 @@ class _Input(BaseModel):
 
 
 def usable_reports(reports: Mapping[Path, dict[str, Any]]) -> dict[Path, dict[str, Any]]:
-    """Those that the plan and the index can use. The others' scans are made again."""
+    """Keep the reports that the plan and the index can read. The others' scans are made again."""
     return {folder: report for folder, report in reports.items() if _is_usable(folder, report)}
 
 
 def _is_usable(folder: Path, report: dict[str, Any]) -> bool:
-    """Tried by reading it as they will, so that the index's needs are not listed twice."""
+    """Check a report by building its row of the index, so that its needs are not listed twice."""
     try:
         made_from = _Input.model_validate(report["input"])
         if report["batch"]:

@@ -20,7 +20,7 @@ OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else
 
 
 class Rule(BaseModel):
-    """What it leaves out stays as the command line gave it."""
+    """One entry of a rules file. What it leaves out stays as the command line gave it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -77,7 +77,7 @@ class _RulesFile(BaseModel):
 
 
 def load_rules(path: Path) -> list[Rule]:
-    """The rules in their order, with their profiles and settings checked."""
+    """Read the rules in their order, with their profiles and settings checked."""
     try:
         # The base loader keeps values as text, where YAML would read 0360 as octal.
         content: Any = yaml.load(read_yaml_text(path, MAX_RULES_BYTES), yaml.BaseLoader)
@@ -95,7 +95,7 @@ def load_rules(path: Path) -> list[Rule]:
 
 
 def _checked(rule: Rule, path: Path) -> Rule:
-    """A profile's file is looked for beside the rules, since cron's own folder is arbitrary."""
+    """Validate a rule. Its profile is sought beside the rules, since cron may start anywhere."""
     if rule.profile and (beside := path.parent / rule.profile).is_file():
         rule = rule.model_copy(update={"profile": str(beside.absolute())})
     try:

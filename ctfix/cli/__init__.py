@@ -53,9 +53,9 @@ def _run() -> None:
 
 
 def _leave_objects_uncollected() -> None:
-    """Saves 0.2 s at exit. Triton would list its own as leaks, below any message of ours."""
+    """Skip the last garbage collection, which saves 0.2 s at exit."""
     gc.freeze()
-    if "triton" in sys.modules:
+    if "triton" in sys.modules:  # it would then list its objects as leaks, so close standard error
         with suppress(OSError):
             sys.stderr.flush()
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

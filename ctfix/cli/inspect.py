@@ -8,7 +8,6 @@ from typer import Option
 
 from ctfix.cli import options
 from ctfix.cli.progress import showing_progress
-from ctfix.pipeline.job import Options
 
 _SHOWN_AS_DEFAULTS = ("axis_column", "rotation", "size", "voxel_mm", "filter", "rings")
 
@@ -37,24 +36,20 @@ def inspect(
     Example: ctfix inspect scans/bracket --json
     """
     from ctfix.inspection.summary import summarise
-    from ctfix.io.readers import open_input
-    from ctfix.settings.profile import load_user_settings
-    from ctfix.settings.resolve import resolve
+    from ctfix.pipeline.inputs import open_sections
 
-    choices = load_user_settings(profile, settings or ())
-    is_stack = input_kind == options.InputChoice.stack
-    sections = open_input(source, choices, "stack" if is_stack else "projections", bool(input_kind))
-    chosen = Options(binning=binning, memory=memory)
-    summary = summarise(sections, choices, chosen)
+    chosen = options.gather_options(
+        profile=profile, settings=settings, input_kind=input_kind, binning=binning, memory=memory
+    )
+    sections = list(open_sections(source, chosen))
+    summary = summarise(sections, chosen)
     if axis_sheet:
         from ctfix.inspection.axis_sheet import write_axis_sheet
         from ctfix.pipeline.steps import workspace
 
         with showing_progress() as progress:
-            first, backend = sections[0], workspace(chosen, axis_sheet.parent, progress)
-            write_axis_sheet(
-                axis_sheet, first, resolve(first, choices)[0], axis_step, sheet_slice, backend
-            )
+            backend = workspace(chosen, axis_sheet.parent, progress)
+            write_axis_sheet(axis_sheet, sections[0], axis_step, sheet_slice, backend)
         summary["axis_sheet"] = str(axis_sheet)
     print(json.dumps(summary, indent=2) if as_json else "\n".join(_lines(summary)))
 

@@ -13,35 +13,16 @@ from typing import Annotated, Any, cast, get_args
 from typer import Argument, BadParameter, Option
 
 from ctfix.cli import completion
+from ctfix.pipeline import job
 from ctfix.pipeline.job import CORRECTIONS, Format, Options, Span
 
 Command = Callable[..., None]
 
 
-class EngineChoice(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
-    tigre = "tigre"
-
-
-class InputChoice(StrEnum):
-    projections = "projections"
-    stack = "stack"
-
-
-class FormatChoice(StrEnum):
-    tiff = "tiff"
-    tiff16 = "tiff16"
-    dicom = "dicom"
-
-
-class CorrectionChoice(StrEnum):
-    truncation = "truncation"
-    metal = "metal"
-    auto = "auto"
-    none = "none"
-
+EngineChoice = StrEnum("EngineChoice", ["auto", "cpu", "cuda", "tigre"])
+InputChoice = StrEnum("InputChoice", ["projections", "stack"])
+FormatChoice = StrEnum("FormatChoice", ["tiff", "tiff16", "dicom"])
+CorrectionChoice = StrEnum("CorrectionChoice", ["truncation", "metal", "auto", "none"])
 
 Source = Annotated[
     Path,
@@ -136,16 +117,15 @@ def with_options_of(gather: Callable[..., Any]) -> Callable[[Command], Command]:
     shared = inspect.signature(gather).parameters
 
     def decorate(command: Command) -> Command:
-        own = [
-            one for one in inspect.signature(command).parameters.values() if one.name != "options"
-        ]
+        own = dict(inspect.signature(command).parameters)
+        del own["options"]
 
         @wraps(command)
         def gathering(**arguments: Any) -> None:
             options = gather(**{name: arguments.pop(name) for name in shared})
             command(options=options, **arguments)
 
-        parameters = [*own, *shared.values()]
+        parameters = [*own.values(), *shared.values()]
         cast(Any, gathering).__signature__ = inspect.Signature(parameters)
         gathering.__annotations__ = {one.name: one.annotation for one in parameters}
         return gathering
@@ -153,7 +133,7 @@ def with_options_of(gather: Callable[..., Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def _gather(
+def gather_options(
     *,
     profile: Profile = None,
     settings: Settings = None,
@@ -181,16 +161,16 @@ def _gather(
         region=_parse_region(region) if region else None,
         binning=binning,
         memory=memory,
-        input_kind=input_kind.value if input_kind else None,
+        input_kind=cast(job.InputKind, input_kind.value) if input_kind else None,
         weights=weights,
     )
 
 
-with_shared_options = with_options_of(_gather)
+with_shared_options = with_options_of(gather_options)
 
 
 def _parse_span(text: str, option: str) -> Span:
-    """``A:B``, where either may be left out, or a single index."""
+    """Parse ``A:B``, where either may be left out, or a single index."""
     match = re.fullmatch(r"(\d*)(:?)(\d*)", text.replace(" ", ""))
     if match and match[1] and not match[2]:
         return int(match[1]), int(match[1]) + 1

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -12,11 +12,6 @@ from ctfix.cli.progress import showing_progress
 from ctfix.errors import InputError
 from ctfix.pipeline.job import Options
 from ctfix.stopping import written_whole
-
-if TYPE_CHECKING:
-    from ctfix.data import Finding
-    from ctfix.scan import Scan, Stack
-    from ctfix.settings.resolve import Settings
 
 app = typer.Typer(rich_markup_mode=None)
 Name = Annotated[
@@ -73,6 +68,7 @@ def check(
 
     Example: ctfix profiles check lab.yaml scans/bracket
     """
+    from ctfix.pipeline.inputs import open_sections
     from ctfix.settings.missing_keys import missing_keys
     from ctfix.settings.profile import load_user_settings
     from ctfix.settings.resolve import impossibility
@@ -82,7 +78,7 @@ def check(
         key, reason = problem
         raise InputError(f"{name}: {key} is {getattr(keys, key)}, but {reason}.")
     if source:
-        _, _, findings = _open(source, name, None)
+        findings = next(open_sections(source, Options(profile=name))).findings
         print(f"{name}: valid, and the geometry of {source} is complete with it.")
         for finding in findings:
             print(f"{finding.level}: {finding.text}")
@@ -107,37 +103,26 @@ def create(
 
     Example: ctfix profiles create lab-80kv scans/water --water
     """
+    from ctfix.pipeline.inputs import open_sections, watch_inputs
     from ctfix.settings.profile import as_yaml, path_to_save
 
     path = path_to_save(name)
     if path.exists() and not overwrite:
         raise InputError(f"{path}: exists. Add --overwrite to replace it.")
-    opened, resolved, findings = _open(source, profile, settings)
+    section = next(open_sections(source, Options(profile=profile, settings=tuple(settings or ()))))
+    resolved = section.settings
     if water:
         from ctfix.inspection.water import water_per_mm
         from ctfix.pipeline.steps import workspace
-        from ctfix.pipeline.watch import watch_inputs
 
-        with showing_progress() as progress, watch_inputs(opened):
-            measured = water_per_mm(opened, resolved, workspace(Options(), None, progress))
+        with showing_progress() as progress, watch_inputs(section):
+            measured = water_per_mm(section, workspace(Options(), None, progress))
         resolved = resolved.updated("--set", water_per_mm=measured)
         print(f"water_per_mm: {measured}")
     path.parent.mkdir(parents=True, exist_ok=True)
     with written_whole(Path(os.path.realpath(path)), is_result=True) as partial:
         partial.write_text(as_yaml(resolved.reusable()), encoding="utf-8")
     print(f"Wrote {path}")
-    for finding in findings:
+    for finding in section.findings:
         if finding.level != "info":
             print(f"{finding.level}: {finding.text}")
-
-
-def _open(
-    source: Path, profile: str | None, settings: list[str] | None
-) -> "tuple[Scan | Stack, Settings, list[Finding]]":
-    from ctfix.io.readers import open_input
-    from ctfix.prepare.value_kind import resolve_fully
-    from ctfix.settings.profile import load_user_settings
-
-    choices = load_user_settings(profile, settings or ())
-    opened = open_input(source, choices)[0]
-    return opened, *resolve_fully(opened, choices)

@@ -18,15 +18,9 @@ SECONDS_BETWEEN_LINES = 10
 @contextmanager
 def showing_progress() -> Iterator["Progress"]:
     """Show on standard error each pass that is reported to the callable yielded."""
-    if sys.stderr.isatty():
-        with _bars() as report:
-            yield report
-    else:
+    if not sys.stderr.isatty():
         yield _PlainLines()
-
-
-@contextmanager
-def _bars() -> Iterator["Progress"]:
+        return
     from rich import console, progress
 
     columns = (*progress.Progress.get_default_columns(), progress.TimeElapsedColumn())
@@ -45,7 +39,7 @@ def _bars() -> Iterator["Progress"]:
 
 @dataclass
 class _PlainLines:
-    """Silent while the work is quick, so that logs and error messages stay short."""
+    """Prints a line now and then, and none while the work is quick, so that logs stay short."""
 
     last_line: float = field(default_factory=lambda: time.monotonic())
     started: dict[str, tuple[float, int]] = field(default_factory=dict)

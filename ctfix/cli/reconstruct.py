@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
+from typer.models import OptionInfo
 
 from ctfix.cli.completion import methods_of
 from ctfix.cli.options import (
@@ -18,7 +19,7 @@ from ctfix.cli.progress import showing_progress
 from ctfix.pipeline.job import Command, Job, Options, name_of
 
 
-def _method(correction: str, text: str) -> Any:
+def _method(correction: str, text: str) -> OptionInfo:
     return Option(metavar="NAME", autocompletion=methods_of(correction), help=text)
 
 

@@ -1,4 +1,4 @@
-"""A contact sheet: one slice reconstructed with the axis at several positions."""
+"""A contact sheet: one slice, reconstructed with the centre of rotation at several positions."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,11 +12,9 @@ from ctfix.compute.backend import Backend
 from ctfix.data import Projections
 from ctfix.errors import InputError
 from ctfix.inspection.trial import trial_slice
-from ctfix.pipeline.watch import watch_inputs
+from ctfix.pipeline.inputs import Section, watch_inputs
 from ctfix.prepare.detector import axis_column
-from ctfix.scan import Scan, Stack
 from ctfix.settings.profile import Keys
-from ctfix.settings.resolve import Settings
 from ctfix.stopping import written_whole
 
 ACROSS, DOWN = 3, 3
@@ -24,23 +22,18 @@ TILE = 480
 
 
 def write_axis_sheet(
-    path: Path,
-    opened: Scan | Stack,
-    settings: Settings,
-    step: float,
-    index: int | None,
-    backend: Backend,
+    path: Path, section: Section, step: float, index: int | None, backend: Backend
 ) -> None:
-    """Of slice ``index``, with the axis ``step`` columns further in each tile."""
+    """Write a PNG of slice ``index``, with the centre ``step`` columns further in each tile."""
     if path.suffix.lower() != ".png" or path.exists() or not path.parent.is_dir():
         raise InputError(f"{path}: give a new name that ends in .png, in a folder that exists.")
-    with written_whole(path, is_result=True) as partial, watch_inputs(opened):
-        projections, settings = trial_slice(opened, settings, backend, index)
+    with written_whole(path, is_result=True) as partial, watch_inputs(section):
+        projections, settings = trial_slice(section, backend, index)
         _sheet(projections, settings.keys, step, backend).save(partial, "PNG")
 
 
 def _sheet(projections: Projections, keys: Keys, step: float, backend: Backend) -> Image.Image:
-    """The keys' axis is in the middle, and each tile is labelled with its ``axis_column``."""
+    """Draw the tiles, each labelled with its ``axis_column``; the keys' own is in the middle."""
     geometry, sense = projections.geometry, -1 if keys.flip_columns else 1
     shifts = (np.arange(ACROSS * DOWN) - ACROSS * DOWN // 2) * step
     images = []
@@ -61,7 +54,7 @@ def _sheet(projections: Projections, keys: Keys, step: float, backend: Backend) 
 
 
 def _busiest_square(image: np.ndarray) -> tuple[slice, slice]:
-    """Where most edges are. Shrinking the whole slice instead would hide the blur to be judged."""
+    """The tile-sized square with most edges. Shrinking the whole slice would hide the blur."""
     side = min(TILE, len(image))
     edges = ndimage.uniform_filter(ndimage.gaussian_gradient_magnitude(image, 2), side)
     starts = edges[side // 2 :, side // 2 :][: len(image) - side + 1, : len(image) - side + 1]

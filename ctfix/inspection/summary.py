@@ -8,12 +8,11 @@ from typing import Any
 from ctfix.compute.backend import Backend
 from ctfix.compute.threads import thread_count
 from ctfix.pipeline.disk_space import needed_bytes
+from ctfix.pipeline.inputs import Section
 from ctfix.pipeline.job import Options
 from ctfix.pipeline.memory import memory_bytes
 from ctfix.prepare.projections import planned_projector, with_grid
-from ctfix.prepare.value_kind import resolve_fully
-from ctfix.scan import Scan, Stack
-from ctfix.settings.profile import UserSettings
+from ctfix.scan import Scan
 
 FORMAT_VERSION = 1
 # Round figures for one processor core and an ordinary disk: the estimate gives only the scale.
@@ -21,21 +20,16 @@ UPDATES_PER_CORE_SECOND = 2e9
 BYTES_PER_SECOND = 3e8
 
 
-def summarise(
-    sections: Sequence[Scan | Stack], choices: UserSettings, options: Options
-) -> dict[str, Any]:
+def summarise(sections: Sequence[Section], options: Options) -> dict[str, Any]:
     """The first section's geometry, and what all the sections lack and need."""
-    first, memory = sections[0], memory_bytes(options.memory)
-    plans = [(section, *resolve_fully(section, choices)) for section in sections]
-    _, settings, findings = plans[0]
-    disk = [needed_bytes(*plan[:2], options, Backend(memory_bytes=memory)) for plan in plans]
+    first, settings, memory = sections[0].input, sections[0].settings, memory_bytes(options.memory)
+    disk = [needed_bytes(section, options, Backend(memory_bytes=memory)) for section in sections]
     result_bytes = sum(result for result, _ in disk)
     if isinstance(first, Scan):
         A = planned_projector(first, settings, options.binning)
-        geometry = A.geometry
-        settings, views = with_grid(settings, geometry.angles_rad), geometry.views
+        settings, views = with_grid(settings, A.geometry.angles_rad), A.geometry.views
         shape: tuple[int, ...] = A.grid.shape
-        held_bytes = 4 * (math.prod(geometry.projection_shape) + math.prod(shape))
+        held_bytes = 4 * (math.prod(A.geometry.projection_shape) + math.prod(shape))
         found: dict[str, Any] = {
             "flats": sum(map(len, first.flats.values())),
             "darks": len(first.darks or ()),
@@ -60,10 +54,10 @@ def summarise(
         "missing": [
             f"part {index}: {text}" if len(sections) > 1 else text
             for index, section in enumerate(sections)
-            if isinstance(section, Scan)
-            for text in section.missing
+            if isinstance(section.input, Scan)
+            for text in section.input.missing
         ],
-        "findings": [asdict(finding) for finding in (*first.findings, *findings)],
+        "findings": [asdict(finding) for finding in (*first.findings, *sections[0].findings)],
         "needs": {
             "cpu_seconds": math.ceil(computing + (held_bytes + result_bytes) / BYTES_PER_SECOND),
             "memory_bytes": min(held_bytes, memory),

@@ -7,17 +7,16 @@ from ctfix.algorithms.fdk import reconstruct
 from ctfix.compute.backend import Backend
 from ctfix.errors import InputError
 from ctfix.inspection.trial import trial_slice
-from ctfix.scan import Scan, Stack
-from ctfix.settings.resolve import Settings
+from ctfix.pipeline.inputs import Section
 
 # Water between about 8 keV and 6 MeV.
 PLAUSIBLE_PER_MM = (0.0025, 1.1)
 MAX_UNEVENNESS = 0.1
 
 
-def water_per_mm(opened: Scan | Stack, settings: Settings, backend: Backend) -> float:
+def water_per_mm(section: Section, backend: Backend) -> float:
     """The median of the phantom's inner half, which leaves out its wall and any bubbles."""
-    path, projections = opened.path, trial_slice(opened, settings, backend)[0]
+    path, projections = section.input.path, trial_slice(section, backend)[0]
     if projections.unit != "1/mm":
         raise InputError(f"{path}: has no pixel size, so no values in 1/mm. Add --set pixel_mm=MM.")
     image = reconstruct(projections, backend).data[:1][0]

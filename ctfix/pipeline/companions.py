@@ -1,4 +1,4 @@
-"""The files outside a scan that went into its result: its own profile, angles, flats and darks.
+"""A scan's *companions*: the files outside it with its own profile, angles, flats and darks.
 
 A report records their state, so that a batch can tell when one of them has changed.
 """
@@ -20,7 +20,7 @@ from ctfix.settings.profile import Profile
 
 
 def companions_of(source: Path, opened: Scan | Stack) -> dict[str, Any]:
-    """For the report. Paths start at the scan's folder, so that an inbox can be moved."""
+    """The report's record of them. Paths start at the scan's folder, so that an inbox can move."""
     used, sought = (opened.companions, opened.sought) if isinstance(opened, Scan) else ((), {})
     files = (*used, *(path for paths in sought.values() for path in paths))
     folder = source.absolute().parent
@@ -34,7 +34,7 @@ def companions_of(source: Path, opened: Scan | Stack) -> dict[str, Any]:
 def changed_companion(
     source: Path, report: dict[str, Any], list_folder: Callable[[Path], FolderListing]
 ) -> str | None:
-    """The name of one that has arrived or changed since the report was written."""
+    """The name of a companion that has arrived or changed since the report was written, if any."""
     recorded, sidecar = report["input"].get("companions"), sidecar_path(source)
     try:
         digest = _profile_digest(own_profile(source)[0])
@@ -64,7 +64,7 @@ def changed_companion(
 def _is_shared(path: Path, source: Path, list_folder: Callable[[Path], FolderListing]) -> bool:
     """Whether these are flats or darks for other scans too.
 
-    A lab renews those for its next scans. They would spoil the results of the earlier ones.
+    A lab renews those for its next scans. New ones do not suit earlier scans, so none is redone.
     """
     if not (path.is_dir() or path.suffix.lower() in (*HDF5, *PICTURES, *RAW)):  # angles
         return False
@@ -72,10 +72,9 @@ def _is_shared(path: Path, source: Path, list_folder: Callable[[Path], FolderLis
     if words and words <= path_words(path):
         return False
     folder = source.absolute().parent
-    is_near = not Path(_recorded_name(folder, path)).is_absolute()
-    return not is_near or bool(
-        list_folder(folder).scans.keys() - {source.absolute(), path.absolute()}
-    )
+    if Path(_recorded_name(folder, path)).is_absolute():  # outside the scan's folder
+        return True
+    return bool(list_folder(folder).scans.keys() - {source.absolute(), path.absolute()})
 
 
 def _recorded_name(folder: Path, path: Path) -> str:
@@ -84,7 +83,7 @@ def _recorded_name(folder: Path, path: Path) -> str:
 
 
 def _profile_digest(profile: Profile | None) -> str | None:
-    """Of its values, so that a comment or a new place redoes nothing."""
+    """A digest of the values alone, so that editing a comment or moving the file redoes nothing."""
     if profile is None or profile.path is None:
         return None
     folder = str(profile.path.parent)

@@ -27,7 +27,7 @@ def real_folder(output: Path) -> Path:
 
 
 def check_destination(output: Path, wanted: list[str]) -> None:
-    """Stop unless the names ``wanted`` are free or ctfix's, and any earlier result can be moved."""
+    """Raise unless the names ``wanted`` are free or ctfix's, and an earlier result can be moved."""
     entries = entries_written(output)
     ours = {*files_written(output), *entries}
     for name in wanted:
@@ -43,7 +43,7 @@ def check_destination(output: Path, wanted: list[str]) -> None:
 
 
 def _obstacle(path: Path, output: Path, ours: set[str]) -> str | None:
-    """What keeps one of a result's entries from being replaced, and the remedy.
+    """Say why a file or folder of a result cannot be replaced, and the remedy; None if it can.
 
     Renaming a link would leave the old slices behind it, and put the new ones on a disk that the
     user had moved them away from.

@@ -12,6 +12,7 @@ from typing import cast
 import platformdirs
 
 from ctfix import __version__
+from ctfix.algorithms import self_test
 from ctfix.compute.arrays import Device
 from ctfix.compute.backend import EngineName
 from ctfix.compute.probe import first_line, gpu_description, torch_problem
@@ -30,18 +31,13 @@ def choose_engine(name: str) -> EngineName:
     """The engine to use when the user asks for ``name``. No GPU engine is used untested."""
     if name == "cpu" or (name == "auto" and not gpu_description()):
         return "cpu"
-    if name != "auto":
-        name = cast(EngineName, name)  # `_absence` refuses any other
-        if problem := _absence(name) or _engine_failure(name, remember=True):
-            raise InputError(
-                f"--engine {name}: {problem}. 'ctfix doctor' lists the engines that work."
-            )
-        return name
     problems = []
-    for engine in GPU_ENGINES:
+    for engine in GPU_ENGINES if name == "auto" else [cast(EngineName, name)]:
         if not (problem := _absence(engine) or _engine_failure(engine, remember=True)):
             return engine
         problems.append(problem)
+    if name != "auto":
+        raise InputError(f"--engine {name}: {problem}. 'ctfix doctor' lists the engines that work.")
     logging.getLogger("ctfix").warning("The GPU is not used to reconstruct: %s.", problems[0])
     return "cpu"
 
@@ -63,10 +59,8 @@ def choose_preparation_device(engine: str, test: SelfTest) -> Device:
 
 def examine(name: EngineName) -> tuple[str | None, str | None]:
     """Test an engine afresh. Returns why it is absent and why it fails; neither if it works."""
-    from ctfix.algorithms.self_test import round_trip_error
-
     if name == "cpu":
-        error = round_trip_error()
+        error = self_test.round_trip_error()
         return None, None if error <= LARGEST_CPU_ERROR else f"a test object is off by {error:.1%}"
     absence = _absence(name)
     return absence, None if absence else _engine_failure(name, remember=False)
@@ -80,6 +74,7 @@ def package_version(name: str) -> str | None:
 
 
 def _absence(name: str) -> str | None:
+    """What a GPU engine lacks on this machine, if anything."""
     if name not in GPU_ENGINES:
         return "there is no such engine"
     if name == "tigre" and not find_spec("tigre"):
@@ -94,9 +89,7 @@ def _absence(name: str) -> str | None:
 
 
 def _engine_failure(name: EngineName, *, remember: bool) -> str | None:
-    from ctfix.algorithms.self_test import difference_from_cpu
-
-    return failure(name, partial(difference_from_cpu, name), remember=remember)
+    return failure(name, partial(self_test.difference_from_cpu, name), remember=remember)
 
 
 def failure(name: str, test: SelfTest, *, remember: bool) -> str | None:

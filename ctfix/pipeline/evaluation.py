@@ -20,7 +20,7 @@ from ctfix.stack.grey_scale import air_value
 
 
 def evaluate(result: Path, reference: Path, match_level: bool) -> dict[str, Any]:
-    """A simulated scan's reference is its truth; any other scan's, its plain reconstruction."""
+    """Score a result. A reference scan is reconstructed, unless it holds a simulation's truth."""
     open_truth = _opened_truth if is_simulated(reference) else opened_volume
     with opened_volume(result) as image, open_truth(reference) as truth:
         _check_comparable(result, image, reference, truth)
@@ -53,11 +53,11 @@ def compare(image: Volume, truth: Volume, match_level: bool = False) -> dict[str
     y, x = np.indices((rows, columns)) - np.reshape([rows - 1, columns - 1], (2, 1, 1)) / 2
     inside, air = np.hypot(y, x) <= min(rows, columns) / 2 - 2, air_value(truth)
 
-    def pair(index: int) -> list[np.ndarray]:
+    def above_air(index: int) -> list[np.ndarray]:
         return [(volume.data[index : index + 1][0] - air) * inside for volume in (image, truth)]
 
     peak = product = power = 0.0
-    for own, true in map(pair, range(slices)):
+    for own, true in map(above_air, range(slices)):
         peak = max(peak, float(true.max()))
         product, power = product + float(np.vdot(own, true)), power + float(np.vdot(true, true))
     if not peak or (match_level and not product):
@@ -65,15 +65,14 @@ def compare(image: Volume, truth: Volume, match_level: bool = False) -> dict[str
     gain = power / product if match_level else 1.0
 
     def score(index: int) -> tuple[float, float]:
-        own, true = pair(index)
+        own, true = above_air(index)
         similarity = structural_similarity(gain * own, true, data_range=peak)
         return np.square(gain * own - true, dtype=np.float64).sum(), similarity
 
     squares, similarity = np.mean(in_threads(score, range(slices)), axis=0).tolist()
     rmse = math.sqrt(squares / inside.sum())
-    own, true = (
-        values * scale + air for values, scale in zip(pair(slices // 2), (gain, 1), strict=True)
-    )
+    own, true = above_air(slices // 2)
+    middle = {"result": gain * own + air, "reference": true + air}
     return {
         "psnr_db": -20 * math.log10(max(rmse / peak, 1e-10)),
         "ssim": similarity,
@@ -81,10 +80,7 @@ def compare(image: Volume, truth: Volume, match_level: bool = False) -> dict[str
         "unit": truth.unit,
         "gain": gain,
         "profiles": {
-            "row": {"result": own[rows // 2].tolist(), "reference": true[rows // 2].tolist()},
-            "column": {
-                "result": own[:, columns // 2].tolist(),
-                "reference": true[:, columns // 2].tolist(),
-            },
+            "row": {name: one[rows // 2].tolist() for name, one in middle.items()},
+            "column": {name: one[:, columns // 2].tolist() for name, one in middle.items()},
         },
     }

@@ -48,14 +48,14 @@ class Options:
         return slice(rows.start, rows.stop), slice(columns.start, columns.stop)
 
     def with_absolute_paths(self) -> Self:
-        """With paths that hold in any folder."""
+        """The same options, valid from any working folder."""
         profile = self.profile
         if profile and Path(profile).is_file():
             profile = str(Path(profile).absolute())
         return replace(self, profile=profile, weights=self.weights and self.weights.absolute())
 
     def arguments(self) -> list[str]:
-        """The same on a command line."""
+        """The options as the words of a command line; defaults are left out."""
         formats = self.formats if self.formats != Options.formats else ()
         pairs = [
             ("--profile", self.profile),
@@ -75,7 +75,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Stamp:
-    """Kept in a result, so that a later batch knows whether the scan is done."""
+    """What a batch made a result from. The report keeps it, so a later run knows what is done."""
 
     scan: str  # its path under the inbox
     files: str  # a digest of its files' names, sizes and times
@@ -104,9 +104,9 @@ class Job:
 
     @property
     def bare_tiffs(self) -> InputKind | None:
-        """What TIFFs without a scanner's metadata hold; a batch does not guess."""
-        if self.options.input_kind or self.command == "batch":
-            return self.options.input_kind
+        """What TIFFs without metadata are taken for, unless ``--input`` says. A batch refuses."""
+        if self.command == "batch":
+            return None
         return "projections" if self.command == "reconstruct" else "stack"
 
     def with_corrections(self, asked: Collection[str]) -> Self:
@@ -132,7 +132,7 @@ class Job:
         options, prefix = self.options.with_absolute_paths(), ""
         profile = options.profile or ""
         if self.command == "batch" and Path(profile).is_absolute() and sidecar_path(self.source):
-            # As the file of one command's --profile, it would come before the scan's own.
+            # In a batch the scan's own profile wins. With --profile FILE, that file would.
             prefix = f"CTFIX_PROFILE={shlex.quote(profile)} "
             options = replace(options, profile=None)
         words = ["ctfix", command, source, *own, *options.arguments(), "-o", output, "--overwrite"]
@@ -146,7 +146,7 @@ def name_of(source: Path) -> str:
 
 
 def path_digest(source: Path) -> str:
-    """Tells which input a result was made from, without giving its name away."""
+    """A digest that identifies an input's path without revealing it."""
     return hashlib.sha256(os.fsencode(source.resolve())).hexdigest()
 
 

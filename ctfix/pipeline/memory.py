@@ -9,7 +9,7 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from ctfix.errors import InputError
 
-LEAST_BYTES = 1_000_000  # less is a number of GB without its unit
+LEAST_BYTES = 1_000_000  # a smaller number was surely meant as GB
 
 
 def memory_bytes(size: str | None, root: Path = Path("/")) -> int:
@@ -23,7 +23,7 @@ def memory_bytes(size: str | None, root: Path = Path("/")) -> int:
 
 
 def _group_limits(root: Path) -> Iterator[int]:
-    """A container, a SLURM job or a systemd unit is killed at these, whatever the host has free."""
+    """The cgroup memory limits, at which a container, SLURM job or systemd unit is killed."""
     groups = root / "proc/self/cgroup"
     for line in groups.read_text().splitlines() if groups.exists() else ():
         _, controller, path = line.split(":", 2)

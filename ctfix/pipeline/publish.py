@@ -1,7 +1,9 @@
 """Makes a result appear whole or not at all, and replaces only what ctfix wrote.
 
 A result is built in a hidden work folder on the output's file system and moved into place by
-renaming. Whatever a killed run leaves in that folder, the next run finishes or clears.
+renaming. Whatever a killed run leaves in that folder, the next run finishes or clears. It holds
+``lock``, ``scratch`` and the ``new`` result. An earlier result moves into ``retiring``, which
+becomes ``retired`` once it is all there, and ``trash`` once the user's own files are out of it.
 """
 
 import os
@@ -82,13 +84,13 @@ def output_of(work: Path) -> Path:
 
 
 def _work_folders(output: Path) -> tuple[Path, Path]:
-    """Inside an output that exists, which may be a mount point; else beside it."""
+    """The work folder inside an existing output, which may be a mount point, and that beside it."""
     return output / WORK_SUFFIX, output.parent / f".{output.name}{WORK_SUFFIX}"
 
 
 @contextmanager
 def _locked(work: Path, output: Path, patience_s: float = 0) -> Iterator[None]:
-    """Have the work folder to ourselves, empty, and leave no trace of it."""
+    """Lock and empty the work folder. Afterwards remove it, and any parents made for it."""
     made = [work, *(folder for folder in work.parents if not os.path.lexists(folder))]
     lock = None
     try:
@@ -157,14 +159,17 @@ def _exchange(work: Path, output: Path) -> None:
 
 
 def _move(names: Iterable[str], source: Path, target: Path) -> None:
-    """Those that are there, in order."""
+    """Move the named entries that exist, in order."""
     for name in names:
         if os.path.lexists(source / name):
             (source / name).rename(target / name)
 
 
 def _name_to_keep(old: dict[str, Any] | None, new: dict[str, Any] | None) -> str | None:
-    """A batch keeps a result if other data have taken its scan's name: that scan may be gone."""
+    """The folder name under which a batch keeps the earlier result; None to delete it.
+
+    It is kept if other data have taken its scan's name, since that scan may be gone.
+    """
     if not (old and new and new.get("batch")):
         return None
     try:
@@ -204,7 +209,6 @@ def _restore_user_files(retired: Path, output: Path) -> bool:
 
 
 def _flush(folder: Path) -> None:
-    for path in folder.rglob("*"):
-        if path.is_file():
-            with path.open("rb+") as file:
-                os.fsync(file.fileno())
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())

@@ -1,4 +1,4 @@
-"""The pieces of report.json that describe the run itself."""
+"""Builds the entries of report.json that describe the run itself, and writes the report."""
 
 import json
 import sys
@@ -62,14 +62,12 @@ def write_report(folder: Path, report: dict[str, Any], page: bytes) -> None:
 def write_summary(
     folder: Path, title: str, sections: dict[str, dict[str, Any]], other_files: Iterable[str] = ()
 ) -> dict[str, Any]:
-    """The report over results in subfolders: the first one's, with all findings and files."""
+    """Write one report over results in subfolders: the first one's, with all findings and files."""
     findings, files, series = [], ["report.html", *other_files], []
-    for name, section in sections.items():
-        findings += [Finding(one["level"], f"{name}: {one['text']}") for one in section["findings"]]
-        files += [f"{name}/{file}" for file in (REPORT, *section["output"]["files"])]
-        series += [
-            one | {"folder": f"{name}/{one['folder']}"} for one in section["output"]["series"]
-        ]
+    for name, report in sections.items():
+        findings += [Finding(one["level"], f"{name}: {one['text']}") for one in report["findings"]]
+        files += [f"{name}/{file}" for file in (REPORT, *report["output"]["files"])]
+        series += [s | {"folder": f"{name}/{s['folder']}"} for s in report["output"]["series"]]
     first = next(iter(sections.values()))
     output = first["output"] | {"files": files, "series": series, "parts": list(sections)}
     report = first | _judgement(findings) | {"output": output}

@@ -1,4 +1,4 @@
-"""What a result folder holds, by its report."""
+"""Reads a result's report, to learn which files in its folder ctfix wrote."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,7 @@ REPORT = "report.json"
 
 
 def read_report(folder: Path) -> dict[str, Any] | None:
-    """The report of the result in ``folder``, or None unless one lists ctfix's files there."""
+    """The report in ``folder``; None if it is missing, not ctfix's, or its file list is damaged."""
     path = folder / REPORT
     try:
         report: dict[str, Any] = json.loads(path.read_bytes()) if path.is_file() else {}

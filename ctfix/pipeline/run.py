@@ -1,4 +1,4 @@
-"""A job, from its input to a published result."""
+"""Runs one job: opens its input, processes each section, and publishes the result."""
 
 import logging
 import os
@@ -8,17 +8,14 @@ from typing import Any
 
 from ctfix.compute.backend import Progress
 from ctfix.errors import InputError
-from ctfix.io.readers import open_input
 from ctfix.pipeline import record, steps
 from ctfix.pipeline.destination import real_folder
 from ctfix.pipeline.disk_space import check_space, needed_bytes
+from ctfix.pipeline.inputs import open_sections, watch_inputs
 from ctfix.pipeline.job import Job
 from ctfix.pipeline.publish import staged
 from ctfix.pipeline.results import REPORT, entries_written
 from ctfix.pipeline.section import process_section
-from ctfix.pipeline.watch import watch_inputs
-from ctfix.prepare.value_kind import resolve_fully
-from ctfix.settings.profile import load_user_settings
 
 
 def run(
@@ -27,27 +24,25 @@ def run(
     """Write the job's result, and return its report."""
     options = job.options
     steps.check_request(job.corrections, job.method, options.weights)
-    choices = load_user_settings(options.profile, options.settings, is_batch=job.command == "batch")
     _protect_input(job.source, job.output)
-    sections = open_input(job.source, choices, job.bare_tiffs, insist=bool(options.input_kind))
-    plans = [(section, *resolve_fully(section, choices)) for section in sections]
+    is_batch = job.command == "batch"
+    sections = list(open_sections(job.source, options, job.bare_tiffs, is_batch))
 
     stacked = [f"part_{index:02d}" for index in range(len(sections))] if len(sections) > 1 else []
     names = [REPORT, "report.html", *(stacked or options.formats)]
-    durable = job.command == "batch"
     watch = watch_inputs(*sections)
-    with staged(job.output, names, overwrite=job.overwrite, durable=durable) as stage, watch:
+    with staged(job.output, names, overwrite=job.overwrite, durable=is_batch) as stage, watch:
         backend = steps.workspace(options, stage.scratch, progress, bool(job.corrections))
-        needs = [needed_bytes(*plan[:2], options, backend) for plan in plans]
+        needs = [needed_bytes(section, options, backend) for section in sections]
         check_space(job.source, stage.result, needs)
         if stacked:
             reports = {
-                name: process_section(job, *plan, stage.result / name, backend)
-                for name, plan in zip(stacked, plans, strict=True)
+                name: process_section(job, section, stage.result / name, backend)
+                for name, section in zip(stacked, sections, strict=True)
             }
             report = record.write_summary(stage.result, job.name, reports)
         else:
-            report = process_section(job, *plans[0], stage.result, backend)
+            report = process_section(job, sections[0], stage.result, backend)
         before_publishing()
     if options.memory and (taken := backend.memory_use.peak_bytes) > 1.1 * backend.memory_bytes:
         logging.getLogger("ctfix").warning(

@@ -1,21 +1,20 @@
-"""The whole pipeline: prepare, correct, reconstruct, measure, write and report.
-
-Start reading ctfix here. It works on one *section*: a whole scan or stack, or one of the pieces
-of a stacked scan, in which a tall sample was scanned at several heights.
-"""
+"""The whole pipeline for one scan or stack. Start reading ctfix here."""
 
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ctfix.compute.backend import Backend
 from ctfix.corrections import Subject
-from ctfix.data import Finding, Outcome, Projections, Volume
+from ctfix.data import Outcome, Projections, Volume
 from ctfix.io.writers.sink import Description
 from ctfix.pipeline import record, steps
 from ctfix.pipeline.companions import companions_of
 from ctfix.pipeline.export import WriteThroughStore, export
+from ctfix.pipeline.inputs import Section
 from ctfix.pipeline.job import Job, path_digest
 from ctfix.prepare import Prepared, prepare
 from ctfix.qa.advice import RunDetails
@@ -24,23 +23,17 @@ from ctfix.qa.report import report_page, thumbnail
 from ctfix.qa.summary import VolumeSummary, read_slice, summarise_volume
 from ctfix.qa.verdict import limits_in
 from ctfix.scan import Scan, Stack
-from ctfix.settings.resolve import Settings
 
 THUMBNAIL = "thumbnail.jpg"
 
 
-def process_section(
-    job: Job,
-    opened: Scan | Stack,
-    settings: Settings,
-    settings_findings: list[Finding],
-    folder: Path,
-    backend: Backend,
-) -> dict[str, Any]:
-    """Write the slices and the report of an opened input into ``folder``, and return the report."""
+def process_section(job: Job, section: Section, folder: Path, backend: Backend) -> dict[str, Any]:
+    """Prepare, correct, reconstruct, measure and write into ``folder``; return the report."""
     options, watch = job.options, record.Stopwatch()
     slices = slice(*options.slices) if options.slices else None
-    prepared = prepare(opened, settings, backend, slices, options.binning, settings_findings)
+    prepared = prepare(
+        section.input, section.settings, backend, slices, options.binning, section.findings
+    )
     keys = prepared.settings.keys
     watch.lap("read")
 
@@ -57,8 +50,11 @@ def process_section(
 
     summary = store.summary() if store else summarise_volume(volume.data, backend)
     limits = limits_in(keys)
-    comparisons = _compare(prepared.subject, volume, summary, outcomes, backend)
     original = prepared.subject
+    comparisons = [
+        Comparison(at, _uncorrected_slice(original, at, backend), read_slice(volume.data, at))
+        for at in _slices_to_compare(summary, outcomes)
+    ]
     case = RunDetails(
         keys=keys,
         outcomes=outcomes,
@@ -73,7 +69,7 @@ def process_section(
     watch.lap("measure")
 
     description = _describe(job, prepared, volume, summary, outcomes)
-    prepared = replace(prepared, subject=volume)  # the files can have the input's memory or disk
+    prepared = replace(prepared, subject=volume)  # frees the input's memory or scratch file
     filled = store.sinks if store else {}
     written, on_writing = export(folder, volume, description, options, backend, filled)
     files = ["report.html"]
@@ -87,7 +83,7 @@ def process_section(
     report = record.to_json_types(
         {
             **record.heading(job, findings),
-            "input": _input(job, opened, prepared),
+            "input": _input_entry(job, section.input, prepared),
             "geometry": prepared.settings.as_json(),
             "sources": prepared.settings.all_sources(),
             "preparation": prepared.measures,
@@ -107,22 +103,15 @@ def process_section(
     return report
 
 
-def _compare(
-    original: Subject,
-    volume: Volume,
-    summary: VolumeSummary,
-    outcomes: list[Outcome],
-    backend: Backend,
-) -> list[Comparison]:
-    """A slice or two as they would have been without correction."""
+def _slices_to_compare(summary: VolumeSummary, outcomes: list[Outcome]) -> list[int]:
+    """The slices that the report shows before and after correction; none if nothing was done."""
     applied = {outcome.correction for outcome in outcomes if outcome.applied}
-    indices = [summary.brightest_slice] if "metal" in applied else []
-    comparisons = []
-    for index in dict.fromkeys([*indices, summary.middle_slice] if applied else []):
-        before = steps.as_volume(original.take_slices(index, index + 1), backend)
-        after = read_slice(volume.data, index)
-        comparisons.append(Comparison(index, read_slice(before.data, 0), after))
-    return comparisons
+    with_metal = [summary.brightest_slice] if "metal" in applied else []
+    return list(dict.fromkeys([*with_metal, summary.middle_slice])) if applied else []
+
+
+def _uncorrected_slice(original: Subject, index: int, backend: Backend) -> np.ndarray:
+    return read_slice(steps.as_volume(original.take_slices(index, index + 1), backend).data, 0)
 
 
 def _describe(
@@ -145,7 +134,7 @@ def _describe(
     )
 
 
-def _input(job: Job, opened: Scan | Stack, prepared: Prepared) -> dict[str, Any]:
+def _input_entry(job: Job, opened: Scan | Stack, prepared: Prepared) -> dict[str, Any]:
     modified = datetime.fromtimestamp(opened.path.stat().st_mtime).astimezone()
     return {
         "name": job.name,
@@ -160,7 +149,7 @@ def _input(job: Job, opened: Scan | Stack, prepared: Prepared) -> dict[str, Any]
 
 
 def _without_paths(report: dict[str, Any], job: Job, prepared: Prepared) -> dict[str, Any]:
-    """A DICOM source's folders are often named after the patient, in any spelling."""
+    """Remove the paths from a report: DICOM folders are often named after the patient."""
     name = f"Series {prepared.headers[0].get('SeriesNumber') or 'without a number'}"
     command = job.command_line(paths=("INPUT", "OUT"))
     return report | {"input": report["input"] | {"name": name, "path": None}, "command": command}

@@ -28,9 +28,11 @@ class Snapshot:
 def snapshot(source: Path, linked: Iterable[str] = ()) -> Snapshot:
     """The state of a scan's file or folder, and of the files beside it that it links to."""
     others = (source.parent / name for name in sorted(linked))
-    found = [item for path in (source, *filter(Path.exists, others)) for item in _statuses(path)]
+    found = []
+    for path in (source, *filter(Path.exists, others)):
+        found += [(path.name, path.stat()), *(_statuses_below(path, "") if path.is_dir() else ())]
     files = [(name, *_state(status)) for name, status in found if not stat.S_ISDIR(status.st_mode)]
-    # A scanner whose clock runs ahead stamps files in the future; the file system's time is ours.
+    # A scanner whose clock runs ahead dates files in the future. Their ctime is by our own clock.
     now = time.time()
     changed = max(one.st_ctime if one.st_mtime > now else one.st_mtime for _, one in found)
     return Snapshot(digest_of(sorted(files)), changed)
@@ -41,7 +43,7 @@ class InputChangedError(CtfixError):
 
 
 def watch_files(files: Callable[[], Iterable[Path]]) -> AbstractContextManager[None]:
-    """Raises after its block if these files differ from what they are now.
+    """Raise after the block if the files that ``files`` lists have changed since this call.
 
     They are listed again then, so a new one counts too. A change also replaces the block's own
     error, of which it is the likely cause.
@@ -87,12 +89,6 @@ def _state(status: os.stat_result) -> tuple[int, int]:
 
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in CLUTTER
-
-
-def _statuses(path: Path) -> Iterator[tuple[str, os.stat_result]]:
-    yield path.name, (status := path.stat())
-    if stat.S_ISDIR(status.st_mode):
-        yield from _statuses_below(path, "")
 
 
 def _statuses_below(folder: Path, prefix: str) -> Iterator[tuple[str, os.stat_result]]:

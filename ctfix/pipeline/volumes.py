@@ -1,4 +1,4 @@
-"""Any input as a volume, for the commands that need nothing else from it."""
+"""Opens any input as a volume, for evaluation and training."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,58 +9,45 @@ import numpy as np
 
 from ctfix.compute.spans import spread
 from ctfix.data import Volume
-from ctfix.io.readers import open_input
 from ctfix.pipeline import steps
+from ctfix.pipeline.inputs import Section, open_sections, watch_inputs
 from ctfix.pipeline.job import Options
 from ctfix.pipeline.results import read_report
-from ctfix.pipeline.watch import watch_inputs
 from ctfix.prepare import planned_projector, prepare
-from ctfix.scan import Frames, Scan, Stack
-from ctfix.settings.profile import load_user_settings
-from ctfix.settings.resolve import Settings, resolve
+from ctfix.scan import Frames, Scan
 
 
 @contextmanager
 def opened_volume(path: Path) -> Iterator[Volume]:
-    """A stack, a result's own slices, or a scan's plain reconstruction, to read in the block."""
-    source, settings = _open(path, None)
-    with watch_inputs(source):
-        yield _as_volume(source, settings)
+    """Yield a stack, a result's own slices, or a scan's uncorrected reconstruction."""
+    with watch_inputs(section := _open(path, None)):
+        yield _as_volume(section)
 
 
 def read_sample(path: Path, profile: str | None, slices: int, width: int) -> Volume:
-    """Up to so many ``slices`` of the same, evenly spread. A scan is binned towards ``width``."""
-    source, settings = _open(path, profile)
-    with watch_inputs(source):
-        volume = _sample(source, settings, slices, width)
+    """Read at most ``slices`` evenly spread slices. A scan is binned to about ``width``."""
+    with watch_inputs(section := _open(path, profile)):
+        if isinstance(found := section.input, Scan):
+            size = planned_projector(found, section.settings).grid.size
+            volume = _as_volume(section, max(size // width, 1))
+            images = [volume.data[at : at + 1] for at in spread(volume.grid.slices, slices)]
+            return Volume.of(np.concatenate(images), volume.spacing_mm, volume.unit)
+        frames = found.volume.data
+        assert isinstance(frames, Frames)
+        few = frames.take(spread(len(frames), slices))
+        volume = Volume.of(few, found.volume.spacing_mm, found.volume.unit)
+        volume = _as_volume(replace(section, input=replace(found, volume=volume, headers=())))
         return replace(volume, data=volume.data[:])
 
 
-def _sample(source: Scan | Stack, settings: Settings, slices: int, width: int) -> Volume:
-    if isinstance(source, Stack):
-        frames = source.volume.data
-        assert isinstance(frames, Frames)
-        few = Volume.of(
-            frames.take(spread(len(frames), slices)), source.volume.spacing_mm, source.volume.unit
-        )
-        return _as_volume(replace(source, volume=few, headers=()), settings)
-    volume = _as_volume(
-        source, settings, max(planned_projector(source, settings).grid.size // width, 1)
-    )
-    kept = spread(volume.data.shape[0], slices)
-    images = np.concatenate([volume.data[at : at + 1] for at in kept])
-    return Volume.of(images, volume.spacing_mm, volume.unit)
-
-
-def _open(path: Path, profile: str | None) -> tuple[Scan | Stack, Settings]:
+def _open(path: Path, profile: str | None) -> Section:
     if path.is_dir() and read_report(path):
         most_exact_first = (path / name for name in ("tiff", "dicom", "tiff16"))
         path = next(filter(Path.is_dir, most_exact_first), path)
-    choices = load_user_settings(profile)
-    source = open_input(path, choices, "stack")[0]
-    return source, resolve(source, choices)[0]
+    return next(open_sections(path, Options(profile=profile), "stack"))
 
 
-def _as_volume(source: Scan | Stack, settings: Settings, binning: int = 1) -> Volume:
+def _as_volume(section: Section, binning: int = 1) -> Volume:
     backend = steps.workspace(Options(), None, lambda name, done, total: None)
-    return steps.as_volume(prepare(source, settings, backend, binning=binning).subject, backend)
+    prepared = prepare(section.input, section.settings, backend, binning=binning)
+    return steps.as_volume(prepared.subject, backend)

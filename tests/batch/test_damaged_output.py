@@ -34,7 +34,7 @@ def test_no_damaged_field_stops_the_plan_or_the_index(
     report = reconstruct(add_scan("a.h5"), out / "a")
     if is_from_batch:
         report["batch"] = {"scan": "a.h5", "files": "", "settings": "", "linked": []}
-    monkeypatch.setattr("ctfix.batch.plan.read_links", lambda files: {})
+    monkeypatch.setattr("ctfix.batch.plan.read_in_subprocess", lambda read, files: {})
     template = Job(command="batch", source=inbox, output=out)
     assert usable_reports({out / "a": report})
     sections = [None, "input", "batch"][: 2 + is_from_batch]

@@ -13,12 +13,12 @@ from ctfix.compute.scratch import ScratchArray
 from ctfix.io.readers import open_input
 from ctfix.pipeline.disk_space import needed_bytes
 from ctfix.pipeline.export import export
+from ctfix.pipeline.inputs import open_sections
 from ctfix.pipeline.job import Job, Options
 from ctfix.pipeline.run import run
 from ctfix.prepare import prepare
 from ctfix.resources import shipped
-from ctfix.settings.profile import UserSettings, load_user_settings
-from ctfix.settings.resolve import resolve
+from ctfix.settings.profile import UserSettings
 from tests.corrections.metal.test_correction import FINE, body_with_pins
 from tests.operators import spheres
 from tests.pipeline.scans import contents, read_tiffs, reconstruct, report_of, small_scan
@@ -30,7 +30,7 @@ def test_a_stacked_scan_gets_one_layout_for_each_part(tmp_path, monkeypatch):
     [upper] = open_input(scan, UserSettings())
     lower = replace(upper, metadata={**upper.metadata, "limit_noise": 1e-9})
     with monkeypatch.context() as patch:
-        patch.setattr("ctfix.pipeline.run.open_input", lambda *_, **__: (upper, lower))
+        patch.setattr("ctfix.pipeline.inputs.open_input", lambda *_, **__: (upper, lower))
         reconstruct(scan, out, overwrite=True)
     assert {path.name for path in out.iterdir()} == {
         "part_00",
@@ -108,13 +108,8 @@ def test_the_disk_estimate_covers_the_scratch_files_and_the_result(slices, tmp_p
     monkeypatch.setattr("ctfix.compute.backend.ScratchArray", Counted)
     monkeypatch.setattr("ctfix.pipeline.disk_space.REPORT_BYTES", 0)
     reconstruct(scan, tmp_path / "out", **options)
-    choices = load_user_settings(None, settings)
-    [part] = open_input(scan, choices)
-    estimate = sum(
-        needed_bytes(
-            part, resolve(part, choices)[0], Options(**options), Backend(memory_bytes=2_000_000)
-        )
-    )
+    [section] = open_sections(scan, Options(**options))
+    estimate = sum(needed_bytes(section, Options(**options), Backend(memory_bytes=2_000_000)))
     assert 0.8 * max(peaks) < estimate < 2 * max(peaks)
 
 

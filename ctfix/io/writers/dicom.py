@@ -90,23 +90,13 @@ def _identity(description: Description) -> Dataset:
     """Patient, study and series, as they are when no DICOM source says otherwise."""
     date, time = datetime.now().strftime("%Y%m%d %H%M%S").split()
     identity = _dataset(**dict.fromkeys(ALWAYS_PRESENT))
-    identity.update(
-        _dataset(
-            SpecificCharacterSet=UTF_8,
-            SOPClassUID=CTImageStorage,
-            Modality="CT",
-            StudyInstanceUID=generate_uid(prefix=None),
-            SeriesInstanceUID=generate_uid(prefix=None),
-            FrameOfReferenceUID=generate_uid(prefix=None),
-            SeriesNumber=1,
-            SeriesDate=date,
-            SeriesTime=time,
-            ContentDate=date,
-            ContentTime=time,
-            ImageLaterality="U",
-            KVP=_decimals(description.kvp) if description.kvp else None,
-        )
-    )
+    identity.SpecificCharacterSet, identity.SOPClassUID = UTF_8, CTImageStorage
+    identity.Modality, identity.ImageLaterality, identity.SeriesNumber = "CT", "U", 1
+    for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"):
+        setattr(identity, keyword, generate_uid(prefix=None))
+    identity.SeriesDate = identity.ContentDate = date
+    identity.SeriesTime = identity.ContentTime = time
+    identity.KVP = _decimals(description.kvp) if description.kvp else None
     if not description.sources:
         identity.PatientName = identity.PatientID = _text(description.name)
         identity.StudyDate, identity.StudyTime, identity.StudyID = date, time, "1"
@@ -129,37 +119,48 @@ def _image(grid: VolumeGrid) -> Dataset:
 
 
 def _values(scale: ValueScale) -> Dataset:
-    attributes = scale.attributes().items()
-    values = _dataset(**{k: _decimals(v) if isinstance(v, float) else v for k, v in attributes})
+    """The attributes that turn levels into values, and values into greys."""
+    dark, bright = scale.window
+    # Without a window, viewers spread their greys over all the levels that the bits allow.
+    bits = min(max((scale.top_level + 1).bit_length(), 12), 16)
+    values = _dataset(
+        BitsStored=bits,
+        HighBit=bits - 1,
+        RescaleSlope=_decimals(scale.rescaled(scale.true.slope)),
+        RescaleIntercept=_decimals(scale.rescaled(scale.true.intercept)),
+        RescaleType="HU" if scale.unit == "HU" else "US",
+        WindowCenter=_decimals(scale.rescaled((dark + bright) / 2)),
+        WindowWidth=_decimals(max(scale.rescaled(bright - dark), 2)),
+    )
     if scale.padding_level is not None:
         values.add_new("PixelPaddingValue", "US", scale.padding_level)
     if scale.exponent:
+        unit = ("/mm", "per millimeter") if scale.unit == "1/mm" else ("1", "no units")
         mapping = _dataset(
             LUTLabel="ctfix",
             LUTExplanation=f"unit: {scale.unit}",
-            MeasurementUnitsCodeSequence=_code(*scale.unit_code, scheme="UCUM"),
+            MeasurementUnitsCodeSequence=_code(*unit, scheme="UCUM"),
             RealWorldValueSlope=scale.true.slope,
             RealWorldValueIntercept=scale.true.intercept,
         )
         mapping.add_new("RealWorldValueFirstValueMapped", "US", 0)
-        mapping.add_new("RealWorldValueLastValueMapped", "US", (1 << values.BitsStored) - 1)
+        mapping.add_new("RealWorldValueLastValueMapped", "US", (1 << bits) - 1)
         values.RealWorldValueMappingSequence = [mapping]
     return values
 
 
 def _derivation(text: str, unit: str, is_calibrated: bool) -> Dataset:
     calibration = "" if is_calibrated else ", uncalibrated"
-    software = _dataset(Manufacturer="ctfix", SoftwareVersions=__version__)
-    equipment = _dataset(PurposeOfReferenceCodeSequence=_code("109102", "Processing Equipment"))
-    equipment.update(software)
-    derivation = _dataset(
+    software = {"Manufacturer": "ctfix", "SoftwareVersions": __version__}
+    purpose = _code("109102", "Processing Equipment")
+    equipment = _dataset(PurposeOfReferenceCodeSequence=purpose, **software)
+    return _dataset(
         ImageType=["DERIVED", "SECONDARY", "AXIAL"],
         SeriesDescription=_text(f"ctfix{calibration}: {text}"),
         DerivationDescription=f"{text}; unit: {unit}{calibration}",
         ContributingEquipmentSequence=[equipment],
+        **software,
     )
-    derivation.update(software)
-    return derivation
 
 
 def _kept(source: Dataset, unit: str) -> Dataset:
@@ -194,7 +195,7 @@ def _link(source: Dataset) -> Dataset:
 
 
 def _copy(source: Dataset, keywords: Sequence[str]) -> Dataset:
-    """Those of the attributes that have a valid value, fit to be written in UTF-8."""
+    """Copy those of the attributes that have a valid value, ready to be written in UTF-8."""
     copy = Dataset()
     for element in (source[keyword] for keyword in keywords if keyword in source):
         if element.is_empty:
@@ -233,11 +234,11 @@ def _code(value: str, meaning: str, scheme: str = "DCM") -> list[Dataset]:
 
 
 def _decimals(*numbers: float) -> list[str]:
-    """Decimal strings hold 16 characters, and pydicom writes longer ones without complaint."""
+    """Format numbers within the 16 characters of a decimal string, which pydicom does not check."""
     return [format_number_as_ds(float(number)) for number in numbers]
 
 
 def _text(text: str) -> str:
-    """At most 64 bytes, without the characters that separate values and the parts of a name."""
+    """Cut text to 64 bytes, and replace the characters that DICOM uses as separators."""
     plain = re.sub(r"[\\^=\x00-\x1f\x7f]", "_", text)
     return plain.encode(errors="replace")[:64].decode(errors="ignore")

@@ -1,15 +1,14 @@
-"""The attributes that turn a DICOM series' 16-bit levels into values, and into a picture."""
+"""Chooses the scale between a DICOM series' 16-bit levels and its values."""
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from ctfix.data import Unit
 from ctfix.io.writers.scale import Scale
 from ctfix.io.writers.sink import Description
 
 _WIDEST_RESCALED = 2**30  # DCMTK holds rescaled values in 32-bit integers
-_UCUM_CODES = {"1/mm": ("/mm", "per millimeter")}
 
 
 @dataclass(frozen=True)
@@ -39,17 +38,13 @@ class ValueScale:
         def converted(values: tuple[float, float]) -> tuple[float, float]:
             return values[0] * gain + offset, values[1] * gain + offset
 
-        (low, high), window = (
-            converted(description.full_range),
-            converted(description.display_range),
-        )
+        low, high = converted(description.full_range)
+        window = converted(description.display_range)
         slopes = (float(source.get("RescaleSlope") or 1) for source in description.sources)
         has_whole_steps = unit == "HU" and all(slope.is_integer() for slope in slopes)
         true = Scale.covering(low, high, finest_slope=1 if has_whole_steps else 0)
         own = Scale(true.slope / gain, (true.intercept - offset) / gain)
-        image_levels = range(
-            own.level(description.value_range[0]), own.level(description.value_range[1]) + 1
-        )
+        lowest, highest = map(own.level, description.value_range)
         padding = None if description.padding is None else own.level(description.padding)
         return cls(
             unit=unit,
@@ -58,7 +53,7 @@ class ValueScale:
             exponent=0 if unit == "HU" else _exponent(low, high, window[1] - window[0]),
             window=window,
             top_level=true.level(high),
-            padding_level=None if padding in image_levels else padding,
+            padding_level=None if padding in range(lowest, highest + 1) else padding,
         )
 
     @property
@@ -68,26 +63,6 @@ class ValueScale:
 
     def rescaled(self, value: float) -> float:
         return float(f"{value * 10.0**self.exponent:.12g}")
-
-    def attributes(self) -> dict[str, Any]:
-        """By DICOM keyword."""
-        dark, bright = self.window
-        # Without a window, viewers spread their greys over all the levels that the bits allow.
-        bits = min(max((self.top_level + 1).bit_length(), 12), 16)
-        return {
-            "BitsStored": bits,
-            "HighBit": bits - 1,
-            "RescaleSlope": self.rescaled(self.true.slope),
-            "RescaleIntercept": self.rescaled(self.true.intercept),
-            "RescaleType": "HU" if self.unit == "HU" else "US",
-            "WindowCenter": self.rescaled((dark + bright) / 2),
-            "WindowWidth": max(self.rescaled(bright - dark), 2.0),
-        }
-
-    @property
-    def unit_code(self) -> tuple[str, str]:
-        """In UCUM, with its meaning."""
-        return _UCUM_CODES.get(self.unit, ("1", "no units"))
 
 
 def _exponent(low: float, high: float, window_width: float) -> int:

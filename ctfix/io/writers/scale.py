@@ -18,7 +18,7 @@ class Scale:
 
     @classmethod
     def spanning(cls, low: float, high: float) -> Self:
-        """The window ``low`` to ``high`` over all levels."""
+        """The scale that puts ``low`` at level 0 and ``high`` at the top level."""
         return cls((high - low) / TOP_LEVEL, low)
 
     @classmethod

@@ -12,6 +12,7 @@ import tifffile
 from ctfix.errors import InputError
 from ctfix.inspection.summary import summarise
 from ctfix.io.readers import open_input
+from ctfix.pipeline.inputs import open_sections
 from ctfix.pipeline.job import Options
 from ctfix.settings.profile import load_user_settings
 from tests.io.readers import dumps
@@ -58,8 +59,8 @@ def refusals(path, count, use):
 
 
 def inspect(source, profile=None):
-    choices = load_user_settings(profile)
-    json.dumps(summarise(open_input(source, choices), choices, Options()), allow_nan=False)
+    options = Options(profile=profile)
+    json.dumps(summarise(list(open_sections(source, options)), options), allow_nan=False)
 
 
 @pytest.mark.parametrize(
