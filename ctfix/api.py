@@ -99,7 +99,7 @@ def open_scan(
         unset = {key: None for key, one in arrays.items() if one is not None}
         found = complete_scan(found, replace(choices, overrides={**choices.overrides, **unset}))
     settings, findings = resolve_fully(found, choices)
-    prepared = prepare(found, settings, _workspace("cpu"), slices, binning, findings)
+    prepared = prepare(found, settings, _backend("cpu"), slices, binning, findings)
     _warn(prepared.findings)
     return OpenedScan(**vars(prepared))
 
@@ -111,7 +111,7 @@ def reconstruct(scan: OpenedScan, *, engine: str = "auto") -> np.ndarray:
     """
     if not isinstance(scan, OpenedScan):
         raise InputError(f"Give what ctfix.open_scan returns, not a {type(scan).__name__}.")
-    backend = _workspace(engine)
+    backend = _backend(engine)
     subject, _ = steps.correct(scan.subject, backend, scan.settings.keys, ())  # the key `denoise`
     return _new_array(subject, scan, backend)
 
@@ -147,7 +147,7 @@ def correct(
     names, model = corrections_for([correction]), Path(weights) if weights else None
     steps.check_request(names, method, model)
     opened = scan if isinstance(scan, OpenedScan) else open_scan(scan, kind="stack")
-    backend, keys = _workspace(engine), opened.settings.keys
+    backend, keys = _backend(engine), opened.settings.keys
     keys = keys.model_copy(update={"denoise": True}) if denoise else keys
     automatic = names if correction == "auto" else ()
     subject, outcomes = steps.correct(
@@ -223,7 +223,7 @@ def _attach_arrays(
     return found
 
 
-def _workspace(engine: str) -> Backend:
+def _backend(engine: str) -> Backend:
     return steps.workspace(Options(engine=engine), None, lambda name, done, total: None)
 
 

@@ -104,16 +104,10 @@ def read_in_subprocess(read: Callable[[Item], Answer], items: Iterable[Item]) ->
 
 def _listing(folder: Path) -> tuple[list[str], list[str]]:
     """List the files and the folders. A broken link counts as a folder: it may be a lost share."""
-    files, folders = [], []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if is_clutter(entry.name):
-                continue
-            if entry.is_file():
-                files.append(entry.name)
-            elif entry.is_dir() or entry.is_symlink():
-                folders.append(entry.name)
-    return files, folders
+    entries = [entry for entry in os.scandir(folder) if not is_clutter(entry.name)]
+    files = [one.name for one in entries if one.is_file()]
+    others = (one for one in entries if not one.is_file())
+    return files, [one.name for one in others if one.is_dir() or one.is_symlink()]
 
 
 def _owns_subfolders(folder: Path, files: list[str]) -> bool:

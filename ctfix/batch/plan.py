@@ -3,10 +3,10 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
-from functools import cache, partial
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from ctfix.batch.rules import Rule
 from ctfix.io.readers import linked_files
 from ctfix.io.readers.files import HDF5
 from ctfix.io.readers.flat_dark.beside import FolderListing
-from ctfix.pipeline.companions import changed_companion
+from ctfix.pipeline.companions import ListFolder, changed_companion
 from ctfix.pipeline.job import CorrectionName, Job, Options, Stamp, path_digest
 from ctfix.pipeline.snapshot import digest_of, snapshot
 from ctfix.settings.profile import load_user_settings
@@ -67,8 +67,7 @@ def plan(
     scans = [path for path in links if path not in linked_to]
     folders = _result_folders(output, [names[path] for path in scans], inbox, stamps)
 
-    dated, digest = [], cache(_settings_digest)
-    changed_beside = partial(changed_companion, list_folder=cache(FolderListing.of))
+    dated, digest, list_folder = [], cache(_settings_digest), cache(FolderListing.of)
     for path in scans:
         try:
             files = snapshot(path, links[path])
@@ -80,9 +79,7 @@ def plan(
         stamp = Stamp(names[path], files.digest, chosen, links[path], asked)
         job = replace(job, source=path, output=folders[stamp.scan], stamp=stamp)
         is_settled = settle_s == 0 or time.time() - files.changed >= settle_s
-        state, reason = _state_of(
-            job, stamp, files.changed, reports.get(job.output), changed_beside
-        )
+        state, reason = _state_of(job, files.changed, reports.get(job.output), list_folder)
         if state != "done" and not is_settled:
             state, reason = "waiting", f"changed in the last {settle_s:g} s (--settle)"
         dated.append((files.changed, Entry(stamp.scan, state, reason, job)))
@@ -107,22 +104,20 @@ def _settings_digest(corrections: tuple[CorrectionName, ...], options: Options) 
 
 
 def _state_of(
-    job: Job,
-    stamp: Stamp,
-    changed: float,
-    report: dict[str, Any] | None,
-    changed_beside: Callable[[Path, dict[str, Any]], str | None],
+    job: Job, changed: float, report: dict[str, Any] | None, list_folder: ListFolder
 ) -> tuple[State, str]:
     """A scan's state and the reason, given the report that lies where its result belongs."""
     if not report:
         return "due", "new"
-    old = report["batch"]
-    if old and old["scan"] == stamp.scan:
+    old, stamp = report["batch"], job.stamp
+    if old and stamp and old["scan"] == stamp.scan:
         differing = [name for name in ("files", "settings") if old[name] != getattr(stamp, name)]
         # Results from before 0.4.0 do not say what was asked, but none was made by a named method.
         is_asked_anew = old["asked"] != stamp.asked if "asked" in old else job.method != "auto"
         differing += ["settings"] * is_asked_anew
-        change = f"its {differing[0]}" if differing else changed_beside(job.source, report)
+        if differing:
+            return "due", f"its {differing[0]} changed"
+        change = changed_companion(job.source, report, list_folder)
         return ("due", f"{change} changed") if change else ("done", "")
     made_from = report["input"]  # a report from release 0.1.0 has the path but not its digest
     digest = made_from.get("path_sha256") or path_digest(Path(made_from["path"]))

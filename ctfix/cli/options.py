@@ -61,9 +61,6 @@ Overwrite = Annotated[
 Engine = Annotated[
     EngineChoice, Option("--engine", help="What computes; auto takes the fastest that works.")
 ]
-Slices = Annotated[
-    str | None, Option("--slices", metavar="A:B", help="Only slices A up to, not including, B.")
-]
 Binning = Annotated[
     int, Option("--bin", metavar="N", min=1, help="Average N x N pixels, for a quick look.")
 ]
@@ -76,11 +73,6 @@ Memory = Annotated[
     ),
 ]
 InputKind = Annotated[InputChoice | None, Option("--input", help="What bare TIFFs hold.")]
-Weights = Annotated[
-    Path | None,
-    Option("--weights", metavar="FILE", dir_okay=False, help="A model from 'ctfix train'."),
-]
-Denoise = Annotated[bool, Option("--denoise", help="Remove noise, which is otherwise kept.")]
 AnyMethod = Annotated[
     str,
     Option(
@@ -90,26 +82,9 @@ AnyMethod = Annotated[
         help="A method of 'ctfix truncation' or 'ctfix metal', which is then always applied.",
     ),
 ]
-Formats = Annotated[
-    list[FormatChoice] | None,
-    Option(
-        "--format",
-        metavar="NAME",
-        help="tiff, tiff16 or dicom. Repeatable. Default: tiff and dicom.",
-    ),
-]
-Window = Annotated[
-    str | None,
-    Option(
-        "--window",
-        metavar="LOW:HIGH",
-        help="The values of the lowest and highest level of tiff16. Default: the whole range.",
-    ),
-]
-Region = Annotated[
-    str | None,
-    Option("--region", metavar="A:B,C:D", help="Write only rows A to B and columns C to D."),
-]
+
+_FORMAT_HELP = "tiff, tiff16 or dicom. Repeatable. Default: tiff and dicom."
+_WINDOW_HELP = "The values of the lowest and highest level of tiff16. Default: the whole range."
 
 
 def with_options_of(gather: Callable[..., Any]) -> Callable[[Command], Command]:
@@ -137,16 +112,26 @@ def gather_options(
     *,
     profile: Profile = None,
     settings: Settings = None,
-    formats: Formats = None,
-    window: Window = None,
+    formats: Annotated[
+        list[FormatChoice] | None, Option("--format", metavar="NAME", help=_FORMAT_HELP)
+    ] = None,
+    window: Annotated[str | None, Option(metavar="LOW:HIGH", help=_WINDOW_HELP)] = None,
     engine: Engine = EngineChoice.auto,
-    slices: Slices = None,
-    region: Region = None,
+    slices: Annotated[
+        str | None, Option(metavar="A:B", help="Only slices A up to, not including, B.")
+    ] = None,
+    region: Annotated[
+        str | None, Option(metavar="A:B,C:D", help="Write only rows A to B and columns C to D.")
+    ] = None,
     binning: Binning = 1,
     memory: Memory = None,
     input_kind: InputKind = None,
-    weights: Weights = None,
-    denoise: Denoise = False,
+    weights: Annotated[
+        Path | None, Option(metavar="FILE", dir_okay=False, help="A model from 'ctfix train'.")
+    ] = None,
+    denoise: Annotated[
+        bool, Option("--denoise", help="Remove noise, which is otherwise kept.")
+    ] = False,
 ) -> Options:
     if window and FormatChoice.tiff16 not in (formats or ()):
         raise BadParameter("it needs --format tiff16.", param_hint="--window")

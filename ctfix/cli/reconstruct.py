@@ -1,5 +1,6 @@
 """The commands that turn one input into one result."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,7 +40,8 @@ def reconstruct(
 
     Example: ctfix reconstruct scan.h5 --slices 100:101 -o try
     """
-    _run("reconstruct", source, output, options, overwrite, list(correct or ()), method)
+    job = _job("reconstruct", source, output, options)
+    _run(replace(job, method=method, overwrite=overwrite).with_corrections(correct or ()))
 
 
 @with_shared_options
@@ -54,7 +56,8 @@ def truncation(
 
     Example: ctfix truncation scan.h5 --format tiff
     """
-    _run("truncation", source, output, options, overwrite, ["truncation"], method)
+    job = _job("truncation", source, output, options)
+    _run(replace(job, method=method, overwrite=overwrite, corrections=("truncation",)))
 
 
 @with_shared_options
@@ -69,7 +72,8 @@ def metal(
 
     Example: ctfix metal dicom_folder --format dicom
     """
-    _run("metal", source, output, options, overwrite, ["metal"], method)
+    job = _job("metal", source, output, options)
+    _run(replace(job, method=method, overwrite=overwrite, corrections=("metal",)))
 
 
 def print_summary(report: dict[str, Any], output: Path) -> None:
@@ -81,25 +85,14 @@ def print_summary(report: dict[str, Any], output: Path) -> None:
     print(f"Report: {output / 'report.html'}")
 
 
-def _run(
-    command: Command,
-    source: Path,
-    output: Path | None,
-    options: Options,
-    overwrite: bool,
-    corrections: list[str],
-    method: str,
-) -> None:
+def _job(command: Command, source: Path, output: Path | None, options: Options) -> Job:
+    output = output or Path(f"{name_of(source)}_ctfix")
+    return Job(command=command, source=source, output=output, options=options)
+
+
+def _run(job: Job) -> None:
     from ctfix.pipeline.run import run
 
-    job = Job(
-        command=command,
-        source=source,
-        output=output or Path(f"{name_of(source)}_ctfix"),
-        method=method,
-        options=options,
-        overwrite=overwrite,
-    ).with_corrections(corrections)
     with showing_progress() as progress:
         report = run(job, progress)
     print_summary(report, job.output)

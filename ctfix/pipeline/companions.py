@@ -18,6 +18,8 @@ from ctfix.pipeline.snapshot import digest_of, snapshot
 from ctfix.scan import Scan, Stack
 from ctfix.settings.profile import Profile
 
+ListFolder = Callable[[Path], FolderListing]
+
 
 def companions_of(source: Path, opened: Scan | Stack) -> dict[str, Any]:
     """The report's record of them. Paths start at the scan's folder, so that an inbox can move."""
@@ -31,9 +33,7 @@ def companions_of(source: Path, opened: Scan | Stack) -> dict[str, Any]:
     }
 
 
-def changed_companion(
-    source: Path, report: dict[str, Any], list_folder: Callable[[Path], FolderListing]
-) -> str | None:
+def changed_companion(source: Path, report: dict[str, Any], list_folder: ListFolder) -> str | None:
     """The name of a companion that has arrived or changed since the report was written, if any."""
     recorded, sidecar = report["input"].get("companions"), sidecar_path(source)
     try:
@@ -61,7 +61,7 @@ def changed_companion(
     return None
 
 
-def _is_shared(path: Path, source: Path, list_folder: Callable[[Path], FolderListing]) -> bool:
+def _is_shared(path: Path, source: Path, list_folder: ListFolder) -> bool:
     """Whether these are flats or darks for other scans too.
 
     A lab renews those for its next scans. New ones do not suit earlier scans, so none is redone.

@@ -26,9 +26,11 @@ def real_folder(output: Path) -> Path:
     return output.resolve()
 
 
-def check_destination(output: Path, wanted: list[str]) -> None:
+def check_destination(output: Path, wanted: list[str], overwrite: bool) -> None:
     """Raise unless the names ``wanted`` are free or ctfix's, and an earlier result can be moved."""
     entries = entries_written(output)
+    if entries and not overwrite:
+        raise InputError(f"{output} holds a result. Add --overwrite, or give another -o.")
     ours = {*files_written(output), *entries}
     for name in wanted:
         if name not in ours and os.path.lexists(output / name):

@@ -47,7 +47,7 @@ def staged(
     inside, beside = _work_folders(output)
     work = inside if output.exists() else beside
     with _locked(work, output):
-        _check(output, names, overwrite)
+        check_destination(output, names, overwrite)
         stage = StagingArea(work / "new", work / "scratch")
         stage.result.mkdir()
         stage.scratch.mkdir()
@@ -55,19 +55,14 @@ def staged(
         if durable:
             _flush(stage.result)
         if output.exists():
-            _check(output, entries_written(stage.result) + files_written(stage.result), overwrite)
+            written = entries_written(stage.result) + files_written(stage.result)
+            check_destination(output, written, overwrite)
             finish_regardless()
             (work / "retiring").mkdir()  # if this run is killed now, the next one completes it
             _exchange(work, output)
         else:
             finish_regardless()
             stage.result.rename(output)
-
-
-def _check(output: Path, names: list[str], overwrite: bool) -> None:
-    if not overwrite and read_report(output):
-        raise InputError(f"{output} holds a result. Add --overwrite, or give another -o.")
-    check_destination(output, names)
 
 
 def clear_leftovers(output: Path, patience_s: float = 0) -> None:
