@@ -4,6 +4,7 @@ import os
 import sys
 from collections import Counter
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -79,14 +80,12 @@ def batch(
         overwrite=True,
     ).with_corrections(correct or ["auto"])
     check_request(template.corrections, method, None)
-    last_start = next_occurrence(deadline) if deadline else None
+    limits = ResourceLimits(time_limit_s=time_limit, threads=threads, niceness=nice)
     request = Batch(
         template=template,
         rules=load_rules(rules) if rules else (),
         settle_s=settle,
-        limits=ResourceLimits(
-            time_limit_s=time_limit, deadline=last_start, threads=threads, niceness=nice
-        ),
+        limits=replace(limits, deadline=next_occurrence(deadline)) if deadline else limits,
         jobs=jobs,
         scheduler=scheduler,
     )

@@ -1,7 +1,6 @@
 """Words for the shell to complete. Where none fits, it offers file names."""
 
 from collections.abc import Callable
-from importlib import import_module
 
 
 def profile_names() -> list[str]:
@@ -20,8 +19,10 @@ def profile_keys(incomplete: str) -> list[str]:
 
 def methods_of(*corrections: str) -> Callable[[], list[str]]:
     def methods() -> list[str]:
-        modules = [import_module(f"ctfix.corrections.{name}") for name in corrections]
-        return list(dict.fromkeys(method for module in modules for method in module.METHODS))
+        from ctfix.corrections import metal, truncation
+
+        known = {"truncation": truncation.METHODS, "metal": metal.METHODS}
+        return list(dict.fromkeys(method for name in corrections for method in known[name]))
 
     return methods
 

@@ -23,16 +23,15 @@ def doctor() -> None:
     print(f"CPU: {platform.machine()}, {thread_count()} threads, {LANES} floats per vector")
     print(f"GPU: {engines.gpu_description() or 'none'}\n")
 
-    working: list[str] = []
-    failed: list[str] = []
-    for name in (*engines.GPU_ENGINES, "cpu"):
-        absence, failure = engines.examine(name)
+    problems = {name: engines.examine(name) for name in (*engines.GPU_ENGINES, "cpu")}
+    for name, (absence, failure) in problems.items():
         status = f"not available: {absence}" if absence else failure and f"FAILS: {failure}"
         print(f"{name:<7}{status or 'works'}")
-        working += [] if status else [name]
-        failed += [name] if failure else []
-    taken, models = next(iter(working), "cpu"), engines.choose_model_device("auto")
-    print(f"\n--engine auto takes {taken}, and models run on {models}.")
+    failed = [str(name) for name, (_, failure) in problems.items() if failure]
+    taken = next((name for name, found in problems.items() if not any(found)), "cpu")
+    print(
+        f"\n--engine auto takes {taken}, and models run on {engines.choose_model_device('auto')}."
+    )
     if taken == "cuda" and (failure := engines.failure("preparation", self_test, remember=False)):
         print(f"Frames are prepared on the CPU, because on the GPU {failure}.")
         failed.append("preparation")

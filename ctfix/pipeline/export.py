@@ -62,9 +62,8 @@ class WriteThroughStore:
             return self._copy[index]
         (slices, rows), read = index_ranges(self.shape, index), self.sinks["tiff"].read
         block = np.empty(block_shape(self.shape, index), np.float32)
-        in_threads(
-            lambda n: read(slices[n], rows.start, block[n]), range(len(block)), FEWEST_THREADS
-        )
+        targets = zip(slices, block, strict=True)
+        in_threads(lambda pair: read(pair[0], rows.start, pair[1]), targets, FEWEST_THREADS)
         return block
 
     def summary(self) -> VolumeSummary:

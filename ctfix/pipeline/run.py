@@ -35,14 +35,11 @@ def run(
         backend = steps.workspace(options, stage.scratch, progress, bool(job.corrections))
         needs = [needed_bytes(section, options, backend) for section in sections]
         check_space(job.source, stage.result, needs)
-        if stacked:
-            reports = {
-                name: process_section(job, section, stage.result / name, backend)
-                for name, section in zip(stacked, sections, strict=True)
-            }
-            report = record.write_summary(stage.result, job.name, reports)
-        else:
-            report = process_section(job, sections[0], stage.result, backend)
+        reports = {
+            name: process_section(job, section, stage.result / name, backend)
+            for name, section in zip(stacked or [""], sections, strict=True)
+        }
+        report = record.write_summary(stage.result, job.name, reports) if stacked else reports[""]
         before_publishing()
     if options.memory and (taken := backend.memory_use.peak_bytes) > 1.1 * backend.memory_bytes:
         logging.getLogger("ctfix").warning(

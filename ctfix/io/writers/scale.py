@@ -32,11 +32,8 @@ class Scale:
         least = max((high - low) / TOP_LEVEL, finest_slope) or 1
         decade = math.floor(math.log10(least))
         slopes = (float(f"{digit}e{decade}") for digit in (1, 2, 5, 10, 20))
-        slope = next(
-            slope
-            for slope in slopes
-            if slope >= least and round(high / slope) - round(low / slope) <= TOP_LEVEL
-        )
+        fitting = (s for s in slopes if round(high / s) - round(low / s) <= TOP_LEVEL)
+        slope = next(s for s in fitting if s >= least)
         return cls(slope, float(f"{round(low / slope) * slope:.10g}"))
 
     @property
