@@ -138,8 +138,8 @@ def test_a_wrong_call_is_explained():
 
 
 def test_an_axis_that_leaves_no_field_of_view_is_refused():
-    rays = np.random.default_rng(0).random((90, 4, 64), np.float32)
+    views = np.random.default_rng(0).random((90, 4, 64), np.float32)
     lengths = {"source_to_axis_mm": 100, "source_to_detector_mm": 200, "pixel_mm": 1}
     keys = {"beam": "fan", "detector": "curved", "arc_deg": 200, "values": "line_integrals"}
     with pytest.raises(ctfix.InputError, match="axis_column"):
-        ctfix.open_scan(rays, axis_column=63, binning=2, **lengths, **keys)
+        ctfix.open_scan(views, axis_column=63, binning=2, **lengths, **keys)

@@ -29,9 +29,8 @@ def doctor() -> None:
         print(f"{name:<7}{status or 'works'}")
     failed = [str(name) for name, (_, failure) in problems.items() if failure]
     taken = next((name for name, found in problems.items() if not any(found)), "cpu")
-    print(
-        f"\n--engine auto takes {taken}, and models run on {engines.choose_model_device('auto')}."
-    )
+    models = engines.choose_model_device("auto")
+    print(f"\n--engine auto takes {taken}, and models run on {models}.")
     if taken == "cuda" and (failure := engines.failure("preparation", self_test, remember=False)):
         print(f"Frames are prepared on the CPU, because on the GPU {failure}.")
         failed.append("preparation")

@@ -1,4 +1,4 @@
-"""A card that PyTorch reports as available, but has no kernels for."""
+"""A GPU that PyTorch reports as available, but has no kernels for."""
 
 import pytest
 import torch
@@ -22,7 +22,7 @@ class NoKernels(TorchFunctionMode):
 
 
 @pytest.fixture(autouse=True)
-def old_card(monkeypatch):
+def old_gpu(monkeypatch):
     monkeypatch.setattr(engines, "gpu_description", lambda: "GeForce GTX 1080, CUDA 13.0")
     monkeypatch.setattr(engines, "find_spec", lambda name: name == "triton")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)

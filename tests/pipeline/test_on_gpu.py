@@ -1,4 +1,4 @@
-"""Whole commands on a GPU: what they give, what crosses to the card, and how much it holds."""
+"""Whole commands on a GPU: what they give, what crosses to the GPU, and how much it holds."""
 
 import h5py
 import numpy as np
@@ -55,26 +55,26 @@ def test_the_slices_are_those_of_the_cpu(gpu, command, case):
 
 
 def test_the_counts_go_up_once_and_only_the_slices_come_down(command):
-    with pretended_gpu() as card:
+    with pretended_gpu() as device:
         volume = command("cuda")
-    assert 2 * PIXELS < card.uploaded < 2.5 * PIXELS
+    assert 2 * PIXELS < device.uploaded < 2.5 * PIXELS
     sums_per_sector = 2 * 4 * SECTORS * RIG.rows * RIG.columns
     sinogram = 4 * PIXELS / RIG.rows  # the report shows one, and measures the noise in a few
-    assert 0 < card.downloaded - volume.nbytes - sums_per_sector < 7 * sinogram
+    assert 0 < device.downloaded - volume.nbytes - sums_per_sector < 7 * sinogram
 
 
-def test_continued_rays_are_filtered_where_they_are_made():
+def test_continued_views_are_filtered_where_they_are_made():
     scan, backend = cuts.scan_of(cuts.SCANS["cone"]), Backend(engine="cuda", model_device="cuda")
-    with pretended_gpu() as card:
+    with pretended_gpu() as device:
         continued, _ = truncation.correct(scan, backend, Request())
-        uploaded, downloaded = card.uploaded, card.downloaded
+        uploaded, downloaded = device.uploaded, device.downloaded
         volume = reconstruct(continued, backend).data
-    assert card.uploaded - uploaded < 0.02 * scan.data.nbytes
-    assert card.downloaded - downloaded == volume.nbytes
+    assert device.uploaded - uploaded < 0.02 * scan.data.nbytes
+    assert device.downloaded - downloaded == volume.nbytes
 
 
 @pytest.mark.parametrize("times_the_scan", [0.5, 3.5])
-def test_a_small_card_is_enough(command, times_the_scan):
+def test_a_small_gpu_is_enough(command, times_the_scan):
     """The second holds the scan, and little else."""
     with pretended_gpu(total_bytes=int(times_the_scan * 4 * PIXELS)):
         found = command("cuda")
