@@ -46,6 +46,7 @@ class Frames(Generic[ArrayT]):
     chunk_frames: int = 1  # this many frames are compressed together, and best read together
     reads_whole_frames: bool = False  # a few rows cost as much as many, as when they are compressed
     fewest_rows: int = 1  # that it holds to make any, as when the detector is tilted
+    binned_pixels: int = 1  # how many stored pixels are read for each of these
     files: tuple[Path, ...] = ()  # that it reads from
 
     @staticmethod

@@ -1,4 +1,8 @@
-"""From what a reader found to what can be corrected and reconstructed."""
+"""Preparation: from a raw scan to line integrals, or from a stack of slices to a clean volume.
+
+For a scan, `calibration` measures all that concerns the whole of it (flat field, air, centre of
+rotation, axis tilt), and `projections` then corrects the wanted rows in one pass.
+"""
 
 from collections.abc import Iterable
 
@@ -26,14 +30,8 @@ def prepare(
 ) -> Prepared:
     """A scan as line integrals on a flat, upright detector, or a stack as a finite volume.
 
-    Parameters
-    ----------
-    slices
-        Of the unbinned volume. Only the rows that they need are read.
-    binning
-        Average this many pixels along each side.
-    findings
-        Those that `resolve` gave with the settings, to be listed in the result.
+    ``slices`` count in the unbinned volume, and only the rows that they need are read. ``binning``
+    averages that many pixels a side. ``findings`` are those that `resolve` gave with the settings.
     """
     width = (
         source.frames.shape[2] if isinstance(source, Scan) else min(source.volume.data.shape[1:])

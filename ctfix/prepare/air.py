@@ -1,7 +1,8 @@
-"""What air reads across the detector, from the margins of a few views.
+"""What air reads after flat-field correction, measured in the side margins of a few views.
 
-The model is a plane for each view (the source's brightness, and how it leans down and across the
-detector), plus a steady profile down the rows and a steady vignette across the columns.
+The model is a plane for each view (the source's brightness, and its slopes down and across the
+detector), plus a steady profile down the rows and a steady vignette across the columns. A *band* is
+a group of rows, and a *cell* a few columns averaged; see `ctfix.margins`.
 """
 
 from dataclasses import dataclass, replace
@@ -15,19 +16,14 @@ from ctfix.compute.arrays import beside
 from ctfix.compute.blocks import ArrayT
 from ctfix.compute.spans import spread
 from ctfix.margins import Margins, Slope, bin_to_cells, cell_centres, fit_margins
-from ctfix.prepare.shading import (
-    across_columns,
-    measure_across,
-    measure_down,
-    median_of_numbers,
-    without_steps,
-)
+from ctfix.prepare import shading
+from ctfix.prepare.shading import column_shading
 from ctfix.scan import Frames
 
 BANDS = 16
 # An offset of this share of the sample's line integrals moves its values by under 1%.
 NEGLIGIBLE_OFFSET = 0.015
-LEAST_MASS = 0.8
+LEAST_MASS = 0.8  # of the heaviest view's; see `_margins_are_sample`
 NEARLY_ALL, FEWEST_VIEWS = 0.9, 0.1  # shares of the views
 SHORT_RUN = 4  # cells
 
@@ -37,34 +33,33 @@ class AirModel:
     """The line integral that air reads in each view and pixel."""
 
     level: np.ndarray  # per view
-    down: np.ndarray  # per view, the slope down the rows
+    row_slope: np.ndarray  # per view
     profile: np.ndarray  # per row
-    across: float  # the slope along the columns
+    column_slope: float
     vignette: float  # how much darker the side edges are than the middle
 
     def take(self, views: np.ndarray) -> Self:
-        return replace(self, level=self.level[views], down=self.down[views])
+        return replace(self, level=self.level[views], row_slope=self.row_slope[views])
 
     @property
     def shading(self) -> float:
-        """The range of its line integrals within one view."""
-        down = np.ptp(self.profile + self.down.mean() * cell_centres(len(self.profile)))
-        return float(down + np.ptp(across_columns(self.across, self.vignette, 64)))
+        """How much air's line integral varies across the detector, from least to most."""
+        by_rows = np.ptp(self.profile + self.row_slope.mean() * cell_centres(len(self.profile)))
+        return float(by_rows + np.ptp(column_shading(self.column_slope, self.vignette, 64)))
 
     def subtracted(self, projections: Frames[ArrayT]) -> Frames[ArrayT]:
-        has_rows = self.level.any() or self.down.any() or self.profile.any()
-        heights, across = (
-            cell_centres(projections.shape[1]),
-            across_columns(self.across, self.vignette, projections.shape[2]),
-        )
+        """The projections minus this model, so that air reads zero."""
+        has_rows = self.level.any() or self.row_slope.any() or self.profile.any()
+        heights = cell_centres(projections.shape[1])
+        by_column = column_shading(self.column_slope, self.vignette, projections.shape[2])
 
         def read(views: np.ndarray, rows: slice) -> ArrayT:
             block = projections.read(views, rows)
             if has_rows:
-                by_view = self.level[views, None] + self.down[views, None] * heights[rows]
+                by_view = self.level[views, None] + self.row_slope[views, None] * heights[rows]
                 block -= beside(block, (by_view + self.profile[rows])[..., None])
-            if across.any():
-                block -= beside(block, across)
+            if by_column.any():
+                block -= beside(block, by_column)
             return block
 
         return replace(projections, read=read)
@@ -72,13 +67,13 @@ class AirModel:
 
 @dataclass(frozen=True)
 class AirSurvey:
-    """The air that a sample of a scan shows."""
+    """The fitted model, and the evidence by which `air_level` decides whether to apply it."""
 
     air: AirModel  # for every view of the scan; zero in `clearest_row`
-    clearest_row: int
+    clearest_row: int  # the row that shows the most air
     levels: np.ndarray  # in that row, of the sampled views that show air there
-    share: float  # of the views in which the clearer side is air
-    width: float  # of what was fitted of a margin, in half widths of the detector
+    share: float  # of the views: those in which the clearer side is air
+    width: float  # of the fitted part of a margin, in half widths of the detector
     slope: Slope  # of all margins together
     scatter: float  # of the margins about the model
 
@@ -90,48 +85,44 @@ def shadow_contrast(projections: np.ndarray) -> float:
 
 
 def survey_air(
-    projections: np.ndarray,
-    views: np.ndarray,
-    rows: np.ndarray,
-    shape: tuple[int, ...],
-    contrast: float,
+    sample: np.ndarray, views: np.ndarray, rows: np.ndarray, shape: tuple[int, ...], contrast: float
 ) -> AirSurvey | None:
-    """None if no margin is air. ``projections`` are some ``views`` and ``rows`` of a scan."""
+    """Fit air to a ``sample``: those views and rows of a scan of that shape. None if none shows."""
     bands = np.array_split(np.arange(len(rows)), min(BANDS, len(rows)))
     band_rows = np.array([rows[band].mean() for band in bands])
     heights = (2 * band_rows + 1) / shape[1] - 1
-    cells = bin_to_cells(projections)
+    cells = bin_to_cells(sample)
     profiles = np.stack([np.median(cells[:, band], axis=1) for band in bands], axis=1)
 
     # Shading across the columns is believed only if it accounts for about as much air as none does.
-    readings = []
-    for shading in dict.fromkeys([measure_across(profiles, contrast), (0.0, 0.0)]):
-        unshaded = profiles - across_columns(*shading, profiles.shape[-1])
+    candidates = []
+    for fit in dict.fromkeys([shading.fit_column_shading(profiles, contrast), (0.0, 0.0)]):
+        unshaded = profiles - column_shading(*fit, profiles.shape[-1])
         if found := _air_in_bands(unshaded, heights, contrast):
             margins, _, is_air = found
-            readings.append(
-                (margins.cells[is_air].sum() * (1.1 if any(shading) else 1), shading, found)
-            )
-    if not readings:
+            air_cells = margins.cells[is_air].sum() * (1.1 if any(fit) else 1)
+            candidates.append((air_cells, fit, found))
+    if not candidates:
         return None
-    _, (across, vignette), (margins, levels, is_air) = max(readings, key=itemgetter(0))
+    _, (column_slope, vignette), (margins, levels, is_air) = max(candidates, key=itemgetter(0))
 
     clearest = int(np.argmax(np.log1p((is_air * margins.cells).sum(axis=2)).sum(axis=0)))
-    profile, down, scatter = measure_down(levels, heights, clearest)
+    profile, row_slope, scatter = shading.fit_row_shading(levels, heights, clearest)
     has_air = np.isfinite(profile)
-    by_row = _interpolated(band_rows[has_air], profile[has_air], shape[1])
-    # Shading that is harmless is as likely to be glare, scatter or noise, so it is left.
+    by_row = _interpolate(band_rows[has_air], profile[has_air], shape[1])
+    # Negligible shading is as likely to be glare, scatter or noise, so it is left.
     least = (NEGLIGIBLE_OFFSET * contrast + float(margins.noise.of_mean(len(views)))) / 2
     is_off = np.nanmax(np.abs(levels)) > least
-    down = _interpolated(views, down, shape[0]) * (np.abs(down).max() > least + 2 * scatter)
+    is_sloping = np.abs(row_slope).max() > least + 2 * scatter
+    row_slope = _interpolate(views, row_slope, shape[0]) * is_sloping
     # Noise alone spreads the bands' levels over about four standard errors.
     cells_in_band = np.median((is_air * margins.cells).sum(axis=2)[np.isfinite(levels)])
     by_chance = 4 * margins.noise.of_mean(len(views)) / np.sqrt(max(cells_in_band, 1))
     air = AirModel(
-        level=-down * heights[clearest],
-        down=down,
+        level=-row_slope * heights[clearest],
+        row_slope=row_slope,
         profile=by_row * (np.ptp(profile[has_air]) > least + by_chance and is_off),
-        across=across * (2 * abs(across) > least),
+        column_slope=column_slope * (2 * abs(column_slope) > least),
         vignette=vignette * (vignette > least and is_off),
     )
     return AirSurvey(
@@ -148,22 +139,23 @@ def survey_air(
 def _air_in_bands(
     profiles: np.ndarray, heights: np.ndarray, contrast: float
 ) -> tuple[Margins, np.ndarray, np.ndarray] | None:
-    """The margins and `air_levels`, if they hold up when the bands are taken together."""
+    """The margins and their `air_levels`; None unless they are level and surround a shadow."""
     margins = fit_margins(profiles, contrast)
     levels, is_air = air_levels(profiles, margins)
     if np.isnan(levels).all():
         return None
-    levels = without_steps(levels, heights, margins.tolerance)
+    levels = shading.drop_bands_beyond_steps(levels, heights, margins.tolerance)
     is_air &= np.isfinite(levels)[..., None]
     # Air surrounds something. Without a shadow, the margins are part of a very wide sample.
-    shadow = np.nanmedian(_smoothed(profiles).max(axis=(1, 2)) - median_of_numbers(levels, axis=1))
+    darkest = _smoothed(profiles).max(axis=(1, 2))
+    shadow = np.nanmedian(darkest - shading.finite_median(levels, axis=1))
     if shadow < 1.5 * margins.tolerance or margins.pooled(is_air, (0, 1, 2)).is_too_steep(3):
         return None
     return margins, levels, is_air
 
 
 def air_levels(profiles: np.ndarray, margins: Margins) -> tuple[np.ndarray, np.ndarray]:
-    """Air's level in unshaded ``[view, band, cell]``, or NaN; and the margins that show it."""
+    """Air's level ``[view, band]`` in unshaded profiles, or NaN; and which margins are air."""
     tolerance = margins.tolerance
     # A zinger at the edge reads low, and cuts the run short that the other views show.
     is_spot = (margins.cells <= SHORT_RUN) & (np.median(margins.cells, axis=0) >= 2 * margins.cells)
@@ -186,15 +178,16 @@ def air_levels(profiles: np.ndarray, margins: Margins) -> tuple[np.ndarray, np.n
     is_solid = is_air & ((margins.cells > SHORT_RUN) | is_air.all(axis=-1, keepdims=True))
     is_constant = is_solid.mean(axis=0).max(axis=-1) >= NEARLY_ALL
     for band, seen in enumerate(levels.T):
-        seen[_takes_mass(seen, profiles[:, band].mean(axis=-1) - seen, tolerance / 2)] = np.nan
+        masses = profiles[:, band].mean(axis=-1) - seen
+        seen[_margins_are_sample(seen, masses, tolerance / 2)] = np.nan
         seen[~is_solid[:, band].any(axis=-1)] = np.nan
         if not is_constant[band]:
-            seen[:] = _steady_floor(seen, tolerance)
+            seen[:] = _lowest_drift_line(seen, tolerance)
     return levels, is_air & np.isfinite(levels)[..., None]
 
 
-def _steady_floor(levels: np.ndarray, tolerance: float) -> np.ndarray:
-    """For margins that the sample sweeps through: the views that lie on one line below the rest.
+def _lowest_drift_line(levels: np.ndarray, tolerance: float) -> np.ndarray:
+    """Fit a line to the lowest levels, for margins that the sample sweeps through; else NaN.
 
     A table or holder can be as level as air, so here the source is only allowed to drift evenly.
     """
@@ -213,8 +206,8 @@ def _steady_floor(levels: np.ndarray, tolerance: float) -> np.ndarray:
     return floor
 
 
-def _takes_mass(levels: np.ndarray, masses: np.ndarray, tolerance: float) -> np.ndarray:
-    """The views whose raised margins are part of the sample, as those of a wide plate are.
+def _margins_are_sample(levels: np.ndarray, masses: np.ndarray, tolerance: float) -> np.ndarray:
+    """Mask of the views whose raised margins are part of the sample, as those of a wide plate are.
 
     The sample's mass, the mean line integral above air, is the same in every view. A change in
     the source leaves it alone, whereas taking part of the sample for air lowers it.
@@ -224,14 +217,15 @@ def _takes_mass(levels: np.ndarray, masses: np.ndarray, tolerance: float) -> np.
         return np.zeros(len(levels), bool)
     heaviest = np.percentile(masses[seen], 98, method="lower").clip(0)
     whole = seen[masses[seen] >= LEAST_MASS * heaviest - tolerance]
+    # If the mass falls as the level rises, only the lowest level is air.
     (rise, together), (_, loss) = np.cov(levels[seen], masses[seen])
     if not whole.size or -together > max(0.9 * rise, 0.8 * np.sqrt(rise * loss)):
         return levels > levels[seen].min() + tolerance
     return levels > np.interp(np.arange(len(levels)), whole, levels[whole]) + tolerance
 
 
-def _interpolated(known: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
-    """At every index, continued at each end for as far as the ``known`` ones lie apart."""
+def _interpolate(known: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """Interpolate linearly to ``count`` indices, extrapolating by one step at each end."""
     if len(values) > 1:
         known, values = (np.pad(each, 1, "reflect", reflect_type="odd") for each in (known, values))
     return np.interp(np.arange(count), known, values)

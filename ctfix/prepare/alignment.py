@@ -1,7 +1,7 @@
-"""Measuring the axis and its tilt from a few frames, then checking the whole geometry."""
+"""Alignment: measuring the centre of rotation and the axis tilt, then checking the geometry."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from ctfix.data import Finding
 from ctfix.prepare import detector
 from ctfix.prepare.axis_tilt import TiltEstimate, fit_axis_tilt
 from ctfix.prepare.centre_of_rotation import GOOD_MATCH, CentreEstimate, find_centre_of_rotation
-from ctfix.prepare.conjugate_rays import ConjugatePairs, Orbit, conjugate_pairs
+from ctfix.prepare.conjugate_rays import ConjugatePairs, conjugate_pairs
 from ctfix.prepare.consistency import check_geometry
-from ctfix.prepare.passes import binned, in_pieces, read_to_array
+from ctfix.prepare.consistency.sampled_scan import SampledScan
+from ctfix.prepare.passes import bin_frames, mean_sinogram, read_to_array
 from ctfix.scan import Frames, Scan
 from ctfix.settings.profile import Keys
 from ctfix.settings.resolve import Settings, SourcedValues
@@ -24,22 +25,6 @@ FEW_VIEWS = 180
 MIN_TILT_ROWS, TILT_SIDE = 32, 320
 TILT_VIEWS, BINNED_TILT_VIEWS = 120, 48  # binning takes out noise as more views would
 _STEP = "Measuring the axis"
-
-
-@dataclass(frozen=True)
-class _Views:
-    """Line integrals on the stored detector, with angles that suit it unmirrored."""
-
-    scan: Scan
-    projections: Frames
-    orbit: Orbit
-    backend: Backend
-    is_axis_given: bool
-
-    def upright(self, keys: Keys, orbit: Orbit) -> Frames:
-        return detector.upright(self.projections, keys, self.scan.warps, flatten=False).take(
-            orbit.views
-        )
 
 
 def align(
@@ -57,13 +42,10 @@ def align(
     """
     revised: SourcedValues = {}
     for may_revise in (True, False):
-        keys = settings.including(revised).keys
-        orbit = Orbit.of(-angles_rad if keys.flip_columns else angles_rad)
-        axis, measures, doubts = _measure_axis(
-            _Views(scan, projections, orbit, backend, keys.axis_column != "auto"), keys
-        )
-        trial = settings.including(revised | axis)
-        checked = check_geometry(scan, projections, angles_rad, trial, backend, may_revise)
+        sampled = SampledScan(scan, projections, angles_rad, settings.including(revised), backend)
+        axis, measures, doubts = _measure_axis(sampled)
+        sampled = replace(sampled, settings=sampled.settings.including(axis))
+        checked = check_geometry(sampled, may_revise)
         if checked.revision is None:
             break
         findings += checked.revision.findings
@@ -73,14 +55,14 @@ def align(
     return revised | axis, angles_rad, {**measures, "geometry_misfit": checked.misfit}
 
 
-def _measure_axis(views: _Views, keys: Keys) -> tuple[SourcedValues, dict[str, Any], list[Finding]]:
+def _measure_axis(sampled: SampledScan) -> tuple[SourcedValues, dict[str, Any], list[Finding]]:
     """Measure the centre of rotation and the tilt if they are "auto"; else check the centre."""
-    measures: dict[str, Any] = {"stored_axis_column": views.scan.stored_axis_column}
-    found: SourcedValues = (
-        {"axis_tilt_deg": (0.0, "default")} if keys.axis_tilt_deg == "auto" else {}
-    )
+    keys, stored = sampled.settings.keys, sampled.scan.stored_axis_column
+    measures: dict[str, Any] = {"stored_axis_column": stored}
+    seeks_tilt = keys.axis_tilt_deg == "auto"
+    found: SourcedValues = {"axis_tilt_deg": (0.0, "default")} if seeks_tilt else {}
     findings: list[Finding] = []
-    centre = _find_centre(views, keys)
+    centre = _find_centre(sampled, keys)
     if keys.axis_column != "auto":
         text = (
             f"axis_column is {keys.axis_column:g}, but the data put the axis at "
@@ -88,22 +70,18 @@ def _measure_axis(views: _Views, keys: Keys) -> tuple[SourcedValues, dict[str, A
         )
         return found, measures, [] if centre.admits(keys.axis_column) else [Finding("warn", text)]
 
-    if (
-        keys.axis_tilt_deg == "auto"
-        and views.projections.shape[1] >= MIN_TILT_ROWS
-        and centre.is_found
-    ):
-        tilt = _find_tilt(views, keys.model_copy(update={"axis_column": centre.column}))
+    if seeks_tilt and sampled.projections.shape[1] >= MIN_TILT_ROWS and centre.is_found:
+        tilt = _find_tilt(sampled, keys.model_copy(update={"axis_column": centre.column}))
         measures["axis_tilt_error_deg"] = _reported(tilt.error_deg)
         if not math.isinf(tilt.error_deg):
             tilt_deg = _choose_tilt_deg(tilt, keys, findings)
             found["axis_tilt_deg"] = tilt_deg, "measured"
             if tilt_deg:
                 pose = {"axis_column": tilt.axis_column, "axis_tilt_deg": tilt_deg}
-                centre = _find_centre(views, keys.model_copy(update=pose))
+                centre = _find_centre(sampled, keys.model_copy(update=pose))
     measures["axis_confidence"] = round(centre.match, 3)
     measures["axis_error_columns"] = _reported(centre.doubt())
-    found["axis_column"] = _choose_column(centre, keys, views.scan.stored_axis_column, findings)
+    found["axis_column"] = _choose_column(centre, keys, stored, findings)
     return found, measures, findings
 
 
@@ -144,46 +122,38 @@ def _choose_column(
     return column, source
 
 
-def _find_centre(views: _Views, keys: Keys) -> CentreEstimate:
-    """From a few thin bands of rows and, if those show nothing, from the whole height."""
-    if not views.orbit.has_opposites:
+def _find_centre(sampled: SampledScan, keys: Keys) -> CentreEstimate:
+    """Find the centre in a few thin bands of rows or, if those fail, in the whole height."""
+    if not sampled.orbit.has_opposites:
         return CentreEstimate(detector.axis_column(keys))
-    height = views.projections.shape[1]
+    height = sampled.projections.shape[1]
     thickness = min(height, max(2, height // 128))
     if keys.beam == "cone":  # only level with the source are opposite rays the same
-        starts = np.clip(
-            [round(detector.centre_row(keys) - thickness / 2 + 0.5)], 0, height - thickness
-        )
+        level = round(detector.centre_row(keys) - thickness / 2 + 0.5)
+        starts = np.clip([level], 0, height - thickness)
     else:
-        starts = spread(height - thickness + 1, 3 if views.orbit.is_closed else 24)
+        starts = spread(height - thickness + 1, 3 if sampled.orbit.is_closed else 24)
     bands = [slice(start, start + thickness) for start in starts]
-    centre = _find_in_bands(views, keys, bands, len(views.projections))
+    centre = _centre_in_bands(sampled, keys, bands, len(sampled.projections))
     is_enough = centre.is_certain or centre.match > GOOD_MATCH
-    if is_enough or height == thickness or views.is_axis_given:
+    if is_enough or height == thickness or sampled.settings.keys.axis_column != "auto":
         return centre
-    overall = _find_in_bands(views, keys, split(height, -(-height // 3)), FEW_VIEWS)
+    overall = _centre_in_bands(sampled, keys, split(height, -(-height // 3)), FEW_VIEWS)
     return min(centre, overall, key=CentreEstimate.doubt)
 
 
-def _find_in_bands(views: _Views, keys: Keys, bands: list[slice], most: int) -> CentreEstimate:
-    most = max(FEW_VIEWS, min(most, SINOGRAM_PIXELS // (views.projections.shape[2] * len(bands))))
-    orbit = views.orbit.paired(2 * np.abs(detector.fan_angles_rad(keys)).max(), most)
-    frames = views.upright(keys, orbit)
-    sinograms = np.stack([_band(frames, band, views.backend) for band in bands], axis=1)
-    return _settle(sinograms, orbit, keys)
-
-
-def _band(frames: Frames, rows: slice, backend: Backend) -> np.ndarray:
-    """The mean of some rows, without stripes one column wide: each would mirror itself."""
-    sinogram = np.concatenate(in_pieces(_STEP, frames, rows, backend, lambda _, b: b.mean(axis=1)))
-    left, middle, right = sinogram[:, :-2], sinogram[:, 1:-1], sinogram[:, 2:]
-    sinogram[:, 1:-1] = np.clip(middle, np.minimum(left, right), np.maximum(left, right))
-    return sinogram
-
-
-def _settle(sinograms: np.ndarray, orbit: Orbit, keys: Keys) -> CentreEstimate:
-    """Fan angles count from the axis, so a second round follows if that was far off."""
-    for _ in range(2):
+def _centre_in_bands(
+    sampled: SampledScan, keys: Keys, bands: list[slice], most: int
+) -> CentreEstimate:
+    """Find the centre in the mean sinograms of those bands, from at ``most`` so many views."""
+    most = max(FEW_VIEWS, min(most, SINOGRAM_PIXELS // (sampled.projections.shape[2] * len(bands))))
+    orbit = sampled.orbit.paired(2 * np.abs(detector.fan_angles_rad(keys)).max(), most)
+    frames = sampled.rectified(keys, orbit.views)
+    sinograms = np.stack([mean_sinogram(_STEP, frames, band, sampled.backend) for band in bands], 1)
+    # A median of three removes stripes one column wide, each of which would mirror itself.
+    left, middle, right = sinograms[..., :-2], sinograms[..., 1:-1], sinograms[..., 2:]
+    sinograms[..., 1:-1] = np.clip(middle, np.minimum(left, right), np.maximum(left, right))
+    for _ in range(2):  # fan angles count from the axis, so repeat if that was far off
         centre = find_centre_of_rotation(sinograms, orbit, detector.fan_angles_rad(keys))
         if keys.beam == "parallel" or abs(centre.column - detector.axis_column(keys)) < 2:
             break
@@ -191,17 +161,16 @@ def _settle(sinograms: np.ndarray, orbit: Orbit, keys: Keys) -> CentreEstimate:
     return centre
 
 
-def _find_tilt(views: _Views, keys: Keys) -> TiltEstimate:
-    """On frames binned to a few hundred pixels: the tilt shows in their whole height."""
-    _, height, width = views.projections.shape
+def _find_tilt(sampled: SampledScan, keys: Keys) -> TiltEstimate:
+    """Fit the tilt to whole frames, binned to a few hundred pixels a side."""
+    _, height, width = sampled.projections.shape
     down, across = -(-height // TILT_SIDE), -(-width // TILT_SIDE)
     small = detector.binned_keys(keys, down, across)
     fan = detector.fan_angles_rad(small)
     most = BINNED_TILT_VIEWS if down * across >= 4 else TILT_VIEWS
-    orbit = views.orbit.paired(2 * np.abs(fan).max(), most)
-    frames = binned(views.upright(keys, orbit), down, across)
-    rows = slice(0, frames.shape[1])
-    images = read_to_array(_STEP, frames, rows, views.backend, down * across)
+    orbit = sampled.orbit.paired(2 * np.abs(fan).max(), most)
+    frames = bin_frames(sampled.rectified(keys, orbit.views), down, across)
+    images = read_to_array(_STEP, frames, slice(0, frames.shape[1]), sampled.backend)
     is_averaged = orbit.is_closed and keys.beam == "cone"
     if is_averaged:
         # Over a whole turn the mean view is symmetric about the axis, at any height in the cone.

@@ -1,4 +1,4 @@
-"""The lean of the rotation axis: the turn of the frames that makes opposite ones mirror images."""
+"""Finding the axis tilt: the rotation of the frames that makes opposite views mirror images."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,18 +8,18 @@ from scipy import ndimage
 
 from ctfix.prepare.conjugate_rays import ConjugatePairs
 from ctfix.prepare.detector import axis_column, centre_row, tilt_matrix
-from ctfix.prepare.resample import resample
+from ctfix.prepare.resample import resample_frames
 from ctfix.settings.profile import Keys
 
-TILE = 16
+TILE = 16  # pixels a side; the mismatch is weighed tile by tile
 ROW_STEP = 4  # the mismatch is blurred over this many rows, and kept once for them
 BLURS, MAX_STEPS, SMALL_STEP = (4.0, 1.5), 8, 3e-3
 MAX_TILT_DEG, MAX_INEXACT_TILT_DEG = 10, 5
-USUAL_TILT_DEG = 0.5  # a vaguer measurement says less than that scanners are built upright
-# Of the mismatch: what may pull one way in all tiles. It counts where the outline is nearly round.
+USUAL_TILT_DEG = 0.5  # a measurement with a larger error is worse than assuming no tilt
+# The share of the mismatch that may bias all tiles alike. It matters for nearly round outlines.
 COHERENT_SHARE = 0.01
-# What the mismatch of two frames changes with, and the mismatch itself.
-AXIS, TILT, STRETCH, GAP = range(4)
+# The terms of the fit: the mismatch's derivatives by three parameters, and the mismatch itself.
+AXIS, TILT, STRETCH, MISMATCH = range(4)
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,14 @@ class TiltEstimate:
 
     @property
     def likeliest_deg(self) -> float:
-        """The tilt to apply for the least expected error: none unless it beats chance (Akaike)."""
+        """The tilt, shrunk by its share of noise; 0 unless it passes Akaike's criterion."""
         power, noise = self.tilt_deg**2, self.error_deg**2
         is_shown = power > 2 * noise and self.error_deg < USUAL_TILT_DEG
         return self.tilt_deg * power / (power + noise) if is_shown else 0.0
 
 
 def fit_axis_tilt(pairs: ConjugatePairs, keys: Keys, is_exact: bool) -> TiltEstimate:
-    """Gauss-Newton from the keys' axis, coarse to fine.
+    """Fit the axis column and tilt by Gauss-Newton steps, coarse to fine, from the keys' column.
 
     In a cone, opposite rays cross the sample at different heights. Unless the pairs are exact
     mirror images, each tile is therefore free to stretch away from the source's level.
@@ -52,7 +52,9 @@ def fit_axis_tilt(pairs: ConjugatePairs, keys: Keys, is_exact: bool) -> TiltEsti
         smooth = replace(pairs, front=front, back=back)
         for _ in range(MAX_STEPS):
             pose = keys.model_copy(update={"axis_column": column, "axis_tilt_deg": tilt})
-            step, error = _step(_tile_moments(_terms(smooth, pose, blur)), is_exact)
+            step, error = _gauss_newton_step(
+                _tile_moments(_linearise(smooth, pose, blur)), is_exact
+            )
             column, tilt = column + step[AXIS], tilt + step[TILT]
             if abs(tilt) > most or not 0 < column < front.shape[2]:
                 return TiltEstimate(axis_column(keys))
@@ -61,8 +63,8 @@ def fit_axis_tilt(pairs: ConjugatePairs, keys: Keys, is_exact: bool) -> TiltEsti
     return TiltEstimate(float(column), float(tilt), error)
 
 
-def _terms(pairs: ConjugatePairs, keys: Keys, blur: float) -> np.ndarray:
-    """``[term, pair, row, column]`` on the upright detector; 0 where either side is unknown."""
+def _linearise(pairs: ConjugatePairs, keys: Keys, blur: float) -> np.ndarray:
+    """The terms ``[term, pair, row, column]`` at the keys' axis; 0 where either side is unknown."""
     _, height, width = pairs.front.shape
     axis, matrix = axis_column(keys), tilt_matrix(keys)
     half = max(int(min(axis, width - 1 - axis)), 2)
@@ -71,11 +73,8 @@ def _terms(pairs: ConjugatePairs, keys: Keys, blur: float) -> np.ndarray:
     up, aspect = (height - 1) / 2 - rows, keys.pitch_mm[0] / keys.pitch_mm[1]
 
     x, y = axis + across.astype(float), np.arange(height, dtype=float)
-    sides = np.empty((2, len(pairs.front), height, len(x)), np.float32)
-    for frames, turned in zip((pairs.front, pairs.back), sides, strict=True):
-        for frame, out in zip(frames, turned, strict=True):
-            resample(frame, matrix, x, y, out)
-    front, back = sides[0], sides[1, ..., ::-1]
+    grid = np.broadcast_to(matrix, (len(pairs.front), 3, 3)), x, y, np.ones(len(x))
+    front, back = resample_frames(pairs.front, *grid), resample_frames(pairs.back, *grid)[..., ::-1]
 
     down, right = np.gradient(front + back, axis=(1, 2))
     turning = right * np.radians(up * aspect) + down * np.radians(across / aspect)
@@ -91,7 +90,7 @@ def _terms(pairs: ConjugatePairs, keys: Keys, blur: float) -> np.ndarray:
 
 
 def _tile_moments(terms: np.ndarray) -> np.ndarray:
-    """``[pair, tile, term, term]``: the terms' products.
+    """Sum the terms' products over each tile: ``[pair, tile, term, term]``.
 
     The terms are blurred, so that a stretch of several rows is a small change. Blurring the frames
     would not do: a blurred stretch is not the stretch of a blur, and the rest passes for a tilt.
@@ -105,30 +104,32 @@ def _tile_moments(terms: np.ndarray) -> np.ndarray:
     return (tiles @ tiles.swapaxes(2, 3)).astype(float)
 
 
-def _step(moments: np.ndarray, is_exact: bool) -> tuple[np.ndarray, float]:
+def _gauss_newton_step(moments: np.ndarray, is_exact: bool) -> tuple[np.ndarray, float]:
     """The change of (axis, tilt) that most reduces the mismatch, and the tilt's standard error."""
     edges = moments[..., AXIS, AXIS] + moments[..., STRETCH, STRETCH]
     tiny = 1e-9 * edges.max() + 1e-30
-    if not is_exact:
+    if not is_exact:  # eliminate each tile's own stretch
         free = moments[..., STRETCH]
         stiffness = free[..., STRETCH, None, None] + tiny
         moments = moments - free[..., :, None] * free[..., None, :] / stiffness
-    weights = _robust_weights(np.maximum(moments[..., GAP, GAP], 0) / (edges + tiny), edges)
+    weights = _robust_weights(
+        np.maximum(moments[..., MISMATCH, MISMATCH], 0) / (edges + tiny), edges
+    )
     # The pairs are much alike, so they count once.
     tiles = np.sum(moments * weights[..., None, None], axis=0)
-    normal, pulls = tiles[:, :STRETCH, :STRETCH], tiles[:, :STRETCH, GAP]
+    normal, gradients = tiles[:, :STRETCH, :STRETCH], tiles[:, :STRETCH, MISMATCH]
     total = normal.sum(axis=0)
     if np.linalg.det(total) <= 1e-9 * total[AXIS, AXIS] * total[TILT, TILT] + 1e-30:
         return np.zeros(2), math.inf
     inverse = np.linalg.inv(total)
-    step = -inverse @ pulls.sum(axis=0)
+    step = -inverse @ gradients.sum(axis=0)
     # Each tile has a twin across the axis that repeats much of it.
-    scatter = 2 * np.sum(((pulls + normal @ step) @ inverse[TILT]) ** 2)
-    bias = COHERENT_SHARE * max(tiles[:, GAP, GAP].sum(), 0) * inverse[TILT, TILT]
+    scatter = 2 * np.sum(((gradients + normal @ step) @ inverse[TILT]) ** 2)
+    bias = COHERENT_SHARE * max(tiles[:, MISMATCH, MISMATCH].sum(), 0) * inverse[TILT, TILT]
     return step, math.sqrt(scatter + bias)
 
 
 def _robust_weights(misfit: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Tiles that no small shift can match hold something else, such as a stripe."""
+    """Cauchy weights: a tile that no small shift matches holds something else, like a stripe."""
     usual = np.quantile(misfit, 0.8, weights=edges + 1e-30, method="inverted_cdf")
     return 1 / (1 + misfit / (4 * usual + 1e-3))

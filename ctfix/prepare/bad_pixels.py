@@ -33,7 +33,7 @@ def _neighbour_level(image: np.ndarray, across_rows: bool) -> np.ndarray:
 
 
 def _median_of_five(image: np.ndarray) -> np.ndarray:
-    """Down the first axis. Ten times as fast as SciPy's filter, which a trial slice waits for."""
+    """Running median down the first axis, 4 times as fast as `ndimage.median_filter`."""
     padded = np.pad(image, ((2, 2), (0, 0)), "reflect")
     lower, higher = np.minimum(padded[:-1], padded[1:]), np.maximum(padded[:-1], padded[1:])
     # The least and the greatest of the outer four cannot be the median.

@@ -1,4 +1,8 @@
-"""The column of the rotation axis: the mirror line that makes opposite rays agree."""
+"""Finding the centre of rotation: the column about which opposite views mirror each other.
+
+The column gradients of conjugate rays are cross-correlated, and the peak is refined by Newton's
+method. A *lag* is twice the column that the views are mirrored about.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,25 +11,27 @@ import numpy as np
 from scipy import fft
 
 from ctfix.prepare.conjugate_rays import ConjugatePairs, Orbit, conjugate_pairs
-from ctfix.prepare.filters import blurred, correlated, shifted, widened
+from ctfix.prepare.filters import correlate, gaussian, running_max, shift_columns
 
 GOOD_MATCH, DOUBTFUL_MATCH = 0.8, 0.5
-# Standard errors in columns: no use in looking further, and too much to go unreported.
+# Standard errors in columns: below the first the search ends, above the second it warns.
 PRECISE, IMPRECISE = 0.1, 0.4
-# In binned columns: the edge filter's sigma, how far it feels an edge, and the coarsest look.
+# In binned columns: the gradient filter's sigma and reach, and the coarsest search.
 BLUR, REACH, FEWEST_COLUMNS = 1.5, 3, 24
 MOST_PAIRS = 180
 MAX_STEPS, SMALL_STEP = 5, 0.1
-LEAST_ERROR = 0.02  # binned columns: shading pulls a coarse look unseen
+LEAST_ERROR = 0.02  # binned columns: shading biases a coarse estimate by about this
 SMALL_OVERLAP = 0.02  # of the edges' energy: so little can match by chance
 
 
 @dataclass(frozen=True)
 class CentreEstimate:
+    """A centre of rotation as a detector column, and how well the data determine it."""
+
     column: float
     match: float = 0.0  # 1 when opposite rays agree exactly, 0 when they are unrelated
     error: float = math.inf  # one standard error
-    rivals: tuple[float, ...] = ()  # other columns that do nearly as well
+    other_columns: tuple[float, ...] = ()  # other columns that do nearly as well
 
     @property
     def is_found(self) -> bool:
@@ -33,47 +39,49 @@ class CentreEstimate:
 
     @property
     def is_certain(self) -> bool:
-        return self.doubt() < IMPRECISE and not self.rivals
+        return self.doubt() < IMPRECISE and not self.other_columns
 
     def doubt(self) -> float:
-        """The error, enlarged where the match is poor: such a peak may be luck."""
+        """The standard error, enlarged where the match is poor, since such a peak may be chance."""
         return self.error * max(GOOD_MATCH / self.match, 1) ** 4 if self.is_found else math.inf
 
     def admits(self, column: float) -> bool:
         """Whether the data leave room for the axis to be at ``column``."""
-        distance = min(abs(column - each) for each in (self.column, *self.rivals))
+        distance = min(abs(column - each) for each in (self.column, *self.other_columns))
         return distance < max((3 if self.match > GOOD_MATCH else 10) * self.doubt(), 1.5)
 
 
 def find_centre_of_rotation(
     sinograms: np.ndarray, orbit: Orbit, fan_angles: np.ndarray
 ) -> CentreEstimate:
-    """Noisy or smooth scans show the axis only on binned columns. The most precise look counts."""
-    looks: list[CentreEstimate] = []
+    """Search sinograms ``[view, band, column]`` at rising binnings; keep the most precise result.
+
+    Noisy or smooth scans show the axis only once their columns are binned.
+    """
+    estimates: list[CentreEstimate] = []
     while True:
         pairs = conjugate_pairs(sinograms, orbit, fan_angles, MOST_PAIRS)
-        looks.append(_look(pairs, orbit.is_nearly_closed, binning=2 ** len(looks)))
-        is_precise = looks[-1].match > GOOD_MATCH and looks[-1].error < PRECISE
+        estimates.append(_search(pairs, orbit.is_nearly_closed, binning=2 ** len(estimates)))
+        is_precise = estimates[-1].match > GOOD_MATCH and estimates[-1].error < PRECISE
         if is_precise or len(fan_angles) < 2 * FEWEST_COLUMNS:
             break
-        sinograms, fan_angles = _halved(sinograms), _halved(fan_angles)
-    best = min(looks, key=CentreEstimate.doubt)
-    # Noise can make a sharp peak. A look that matches better then finds another.
-    others = [
-        look.column for look in looks if look.match > best.match and not look.admits(best.column)
-    ]
-    rivals = (*best.rivals, *(others if best.match < GOOD_MATCH else ()))
-    return replace(best, rivals=rivals)
+        sinograms, fan_angles = _bin_by_two(sinograms), _bin_by_two(fan_angles)
+    best = min(estimates, key=CentreEstimate.doubt)
+    # Noise can make a sharp peak. A binning that matches better then finds another.
+    better = [each for each in estimates if each.match > best.match]
+    others = [each.column for each in better if not each.admits(best.column)]
+    other_columns = (*best.other_columns, *(others if best.match < GOOD_MATCH else ()))
+    return replace(best, other_columns=other_columns)
 
 
-def _halved(values: np.ndarray) -> np.ndarray:
+def _bin_by_two(values: np.ndarray) -> np.ndarray:
     return (values[..., :-1:2] + values[..., 1::2]) / 2
 
 
 def best_lag(pairs: ConjugatePairs, is_full_turn: bool) -> int:
-    """Twice the column that mirrors the pairs best."""
+    """The whole lag at which the pairs match best."""
     lags = _lags(pairs.front.shape[-1], is_full_turn)
-    return int(lags[_scores(*_agreement_by_lag(pairs))[lags].argmax()])
+    return int(lags[_scores(*_cross_correlate(pairs))[lags].argmax()])
 
 
 def _lags(width: int, is_full_turn: bool) -> np.ndarray:
@@ -82,43 +90,46 @@ def _lags(width: int, is_full_turn: bool) -> np.ndarray:
     return np.arange(first, 2 * width - 1 - first)
 
 
-def _scores(agreement: np.ndarray, energy: np.ndarray) -> np.ndarray:
-    return agreement / (energy + SMALL_OVERLAP * energy.max() + 1e-30)
+def _scores(correlation: np.ndarray, energy: np.ndarray) -> np.ndarray:
+    return correlation / (energy + SMALL_OVERLAP * energy.max() + 1e-30)
 
 
-def _look(pairs: ConjugatePairs, is_full_turn: bool, binning: int) -> CentreEstimate:
-    """Search the columns at one binning. A lag is twice the axis's binned column."""
+def _search(pairs: ConjugatePairs, is_full_turn: bool, binning: int) -> CentreEstimate:
+    """Find the centre in pairs that were binned so much. The result is in unbinned columns."""
     width = pairs.front.shape[-1]
-    agreement, energy = _agreement_by_lag(pairs)
+    correlation, energy = _cross_correlate(pairs)
     if not energy.max() > 1e-12 * np.mean(np.square(pairs.front)):
         return CentreEstimate((width * binning - 1) / 2)
-    match = agreement / (energy + 1e-5 * energy.max())
-    score, lags = _scores(agreement, energy), _lags(width, is_full_turn)
+    match = correlation / (energy + 1e-5 * energy.max())
+    score, lags = _scores(correlation, energy), _lags(width, is_full_turn)
     peak = int(lags[score[lags].argmax()])
-    lag, error = _refined(pairs, peak)
+    lag, error = _refine_lag(pairs, peak)
     if not lags[0] < lag < lags[-1]:
         lag, error = peak, math.inf
-    quality = float(np.clip(widened(match, 1)[round(lag)], 0, 1))
+    quality = float(np.clip(running_max(match, 1)[round(lag)], 0, 1))
     # A centred tube's wall nearly mirrors itself, and an offset detector sees only one wall.
-    may_be_wall = abs(lag / width - 1) > 0.3 or (is_full_turn and _is_steady(pairs))
+    may_be_wall = abs(lag / width - 1) > 0.3 or (is_full_turn and _is_stationary(pairs))
     if may_be_wall and _level_mismatch(pairs, lag) > 0.3:
         quality = 0
-    # A regular pattern has rivals, but beside a near-perfect match a small lead is decisive.
+    # A regular pattern has other peaks, but beside a near-perfect match a small lead is decisive.
     lead = min(0.1, 0.02 + 1 - quality)
-    is_rival = (score == widened(score, 2 * REACH)) & (score > (1 - lead) * score[peak])
-    rivals = lags[is_rival[lags] & (np.abs(lags - lag) > 2 * REACH)]
-    column, *others = ((np.append(lag, rivals) + 1) * binning - 1) / 2
+    is_other_peak = (score == running_max(score, 2 * REACH)) & (score > (1 - lead) * score[peak])
+    other_columns = lags[is_other_peak[lags] & (np.abs(lags - lag) > 2 * REACH)]
+    column, *others = ((np.append(lag, other_columns) + 1) * binning - 1) / 2
     error = math.hypot(error / 2, LEAST_ERROR) * binning
     return CentreEstimate(float(column), quality, error, tuple(map(float, others)))
 
 
-def _agreement_by_lag(pairs: ConjugatePairs) -> tuple[np.ndarray, np.ndarray]:
-    """Of the slopes, which ignore shading; and the most that it could be, their energy."""
+def _cross_correlate(pairs: ConjugatePairs) -> tuple[np.ndarray, np.ndarray]:
+    """Per lag, the correlation of the pairs' gradients, and their energy, which bounds it.
+
+    Gradients are compared because they ignore shading and flux.
+    """
     width = pairs.front.shape[-1]
     length = fft.next_fast_len(2 * width, real=True)
-    front_seen, back_seen = _inner(pairs.front_seen), _inner(pairs.back_seen)
-    front = blurred(pairs.front, BLUR, order=1) * front_seen
-    back = blurred(pairs.back, BLUR, order=1) * back_seen
+    front_seen, back_seen = _inner_weights(pairs.front_seen), _inner_weights(pairs.back_seen)
+    front = gaussian(pairs.front, BLUR, order=1) * front_seen
+    back = gaussian(pairs.back, BLUR, order=1) * back_seen
 
     def convolved(one: np.ndarray, other: np.ndarray) -> np.ndarray:
         product = fft.rfft(one, length) * fft.rfft(other, length)
@@ -129,29 +140,32 @@ def _agreement_by_lag(pairs: ConjugatePairs) -> tuple[np.ndarray, np.ndarray]:
     return -2 * convolved(front, back), energy
 
 
-def _inner(is_seen: np.ndarray) -> np.ndarray:
-    """As weights, without the columns where a filter would feel the edge."""
+def _inner_weights(is_seen: np.ndarray) -> np.ndarray:
+    """The mask as weights, without the outer columns, where the gradient filter overhangs."""
     weights = is_seen.astype(np.float32)
     weights[..., :REACH] = weights[..., -REACH:] = 0
     return weights
 
 
-def _refined(pairs: ConjugatePairs, lag: float) -> tuple[float, float]:
-    """Newton's method on the slopes' mismatch, and the standard error of its result.
+def _refine_lag(pairs: ConjugatePairs, lag: float) -> tuple[float, float]:
+    """Minimise the gradients' mismatch by Newton's method; return the lag and its standard error.
 
-    The peak itself is drawn towards the lag of the widest overlap if the sample is smooth.
+    For a smooth sample, the correlation's peak alone is biased towards the widest overlap.
     """
     for _ in range(MAX_STEPS):
         front, back, is_seen = _overlap(pairs, lag)
-        bends, weights = [blurred(side, BLUR, order=2) for side in (front, back)], _inner(is_seen)
-        stiffness = float(np.sum(bends[0] * bends[1] * weights))  # noise has no part in it
-        if stiffness <= 0:
+        curvatures = [gaussian(side, BLUR, order=2) for side in (front, back)]
+        weights = _inner_weights(is_seen)
+        hessian = float(np.sum(curvatures[0] * curvatures[1] * weights))  # unbiased by noise
+        if hessian <= 0:
             return lag, math.inf
-        leverage = blurred((bends[0] + bends[1]) * weights, BLUR, order=1) / (2 * stiffness)
+        leverage = gaussian((curvatures[0] + curvatures[1]) * weights, BLUR, order=1) / (
+            2 * hessian
+        )
         gap = front - back
         # A stripe pulls every pair the same way, and neighbouring columns share noise.
-        pulls = np.sum(leverage * (gap - gap.mean(axis=-1, keepdims=True)), axis=(0, 1))
-        step, error = float(pulls.sum()), np.linalg.norm(correlated(pulls, np.ones(5))) / 5**0.5
+        terms = np.sum(leverage * (gap - gap.mean(axis=-1, keepdims=True)), axis=(0, 1))
+        step, error = float(terms.sum()), np.linalg.norm(correlate(terms, np.ones(5))) / 5**0.5
         lag += min(max(step, -REACH), REACH)
         if abs(step) < SMALL_STEP or not 2 * REACH < lag < 2 * (pairs.front.shape[-1] - REACH):
             break
@@ -163,19 +177,18 @@ def _overlap(pairs: ConjugatePairs, lag: float) -> tuple[np.ndarray, np.ndarray,
     width, whole = pairs.front.shape[-1], round(lag)
     both = np.s_[..., max(whole - width + 1, 0) : min(whole + 1, width)]
     is_seen = pairs.front_seen[both] & pairs.back_seen[both][..., ::-1]
-    return pairs.front[both], shifted(pairs.back, lag - whole)[both][..., ::-1], is_seen
+    return pairs.front[both], shift_columns(pairs.back, lag - whole)[both][..., ::-1], is_seen
 
 
-def _is_steady(pairs: ConjugatePairs) -> bool:
+def _is_stationary(pairs: ConjugatePairs) -> bool:
     """Whether the shadow's edges stay where they are as the sample turns."""
-    slopes = blurred(pairs.front, BLUR, order=1)
-    return bool(np.square(slopes.mean(axis=0)).mean() > 0.8 * np.square(slopes).mean())
+    gradients = gaussian(pairs.front, BLUR, order=1)
+    return bool(np.square(gradients.mean(axis=0)).mean() > 0.8 * np.square(gradients).mean())
 
 
 def _level_mismatch(pairs: ConjugatePairs, lag: float) -> float:
-    """How far the values themselves differ, as a share of their spread."""
+    """How much the line integrals of mirrored pairs differ, as a share of their spread."""
     front, back, is_seen = _overlap(pairs, lag)
     gap = ((front - back) * is_seen).sum(axis=0).mean(axis=0)
-    return float(
-        np.std(gap / np.maximum(is_seen.sum(axis=(0, 1)), 1)) / (pairs.front.std() + 1e-30)
-    )
+    counts = np.maximum(is_seen.sum(axis=(0, 1)), 1)
+    return float(np.std(gap / counts) / (pairs.front.std() + 1e-30))

@@ -1,4 +1,4 @@
-"""Rays that were measured twice, once from each side. They are what shows the axis."""
+"""Conjugate rays: the same line measured from both sides, mirrored about the rotation axis."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from ctfix.geometry.angles import WIDEST_GAP_RAD, closes_circle
 
 _FEWEST_VIEWS = 7  # with fewer, a gap of a few steps may be half the circle
 # Half a turn less this much still has ends that can be extrapolated to meet.
-_LARGEST_SEAM_RAD = math.radians(6)
+_LARGEST_SHORTFALL_RAD = math.radians(6)
 # Each end is extrapolated from the views in which the field's edge moves a few columns,
 _END_COLUMNS = 3
 # but from no less than this angle, and for coarse columns from no more than these.
@@ -22,8 +22,8 @@ class Orbit:
     """A scan's distinct views in order around the circle, starting after its largest gap."""
 
     views: np.ndarray
-    angles: np.ndarray
-    is_closed: bool
+    angles: np.ndarray  # in radians, rising from 0
+    is_closed: bool  # whether they go all the way round
 
     @classmethod
     def of(cls, angles_rad: np.ndarray) -> Self:
@@ -46,10 +46,10 @@ class Orbit:
     def has_opposites(self) -> bool:
         if len(self.views) < _FEWEST_VIEWS:
             return False
-        return -self.overlap < max(_LARGEST_SEAM_RAD, 1.5 * np.diff(self.angles).min())
+        return -self.overlap < max(_LARGEST_SHORTFALL_RAD, 1.5 * np.diff(self.angles).min())
 
     def paired(self, fan_rad: float, most: int) -> Self:
-        """Up to ``most`` views: those that hold rays which other views hold too."""
+        """Up to ``most`` of the views that hold conjugate rays, in a fan of that full angle."""
         reach = max(self.overlap, 0) + fan_rad + _SHORTEST_END_RAD
         is_near_end = (self.angles <= reach) | (self.angles >= self.angles[-1] - reach)
         is_near_end[:_END_VIEWS] = is_near_end[-_END_VIEWS:] = True
@@ -108,7 +108,7 @@ def conjugate_pairs(
 
 
 def _extrapolated(images: np.ndarray, angles: np.ndarray, angle: float) -> np.ndarray:
-    """The straight line through the first few images, at ``angle``."""
+    """Extrapolate the first few images linearly to ``angle``."""
     span = np.clip(2 * _END_COLUMNS / images.shape[2], _SHORTEST_END_RAD, _LONGEST_END_RAD)
     count = max(2, np.count_nonzero(np.abs(angles - angles[0]) <= span))
     weights = np.linalg.pinv(np.vander(angles[:count] - angle, 2))[1]

@@ -1,4 +1,4 @@
-"""Whether a scan's angles measure every line through the field."""
+"""Angular coverage: whether the views measure every line through the field of view."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ PLAINLY_OFFSET = 0.5  # the detector's short side over its long one
 
 
 def arc_findings(geometry: CircularGeometry) -> Iterator[Finding]:
-    """Every line is measured only if the scan covers half a turn plus the fan."""
+    """Warn if the arc is under half a turn plus the fan, or an offset detector's is not full."""
     orbit, (short, long) = Orbit.of(geometry.angles_rad), sorted(geometry.reach_columns)
     covered = math.degrees(math.pi + orbit.overlap)
     covered *= len(orbit.views) / max(len(orbit.views) - 1, 1)
@@ -36,7 +36,7 @@ def arc_findings(geometry: CircularGeometry) -> Iterator[Finding]:
 
 
 def gap_findings(geometry: CircularGeometry, is_clockwise: bool) -> Iterator[Finding]:
-    """The widest gap of a short scan is the part of the circle that it never meant to cover."""
+    """Report gaps between the views, except the part of the circle that a short scan leaves out."""
     gaps = angular_gaps(geometry.angles_rad)
     if geometry.is_offset_detector:
         is_harmless = False

@@ -1,6 +1,6 @@
-"""From the detector as built to the ideal one: steady, upright, flat and unmirrored.
+"""Resampling frames from the real detector to an ideal one: steady, upright, flat, unflipped.
 
-The keys describe the frames as stored, so mirroring comes last.
+The keys describe the frames as stored, so flipping comes last.
 """
 
 import math
@@ -19,16 +19,17 @@ from ctfix.settings.profile import Keys
 
 
 def axis_column(keys: Keys) -> float:
-    """The middle, until the axis is known."""
+    """The centre of rotation as a column; the detector's middle while it is still unknown."""
     return ((keys.columns or 1) - 1) / 2 if keys.axis_column == "auto" else keys.axis_column
 
 
 def centre_row(keys: Keys) -> float:
+    """The row that is level with the source; by default the middle one."""
     return ((keys.rows or 1) - 1) / 2 if keys.centre_row is None else keys.centre_row
 
 
 def fan_angles_rad(keys: Keys) -> np.ndarray:
-    """Of each stored column."""
+    """The angle between each stored column's ray and the ray through the axis."""
     along = (np.arange(keys.columns or 0) - axis_column(keys)) * keys.pitch_mm[1]
     if keys.beam == "parallel" or not keys.source_to_detector_mm:
         return np.zeros_like(along)
@@ -37,14 +38,14 @@ def fan_angles_rad(keys: Keys) -> np.ndarray:
 
 
 def fan_tangent(keys: Keys, width_mm: float) -> float:
-    """Half of a width on the detector over its distance from the source; 0 in parallel beam."""
+    """The tangent of half the fan angle that a width on the detector spans; 0 if parallel."""
     if keys.beam == "parallel" or not keys.source_to_detector_mm:
         return 0.0
     return width_mm / 2 / keys.source_to_detector_mm
 
 
 def tilt_matrix(keys: Keys) -> np.ndarray:
-    """From (column, row, 1) on the upright detector to the same on the tilted one."""
+    """The matrix from (column, row, 1) on the upright detector to the tilted one."""
     tilt = 0 if keys.axis_tilt_deg == "auto" else math.radians(keys.axis_tilt_deg)
     aspect = keys.pitch_mm[0] / keys.pitch_mm[1]
     cosine, sine = math.cos(tilt), math.sin(tilt)
@@ -54,17 +55,17 @@ def tilt_matrix(keys: Keys) -> np.ndarray:
     return matrix
 
 
-def upright(
+def rectify(
     frames: Frames[ArrayT], keys: Keys, warps: np.ndarray | None, flatten: bool
 ) -> Frames[ArrayT]:
-    """One resampling for tilt, each view's warp and, if asked, the detector's curve."""
+    """Undo the axis tilt, each view's warp and, if ``flatten``, the curvature, in one step."""
     count, height, width = frames.shape
     is_curved = flatten and keys.detector == "curved"
     if warps is None and keys.axis_tilt_deg in (0, "auto") and not is_curved:
         return frames
     matrices = np.broadcast_to(np.eye(3) if warps is None else warps, (count, 3, 3))
     level = centre_row(keys)  # a curved detector's rows are squeezed towards it
-    matrices = matrices @ tilt_matrix(keys) @ _lowering(level)
+    matrices = matrices @ tilt_matrix(keys) @ _row_shift(level)
     x, squeeze = np.arange(width, dtype=float), np.ones(width)
     if is_curved:
         columns, flat_axis = _flat_columns(keys)
@@ -73,7 +74,7 @@ def upright(
         x = axis_column(keys) + fan * per_radian
         squeeze = np.cos(fan) if keys.beam == "cone" else np.ones(columns)
 
-    def crossed(views: np.ndarray, y: np.ndarray) -> tuple[int, int]:
+    def source_rows(views: np.ndarray, y: np.ndarray) -> tuple[int, int]:
         ends = np.outer(y[[0, -1]], squeeze)
         outline = np.array([[u, v, 1] for u in x[[0, -1]] for v in (ends.min(), ends.max())])
         mapped = matrices[views] @ outline.T
@@ -83,20 +84,21 @@ def upright(
 
     def read(views: np.ndarray, rows: slice) -> ArrayT:
         y = np.arange(height, dtype=float)[rows] - level
-        start, stop = crossed(views, y)
+        start, stop = source_rows(views, y)
         block = frames.read(views, slice(start, stop))
-        return pixels.resampled(block, _lowering(-start) @ matrices[views], x, y, squeeze)
+        return pixels.resample(block, _row_shift(-start) @ matrices[views], x, y, squeeze)
 
-    probes = (crossed(np.arange(count), np.array([row - level])) for row in spread(height, 5))
+    probes = (source_rows(np.arange(count), np.array([row - level])) for row in spread(height, 5))
     fewest_rows = max(stop - start for start, stop in probes)
-    return Frames((count, height, len(x)), read, frames.chunk_frames, fewest_rows=fewest_rows)
+    return replace(frames, shape=(count, height, len(x)), read=read, fewest_rows=fewest_rows)
 
 
-def _lowering(rows: float) -> np.ndarray:
+def _row_shift(rows: float) -> np.ndarray:
     return np.array([[1, 0, 0], [0, 1, rows], [0, 0, 1]], float)
 
 
-def unmirrored(frames: Frames[ArrayT], keys: Keys) -> Frames[ArrayT]:
+def unflip(frames: Frames[ArrayT], keys: Keys) -> Frames[ArrayT]:
+    """Apply the keys ``flip_rows`` and ``flip_columns``."""
     axes = (1,) * keys.flip_rows + (2,) * keys.flip_columns
     height = frames.shape[1]
 
@@ -109,7 +111,7 @@ def unmirrored(frames: Frames[ArrayT], keys: Keys) -> Frames[ArrayT]:
 
 
 def binned_keys(keys: Keys, down: int, across: int) -> Keys:
-    """The keys of frames binned by that much, and of a grid as much coarser."""
+    """The keys that describe frames binned by ``down`` x ``across``, with a grid as coarse."""
     assert keys.rows and keys.columns
     return keys.model_copy(
         update={
@@ -125,12 +127,13 @@ def binned_keys(keys: Keys, down: int, across: int) -> Keys:
 
 
 def binned_warps(warps: np.ndarray | None, down: int, across: int) -> np.ndarray | None:
+    """Convert `Scan.warps` to the coordinates of binned frames."""
     unbinning = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
     return None if warps is None else np.linalg.inv(unbinning) @ warps @ unbinning
 
 
 def ideal_projector(keys: Keys, angles_rad: np.ndarray) -> CircularProjector:
-    """The geometry of the frames once they are upright and unmirrored, and the keys' grid."""
+    """The geometry of the frames after `rectify` and `unflip`, with the keys' voxel grid."""
     assert keys.beam and keys.rows and keys.columns
     columns, axis = keys.columns, axis_column(keys)
     if keys.detector == "curved":

@@ -1,8 +1,11 @@
-"""From stored values to line integrals: darks, flats, bad pixels, flux and the logarithm."""
+"""Flat-field correction, from stored values to line integrals.
+
+p = -log((value - dark) / (gain * flux)), where the gain is the flat field minus the dark field,
+interpolated between flats taken at different times. Bad pixels are repaired on the way.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +13,8 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from ctfix.compute.arrays import Device, to_device, to_numpy
-from ctfix.compute.blocks import Array, ArrayT
+from ctfix.compute.arrays import Device, to_device
+from ctfix.compute.blocks import Array
 from ctfix.compute.spans import spread
 from ctfix.data import Finding
 from ctfix.errors import InputError
@@ -37,10 +40,10 @@ class DetectorResponse:
 
     dark: np.ndarray
     gains: np.ndarray  # [flat, row, column]; NaN for a dead pixel
-    flat_views: np.ndarray  # when each flat was taken
-    level: float  # the typical gain where the beam is
+    flat_views: np.ndarray  # the view at which each flat was taken
+    level: float  # the typical gain of the lit pixels
     limits: SignalLimits
-    flux: np.ndarray  # per view, relative to the flat
+    flux: np.ndarray  # the source's brightness in each view, relative to the flats
     spot_reference: zingers.SpotReference
     measured_white_level: float | None  # if neither flats nor the key white_level gave it
 
@@ -51,13 +54,11 @@ def measure_response(
     """The dark field, gains and bad pixels of a scan of counts or of transmission."""
     size, is_counts = scan.frames.shape[1:], keys.values == "counts"
     across_rows = size[0] > 2 and keys.beam != "fan"
-    spots_across_rows = across_rows and size[0] > zingers.HALO
+    spots_in_2d = across_rows and size[0] > zingers.HALO
     flats: dict[float, np.ndarray] = {}
     dark, measured_white = np.zeros(size, np.float32), None
     if is_counts:
-        dark, flats = read_dark_and_gains(
-            scan, keys.dark_level, sample, spots_across_rows, findings
-        )
+        dark, flats = read_dark_and_gains(scan, keys.dark_level, sample, spots_in_2d, findings)
     typical_dark = float(np.median(dark[sample.rows]))
     if flats:
         gains = np.stack(list(flats.values()))
@@ -75,9 +76,9 @@ def measure_response(
 
     signal = sample.values - dark[sample.rows]
     faintest = _faintest_signal(signal, level)
-    are_counts = sample.is_whole or level >= MIN_COUNTS
+    are_counts = sample.is_integer or level >= MIN_COUNTS
     one_count = 1.0 if are_counts else max(FINEST_TRANSMISSION * level, faintest or 0)
-    least_counts = 0.5 if sample.is_whole or faintest else 0.0
+    least_counts = 0.5 if sample.is_integer or faintest else 0.0
     transmission = np.nan_to_num(signal / gains[0, sample.rows])
     air = max(1.0, float(np.percentile(transmission[..., ::4], 90)))
     return DetectorResponse(
@@ -88,14 +89,14 @@ def measure_response(
         limits=SignalLimits(one_count, least_counts, sample.ceiling or math.inf, across_rows),
         flux=np.ones(len(scan.frames), np.float32),
         spot_reference=zingers.SpotReference(
-            dark, gains.mean(axis=0), typical_dark, level, one_count, air, spots_across_rows
+            dark, gains.mean(axis=0), typical_dark, level, one_count, air, spots_in_2d
         ),
         measured_white_level=measured_white,
     )
 
 
 def _white_level(path: Path, counts: np.ndarray) -> float:
-    """The brightest plateau."""
+    """The counts of the open beam in a scan without flats: the brightest plateau of the views."""
     smooth = ndimage.median_filter(counts[:, spread(counts.shape[1], 8)], (1, 1, 9))
     bright = float(np.percentile(smooth, 98))
     if bright <= 0:
@@ -104,7 +105,7 @@ def _white_level(path: Path, counts: np.ndarray) -> float:
 
 
 def _faintest_signal(signal: np.ndarray, level: float) -> float | None:
-    """What starved rays show beside those that show nothing: one photon, or the noise."""
+    """The signal of one photon, or of noise: what is read beside starved pixels that read none."""
     beside = np.maximum(signal[..., :-1], signal[..., 1:])
     is_empty = np.minimum(signal[..., :-1], signal[..., 1:]) <= 0
     faint = beside[is_empty & (beside > 0) & (beside < 0.01 * level)]
@@ -117,56 +118,41 @@ def line_integrals(
     pixel_counts: PixelCounts | None = None,
     device: Device = "cpu",
 ) -> Frames[Any]:
-    """The frames as finite line integrals; without a response they are line integrals already."""
-    height = frames.shape[1]
-    repair = _normalising(response, device) if response else _filled
+    """Flat-field correct the frames as they are read. Without a response, only fill their NaNs."""
+    if response:
+        dark, gains = to_device(response.dark, device), to_device(response.gains, device)
 
     def read(views: np.ndarray, rows: slice) -> Array:
-        counts: Counter[str] = Counter()
-        start, stop, _ = rows.indices(height)
+        start, stop, _ = rows.indices(frames.shape[1])
+        counts: dict[str, int] = {}
         block = None if response else to_device(frames.read(views, rows), device)
         if block is None or not (math.isfinite(block.min()) and math.isfinite(block.max())):
             # With the rows next to these, a pixel is repaired alike whichever rows are asked for.
-            wider = slice(max(start - 1, 0), min(stop + 1, height))
-            block, counts = repair(to_device(frames.read(views, wider), device), views, wider.start)
-            block = block[:, start - wider.start : stop - wider.start]
+            first = max(start - 1, 0)
+            wider = slice(first, min(stop + 1, frames.shape[1]))
+            block = to_device(frames.read(views, wider), device)
+            if response:
+                flats = np.interp(views, response.flat_views, np.arange(len(gains)))
+                field = FlatField[Any](dark, gains, first, flats, response.flux[views])
+                block, totals = pixels.normalise(block, field, response.limits)
+                counts = dict(zip(("repaired", "starved", "saturated"), totals, strict=True))
+            else:
+                counts = {"repaired": pixels.fill_gaps(block, 0.0)}
+            block = block[:, start - first : stop - first]
         if pixel_counts is not None:
-            pixel_counts.append(counts + Counter(pixels=math.prod(block.shape)))
+            pixel_counts.append(Counter(counts | {"pixels": math.prod(block.shape)}))
         return block
 
     return replace(frames, read=read)
 
 
 def sampled_line_integrals(sample: FrameSample, response: DetectorResponse | None) -> np.ndarray:
-    """The sample's rows, each repaired on its own since they are not neighbours."""
+    """Flat-field correct the sample. Its rows are not neighbours, so each is repaired alone."""
     if response is None:
         return sample.values
-    response = replace(
-        response,
-        dark=response.dark[sample.rows],
-        gains=response.gains.take(sample.rows, axis=1),
-        limits=response.limits._replace(across_rows=False),
-    )
-    light = response.spot_reference._replace(
-        dark=response.dark, gain=response.gains.mean(axis=0), across_rows=False
-    )
-    values = zingers.mask_zingers(Frames.of(sample.values), light, np.zeros(len(sample.views)))[:]
-    return to_numpy(_normalising(response, "cpu")(values, sample.views, 0)[0])
-
-
-def _filled(block: Array, *_: object) -> tuple[Array, Counter[str]]:
-    return block, Counter(repaired=pixels.fill_gaps(block, 0.0))
-
-
-def _normalising(
-    response: DetectorResponse, device: Device
-) -> Callable[..., tuple[Array, Counter[str]]]:
-    dark, gains = to_device(response.dark, device), to_device(response.gains, device)
-
-    def normalise(block: ArrayT, views: np.ndarray, first_row: int) -> tuple[ArrayT, Counter[str]]:
-        flats = np.interp(views, response.flat_views, np.arange(len(gains)))
-        field = FlatField[Any](dark, gains, first_row, flats, response.flux[views])
-        block, (repaired, starved, saturated) = pixels.normalise(block, field, response.limits)
-        return block, Counter(repaired=repaired, starved=starved, saturated=saturated)
-
-    return normalise
+    dark, gains = response.dark[sample.rows], response.gains.take(sample.rows, axis=1)
+    reference = response.spot_reference._replace(dark=dark, gain=gains.mean(0), across_rows=False)
+    frames = zingers.mask_zingers(Frames.of(sample.values), reference, np.zeros(len(sample.views)))
+    flats = np.interp(sample.views, response.flat_views, np.arange(len(gains)))
+    field = FlatField(dark, gains, 0, flats, response.flux[sample.views])
+    return pixels.normalise(frames[:], field, response.limits._replace(across_rows=False))[0]

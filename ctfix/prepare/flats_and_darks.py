@@ -1,19 +1,20 @@
-"""The dark and the flats to normalise by, once each has been checked against the views."""
+"""The dark field and the flat fields: averaged, cleaned, and checked against the views."""
 
 from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.prepare import zingers
-from ctfix.prepare.averaging import Average, Summaries, average
+from ctfix.prepare.averaging import Average, FrameSummaries, average
 from ctfix.prepare.frame_sample import FrameSample
 from ctfix.scan import Frames, Scan
 
 # As shares of the open beam.
-LIT_DARK = 0.005  # above the darkest dark
+LIT_DARK = 0.005  # a dark frame this far above the darkest one was lit
 NO_BEAM = 0.05
 DIM_FLAT = 0.85  # in a few patches: the beam was weak, or the sample was still in it
 MANY_SATURATED = 0.01
@@ -39,11 +40,15 @@ def read_dark_and_gains(
                 f"pixels, but its projections are {size[1]} x {size[0]}."
             )
     brightest = float(np.percentile(sample.values, 98))
-    darks = _averaged_darks(scan.darks, dark_level, sample, brightest, across_rows, findings)
-    offset = _level(darks.image, sample) if darks else dark_level or 0.0
+    darks = _average_darks(scan.darks, dark_level, sample, brightest, across_rows, findings)
+    offset = _percentile(darks.image, sample) if darks else dark_level or 0.0
     beam = max(brightest - offset, 0.0)
-    flats = _averaged_flats(scan, sample, offset, beam, findings)
-    if darks and flats and (share := _light_in_noise(darks, next(iter(flats.values())), sample)):
+    flats = _average_flats(scan, sample, offset, beam, findings)
+    if (
+        darks
+        and flats
+        and (share := _beam_share_in_darks(darks, next(iter(flats.values())), sample))
+    ):
         note = f"The darks are as bright and as noisy as {share:.0%} of the beam would make them."
         if dark_level is None:
             note += f" If it was on, values are too high. {_NEW_DARKS}"
@@ -55,18 +60,19 @@ def read_dark_and_gains(
     gains = {}
     for view, flat in flats.items():
         gain = np.nan_to_num(flat.image - dark, copy=False, posinf=0, neginf=0)
-        gain = _without_spots(gain, _level(gain, sample), sample.mean - dark, across_rows)
+        gain = _remove_zingers(gain, _percentile(gain, sample), sample.mean - dark, across_rows)
         gains[view] = gain / np.float32(scan.flat_exposure)
     return dark, gains
 
 
-def _level(image: np.ndarray, sample: FrameSample, percentile: float = 50) -> float:
+def _percentile(image: np.ndarray, sample: FrameSample, percentile: float = 50) -> float:
+    """The median, or another percentile, of the finite values in the sampled rows."""
     values = image[sample.rows]
     values = values[np.isfinite(values)]
     return float(np.percentile(values, percentile)) if values.size else 0.0
 
 
-def _averaged_darks(
+def _average_darks(
     frames: Frames | None,
     dark_level: float | None,
     sample: FrameSample,
@@ -74,26 +80,25 @@ def _averaged_darks(
     across_rows: bool,
     findings: list[Finding],
 ) -> Average | None:
-    """None if there are none, or only placeholders of zeros, or none without beam."""
+    """Average the unlit darks. None if there are none, or only placeholders full of zeros."""
 
-    def are_sound(summaries: Summaries) -> np.ndarray:
-        levels, is_sound = summaries.levels, summaries.are_numbers
-        if (
-            np.sum(is_sound & (levels == 0)) <= is_sound.sum() / 2
-        ):  # a frame of zeros among others was never read out
+    def select_unlit(summaries: FrameSummaries) -> np.ndarray:
+        levels, is_sound = summaries.levels, summaries.are_finite
+        # A frame of zeros among others was never read out.
+        if np.sum(is_sound & (levels == 0)) <= is_sound.sum() / 2:
             is_sound = is_sound & (levels != 0)
         lowest = levels[is_sound].min(initial=np.inf)
         return is_sound & (levels <= lowest + LIT_DARK * abs(brightest - lowest))
 
-    darks = None if frames is None else average(frames, are_sound)
+    darks = None if frames is None else average(frames, select_unlit)
     if frames is None or (darks and not darks.image.any()):
         return None
     if darks:
-        level = np.float32(_level(darks.image, sample))
+        level = np.float32(_percentile(darks.image, sample))
         image = np.where(np.isfinite(darks.image), darks.image, level)
-        image = _without_spots(image, float(brightest - level), sample.lowest, across_rows)
+        image = _remove_zingers(image, float(brightest - level), sample.lowest, across_rows)
         darks = replace(darks, image=image)
-        if not _outshines_views(darks, sample, brightest):
+        if not _is_brighter_than_views(darks, sample, brightest):
             note = f"{darks.left_out} of {len(frames)} darks were lit or invalid; left out."
             findings += [Finding("info", note)] if darks.left_out else []
             return darks
@@ -106,36 +111,37 @@ def _averaged_darks(
     return None
 
 
-def _outshines_views(darks: Average, sample: FrameSample, brightest: float) -> bool:
-    """No ray reads less than a true dark, beyond noise and the drift of the detector's offset."""
+def _is_brighter_than_views(darks: Average, sample: FrameSample, brightest: float) -> bool:
+    """Whether many rays read less than the darks, beyond noise and drift. Then those were lit."""
     signal = sample.values - darks.image[sample.rows]
     is_read = (sample.values != 0) & np.isfinite(signal)  # zero is a dead pixel or a lost view
-    beam = max(brightest - _level(darks.image, sample), 0)
-    is_below = is_read & (signal < -0.02 * beam - 4 * darks.noise - 2 * sample.is_whole)
+    beam = max(brightest - _percentile(darks.image, sample), 0)
+    is_below = is_read & (signal < -0.02 * beam - 4 * darks.noise - 2 * sample.is_integer)
     is_below = is_below[..., :-1] & is_below[..., 1:]
     return bool(np.median(is_below.mean(axis=(1, 2))) > 0.01) or beam < 0.002 * brightest
 
 
-def _light_in_noise(darks: Average, flats: Average, sample: FrameSample) -> float:
-    """The share of the beam in the darks, if photons explain both their noise and their level."""
+def _beam_share_in_darks(darks: Average, flats: Average, sample: FrameSample) -> float:
+    """The share of the open beam that lit the darks, from their photon noise; 0 if unlit."""
     if not 0.2 * flats.noise < darks.noise < flats.noise:
         return 0.0
-    dark, share = _level(darks.image, sample), (darks.noise / flats.noise) ** 2
-    beam = _level(flats.image, sample) - dark
+    dark, share = _percentile(darks.image, sample), (darks.noise / flats.noise) ** 2
+    beam = _percentile(flats.image, sample) - dark
     # Most of the darks' level must be light, and their noise no more than all of it would make.
     is_light = 0.6 * dark < share * (beam + 0.6 * dark) and share * (beam + dark) < 1.3 * dark
     return share if is_light else 0.0
 
 
-def _averaged_flats(
+def _average_flats(
     scan: Scan, sample: FrameSample, offset: float, beam: float, findings: list[Finding]
 ) -> dict[float, Average]:
-    """The groups that saw the beam."""
+    """Average each group of flats, and keep those that saw the beam. ``offset`` is the dark's."""
     groups = {
-        view: average(scan.flats[view], partial(_are_open, offset)) for view in sorted(scan.flats)
+        view: average(scan.flats[view], partial(_select_open_beam, offset))
+        for view in sorted(scan.flats)
     }
     levels = {
-        view: (_level(group.image, sample, 80) - offset) / scan.flat_exposure
+        view: (_percentile(group.image, sample, 80) - offset) / scan.flat_exposure
         for view, group in groups.items()
         if group and group.saturated < 0.99
     }
@@ -155,20 +161,18 @@ def _averaged_flats(
     return flats
 
 
-def _are_open(offset: float, summaries: Summaries) -> np.ndarray:
-    """The flats that agree with the brighter ones wherever the detector is lit."""
-    levels, is_sound = summaries.levels - offset, summaries.are_numbers
+def _select_open_beam(offset: float, summaries: FrameSummaries) -> np.ndarray:
+    """Mask of the flats that are neither dim, shadowed, overexposed nor invalid."""
+    levels, is_sound = summaries.levels - offset, summaries.are_finite
     if not is_sound.any():
         return is_sound
     is_sound &= levels >= 4 * NO_BEAM * levels[is_sound].max().clip(0)
-    is_sound &= (
-        summaries.saturated <= summaries.saturated[is_sound].min(initial=1) + 5 * MANY_SATURATED
-    )
+    least_saturated = summaries.saturated[is_sound].min(initial=1)
+    is_sound &= summaries.saturated <= least_saturated + 5 * MANY_SATURATED
     if is_sound.sum() < 2:
-        return is_sound | (summaries.are_numbers & ~is_sound.any())
-    typical = np.percentile(
-        levels[is_sound], 70, method="nearest" if is_sound.sum() > 2 else "higher"
-    )
+        return is_sound | (summaries.are_finite & ~is_sound.any())
+    method: Literal["nearest", "higher"] = "nearest" if is_sound.sum() > 2 else "higher"
+    typical = np.percentile(levels[is_sound], 70, method=method)
     patches = summaries.patches - offset
     best = patches[np.argmin(np.where(is_sound, np.abs(levels - typical), np.inf))]
     is_lit = best > 0.2 * typical
@@ -192,21 +196,18 @@ def _no_flats_finding(found: list[Average]) -> Finding:
     )
 
 
-def _without_spots(
+def _remove_zingers(
     image: np.ndarray, level: float, views: np.ndarray, across_rows: bool
 ) -> np.ndarray:
-    """Without zingers that averaging left. A spot that the views share is the detector's own."""
+    """Replace a flat's or dark's bright spots, in place, unless the ``views`` have them too."""
     if not level > 0:
         return image
-    rows, columns = zingers.spots_in(image, level, across_rows)
+    rows, columns = zingers.find_spots(image, level, across_rows)
     if not rows.size:
         return image
-    beside = (columns[:, None] + zingers.WIDEST * np.array([-2, -1, 1, 2])).clip(
-        0, image.shape[1] - 1
-    )
-    usual, usual_in_views = (
-        np.median(each[rows[:, None], beside], axis=1) for each in (image, views)
-    )
+    beside = columns[:, None] + zingers.WIDEST * np.array([-2, -1, 1, 2])
+    around = rows[:, None], beside.clip(0, image.shape[1] - 1)
+    usual, usual_in_views = np.median(image[around], axis=1), np.median(views[around], axis=1)
     # In the views, a pixel of high gain is brighter by a factor, and a hot one by an amount.
     excess = image[rows, columns] - usual
     expected = excess * np.minimum(usual_in_views / np.maximum(usual, 1e-30), 1)

@@ -1,33 +1,33 @@
-"""The source's brightness in each view, from air beside the sample where there is any."""
+"""The source's brightness (flux) in each view, measured in the air beside the sample."""
 
 import numpy as np
 
 from ctfix.compute.backend import Backend
 from ctfix.margins import bin_to_cells, fit_margins
 from ctfix.prepare.air import air_levels
-from ctfix.prepare.passes import in_pieces
+from ctfix.prepare.passes import map_pieces
 from ctfix.scan import Frames
 
 BAND_ROWS = 16
-SPELLS = 20
+PERIODS = 20  # the scan is cut into this many to measure drift without the noise
 BLANK_SHARE = 0.05  # of the usual brightness, below which the beam was off
 
 
 def band_around(row: int, height: int) -> slice:
+    """The few rows around ``row`` in which the flux is measured."""
     reach = min(BAND_ROWS // 2, max(height // 16, 2))
     return slice(max(row - reach, 0), min(row + reach, height))
 
 
 def band_profiles(projections: Frames, band: slice, backend: Backend) -> np.ndarray:
-    """``[view, cell]``: the mean of these rows, in every view."""
-    pieces = in_pieces(
-        "Measuring flux", projections, band, backend, lambda _, b: bin_to_cells(b.mean(axis=1))
-    )
+    """The mean of these rows in every view, ``[view, cell]``; see `bin_to_cells`."""
+    name = "Measuring flux"
+    pieces = map_pieces(name, projections, band, backend, lambda _, b: bin_to_cells(b.mean(axis=1)))
     return np.concatenate(pieces)
 
 
 def are_lost(frames: Frames, band: slice, profiles: np.ndarray) -> np.ndarray:
-    """The views that hold no numbers. Repairing them has left them unusually smooth."""
+    """Mask of the views that hold no numbers. Only those that repair left smooth are read again."""
     roughness = np.abs(np.diff(profiles, 2)).mean(axis=1)
     is_lost = roughness < np.median(roughness) / 10
     for view in np.flatnonzero(is_lost):
@@ -36,7 +36,7 @@ def are_lost(frames: Frames, band: slice, profiles: np.ndarray) -> np.ndarray:
 
 
 def are_blank(profiles: np.ndarray) -> np.ndarray:
-    """The views ``[view, ...]`` in which the beam was off."""
+    """Mask of the views in which the beam was off, from line integrals ``[view, ...]``."""
     clearest = np.percentile(profiles.reshape(len(profiles), -1), 2, axis=1)
     usual = np.median(clearest[clearest < clearest.min() - np.log(BLANK_SHARE)])
     is_blank = clearest > usual - np.log(BLANK_SHARE)
@@ -45,18 +45,20 @@ def are_blank(profiles: np.ndarray) -> np.ndarray:
 
 
 def measure_flux(profiles: np.ndarray, contrast: float) -> tuple[np.ndarray, float] | None:
-    """From unshaded ``[view, cell]``. A view that shows no air follows those before and after."""
+    """Air's line integral in each view, and the flux's drift (peak to peak over its mean).
+
+    ``profiles`` are ``[view, cell]``, free of shading. Views that show no air are interpolated.
+    """
     margins = fit_margins(profiles[:, None], contrast)
     levels, is_air = air_levels(profiles[:, None], margins)
     seen = np.flatnonzero(np.isfinite(levels))
     if not seen.size:
         return None
     levels = np.interp(np.arange(len(profiles)), seen, levels[seen, 0])
-    spells = np.array_split(levels, min(len(levels), SPELLS))
-    trend = np.exp([levels.min() - spell.mean() for spell in spells])
+    periods = np.array_split(levels, min(len(levels), PERIODS))
+    trend = np.exp([levels.min() - period.mean() for period in periods])
     cells = np.median((is_air * margins.cells).sum(axis=-1)[seen])
-    if (
-        np.std(levels) < 2 * margins.noise.of_mean() / np.sqrt(cells) + 5e-4
-    ):  # following it would add noise
+    # Where the flux varies no more than its measurement, following it would add noise.
+    if np.std(levels) < 2 * margins.noise.of_mean() / np.sqrt(cells) + 5e-4:
         levels.fill(levels.mean() if abs(levels.mean()) > 2e-3 else 0)
     return levels, float(np.ptp(trend) / trend.mean())

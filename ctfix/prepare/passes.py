@@ -1,4 +1,4 @@
-"""Running a chain of `Frames`: in pieces, so that some are read while others are worked on."""
+"""Reading `Frames` in pieces and in threads, so that reading overlaps the corrections."""
 
 import math
 import operator
@@ -16,30 +16,26 @@ from ctfix.compute.spans import pieces_of
 from ctfix.compute.threads import in_threads, thread_count
 from ctfix.scan import Frames
 
-COPIES = 8  # of a piece, alive at once along the longest chain
-PIECE_BYTES = {"cpu": 2 << 20, "cuda": 32 << 20}  # a CPU's stays in its cache
+COPIES = 8  # of one piece that the corrections hold at once, at most
+PIECE_BYTES = {"cpu": 2 << 20, "cuda": 32 << 20}  # on the CPU, a piece fits the cache
 Result = TypeVar("Result")
 
 
-def in_pieces(
+def map_pieces(
     name: str,
     frames: Frames[ArrayT],
     rows: slice,
     backend: Backend,
     use: Callable[[slice, ArrayT], Result],
-    binned_pixels: int = 1,
     device: Device = "cpu",
 ) -> list[Result]:
-    """Call ``use(views, block)`` on consecutive pieces of those rows, in threads.
-
-    ``name`` labels the progress bar, and ``binned_pixels`` is how many stored pixels make each one.
-    """
-    height, row_bytes = rows.stop - rows.start, 4 * frames.shape[2] * binned_pixels
+    """Call ``use(views, block)`` on those rows of a few views at a time; ``name`` is the step's."""
+    height, row_bytes = rows.stop - rows.start, 4 * frames.shape[2] * frames.binned_pixels
     frame_bytes = max(height, frames.fewest_rows) * row_bytes
-    room, threads = _room(backend, device) // 2, thread_count()
-    liked = min(PIECE_BYTES[device], room // (COPIES * threads)) // frame_bytes
-    together = min(frames.chunk_frames, items_within(room, COPIES * height * row_bytes))
-    piece = max(liked, together, 1)
+    room, threads = _room(backend, device), thread_count()
+    preferred = min(PIECE_BYTES[device], room // (COPIES * threads)) // frame_bytes
+    chunk = min(frames.chunk_frames, items_within(room, COPIES * height * row_bytes))
+    piece = max(preferred, chunk, 1)
     # Each batch ends by waiting for its slowest piece, so it is long unless memory is short.
     at_once = max(1, room // (COPIES * frame_bytes * piece))
     batch = piece * (at_once if at_once < threads else 8 * threads)
@@ -47,41 +43,38 @@ def in_pieces(
     def run(views: slice) -> Result:
         return use(views, frames.read(np.arange(views.start, views.stop), rows))
 
-    results = []
-    for span in backend.steps(name, len(frames), batch):
-        results += in_threads(run, pieces_of(span, piece))
-    return results
+    spans = backend.steps(name, len(frames), batch)
+    return [result for span in spans for result in in_threads(run, pieces_of(span, piece))]
 
 
 def _room(backend: Backend, device: Device) -> int:
-    """Every piece passes through the host's memory on its way to the device."""
-    return min(backend.free_bytes, backend.room(device))
+    """The bytes that pieces may take. Those for the GPU pass through the host's memory too."""
+    return min(backend.free_bytes, backend.room(device)) // 2
+
+
+def mean_sinogram(name: str, frames: Frames, rows: slice, backend: Backend) -> np.ndarray:
+    """The mean of those rows, ``[view, column]``."""
+    return np.concatenate(map_pieces(name, frames, rows, backend, lambda _, block: block.mean(1)))
 
 
 def read_to_store(
-    name: str,
-    frames: Frames,
-    rows: slice,
-    backend: Backend,
-    binned_pixels: int = 1,
-    device: Device = "cpu",
+    name: str, frames: Frames, rows: slice, backend: Backend, device: Device = "cpu"
 ) -> Store:
+    """Read those rows of all frames into the GPU, memory or a scratch file, as they fit."""
     store = backend.allocate((len(frames), rows.stop - rows.start, frames.shape[2]), device)
-    _fill(name, store, frames, rows, backend, binned_pixels, device)
+    _fill(name, store, frames, rows, backend, device)
     return store
 
 
-def read_to_array(
-    name: str, frames: Frames, rows: slice, backend: Backend, binned_pixels: int = 1
-) -> np.ndarray:
-    """The same in memory, for a sample that is known to be small."""
+def read_to_array(name: str, frames: Frames, rows: slice, backend: Backend) -> np.ndarray:
+    """Read those rows of all frames into memory. For samples that are known to be small."""
     array = np.empty((len(frames), rows.stop - rows.start, frames.shape[2]), np.float32)
-    _fill(name, array, frames, rows, backend, binned_pixels)
+    _fill(name, array, frames, rows, backend, "cpu")
     return array
 
 
 def unpack_if_slow(frames: Frames, backend: Backend) -> Frames:
-    """Slow frames are unpacked once if there is ample memory, since several passes read them."""
+    """Decompress frames into memory if there is ample room, since several passes read them."""
     if not frames.reads_whole_frames:
         return frames
     count, height, width = frames.shape
@@ -89,38 +82,31 @@ def unpack_if_slow(frames: Frames, backend: Backend) -> Frames:
     if (4 + dtype.itemsize) * count * height * width > backend.free_bytes // 3:
         return frames
     array = np.empty(frames.shape, dtype)
-    _fill("Unpacking", array, frames, slice(0, height), backend)
+    _fill("Unpacking", array, frames, slice(0, height), backend, "cpu")
     return Frames.of(array)
 
 
 def _fill(
-    name: str,
-    target: Store,
-    frames: Frames[ArrayT],
-    rows: slice,
-    backend: Backend,
-    binned_pixels: int = 1,
-    device: Device = "cpu",
+    name: str, target: Store, frames: Frames, rows: slice, backend: Backend, device: Device
 ) -> None:
-    """In bands of rows where the views that are compressed together would not fit whole."""
+    """Read into ``target``; in bands of rows if a chunk of compressed views is too large whole."""
 
     def put(band: slice, views: slice, block: Array) -> None:
         write(target, (views, slice(band.start - rows.start, band.stop - rows.start)), block)
 
-    height, grain = rows.stop - rows.start, min(frames.chunk_frames, len(frames))
-    fitting = items_within(
-        _room(backend, device) // 2, COPIES * 4 * grain * frames.shape[2] * binned_pixels
-    )
-    if grain == 1 or height <= fitting:
-        in_pieces(name, frames, rows, backend, partial(put, rows), binned_pixels, device)
+    height, chunk = rows.stop - rows.start, min(frames.chunk_frames, len(frames))
+    row_bytes = COPIES * 4 * chunk * frames.shape[2] * frames.binned_pixels
+    fitting = items_within(_room(backend, device), row_bytes)
+    if chunk == 1 or height <= fitting:
+        map_pieces(name, frames, rows, backend, partial(put, rows), device)
         return
     quiet = replace(backend, progress=lambda *_: None)
     for span in backend.steps(name, height, 1 << int(math.log2(fitting))):  # as chunks are cut
         band = slice(rows.start + span.start, rows.start + span.stop)
-        in_pieces(name, frames, band, quiet, partial(put, band), binned_pixels, device)
+        map_pieces(name, frames, band, quiet, partial(put, band), device)
 
 
-def binned(frames: Frames[ArrayT], down: int, across: int) -> Frames[ArrayT]:
+def bin_frames(frames: Frames[ArrayT], down: int, across: int) -> Frames[ArrayT]:
     """The mean of each ``down`` x ``across`` pixels; what is left over at the edges is dropped."""
     if down == across == 1:
         return frames
@@ -129,8 +115,8 @@ def binned(frames: Frames[ArrayT], down: int, across: int) -> Frames[ArrayT]:
     def read(indices: np.ndarray, rows: slice) -> ArrayT:
         start, stop, _ = rows.indices(height)
         block = frames.read(indices, slice(start * down, stop * down))
-        lines = block.reshape(len(block), stop - start, down, -1).sum(2)
-        columns = [lines[..., first : width * across : across] for first in range(across)]
+        row_sums = block.reshape(len(block), stop - start, down, -1).sum(2)
+        columns = [row_sums[..., first : width * across : across] for first in range(across)]
         return reduce(operator.add, columns) / (down * across)
 
-    return Frames((count, height, width), read, frames.chunk_frames)
+    return Frames((count, height, width), read, frames.chunk_frames, binned_pixels=down * across)

@@ -7,14 +7,15 @@ import numpy as np
 
 from ctfix.compute.arrays import beside, to_numpy
 from ctfix.compute.blocks import Array, ArrayT
-from ctfix.prepare import kernels, resample
+from ctfix.prepare import kernels
 from ctfix.prepare.kernels import FlatField, SignalLimits
+from ctfix.prepare.resample import resample_frames
 
 
 def normalise(
     block: ArrayT, field: FlatField[ArrayT], limits: SignalLimits
 ) -> tuple[ArrayT, tuple[int, int, int]]:
-    """Line integrals from counts, overwriting ``block``; see `kernels.to_transmission`."""
+    """Flat-field correct and take -log, overwriting ``block``; see `kernels.to_transmission`."""
     if not isinstance(block, np.ndarray):
         from ctfix.prepare.cuda import pixels
 
@@ -26,24 +27,21 @@ def normalise(
 def fill_gaps(block: Array, blank: float) -> int:
     """Interpolate what is not finite, in place, and count it; see `kernels.fill_gaps`."""
     if not isinstance(block, np.ndarray):
-        from ctfix.prepare.cuda import gaps
+        from ctfix.prepare.cuda import pixels
 
-        return gaps.fill_gaps(block, blank)
+        return pixels.fill_gaps(block, blank)
     return sum(kernels.fill_gaps(frame, blank) for frame in block)
 
 
-def resampled(
+def resample(
     block: ArrayT, matrices: np.ndarray, x: np.ndarray, y: np.ndarray, squeeze: np.ndarray
 ) -> ArrayT:
-    """`resample.resample` of each frame, by its own matrix."""
+    """Resample each frame by its own matrix; see `resample_frames`."""
     if not isinstance(block, np.ndarray):
         from ctfix.prepare.cuda import pixels
 
-        return pixels.resampled(block, matrices, x, y, squeeze)
-    out = np.empty((len(block), len(y), len(x)), np.float32)
-    for frame, matrix, result in zip(block, matrices, out, strict=True):
-        resample.resample(frame, matrix, x, y, result, squeeze)
-    return out
+        return pixels.resample(block, matrices, x, y, squeeze)
+    return resample_frames(block, matrices, x, y, squeeze)
 
 
 def means(block: Array, groups: list[np.ndarray]) -> np.ndarray:
@@ -58,10 +56,10 @@ def means(block: Array, groups: list[np.ndarray]) -> np.ndarray:
     return totals
 
 
-def jitters(block: Array, groups: np.ndarray, steady_bend: np.ndarray) -> np.ndarray:
-    """For each group of views, how far the curvature along the rows strays from ``steady_bend``."""
+def jitters(block: Array, groups: np.ndarray, steady_curvature: np.ndarray) -> np.ndarray:
+    """Per group of views, the mean |second difference along the row - ``steady_curvature``|."""
     if isinstance(block, np.ndarray):
-        return kernels.jitters(block, groups, steady_bend)
+        return kernels.jitters(block, groups, steady_curvature)
     frames = block[groups]
     bend = frames.diff(2, prepend=frames[..., :1], append=frames[..., -1:])
-    return to_numpy(bend.sub_(beside(block, steady_bend)).abs_().mean(1))
+    return to_numpy(bend.sub_(beside(block, steady_curvature)).abs_().mean(1))

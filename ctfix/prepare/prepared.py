@@ -14,16 +14,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Prepared:
+    """The result of `prepare`: the data to correct and reconstruct, and what was learnt of them."""
+
     subject: Projections | Volume
-    settings: Settings  # with what was measured
+    settings: Settings  # including the values that were measured
     findings: tuple[Finding, ...]
-    measures: dict[str, Any]
+    measures: dict[str, Any]  # the report's "preparation"
     first_slice: int  # where the subject starts in the whole, binned, volume
     headers: "tuple[Dataset, ...]" = ()  # per slice of the subject, if it came from DICOM
 
 
 def choose_slices(path: Path, slices: slice | None, count: int, binned_count: int) -> slice:
-    """The binned slices that cover ``slices`` of ``count``."""
+    """Convert ``slices`` of ``count`` unbinned slices to the binned slices that cover them."""
     start, stop, _ = (slices or slice(None)).indices(count)
     if start >= stop:
         raise InputError(f"{path}: has slices 0:{count}, and --slices chooses none of them.")

@@ -9,20 +9,20 @@ import numpy as np
 from ctfix.compute.backend import Backend
 from ctfix.compute.blocks import ArrayT
 from ctfix.compute.cropped import crop
-from ctfix.data import Finding, Projections
+from ctfix.data import Finding, Projections, Unit
 from ctfix.errors import InputError
 from ctfix.operators import CircularProjector
 from ctfix.prepare import detector
 from ctfix.prepare.calibration import calibrate
 from ctfix.prepare.coverage import arc_findings, gap_findings
 from ctfix.prepare.flat_field import PixelCounts
-from ctfix.prepare.passes import binned, read_to_store
+from ctfix.prepare.passes import bin_frames, read_to_store
 from ctfix.prepare.prepared import Prepared, choose_slices
 from ctfix.prepare.rings import remove_stripes, rows_compared
 from ctfix.scan import MAX_SIDE, Frames, Scan
 from ctfix.settings.resolve import Settings, angles_rad
 
-MANY_REPAIRED = 0.02
+MANY_REPAIRED = 0.02  # of all pixels: a warning from here on
 
 
 def planned_projector(scan: Scan, settings: Settings, binning: int = 1) -> CircularProjector:
@@ -32,7 +32,7 @@ def planned_projector(scan: Scan, settings: Settings, binning: int = 1) -> Circu
 
 
 def with_grid(settings: Settings, angles_rad: np.ndarray) -> Settings:
-    """With the grid's defaults filled in, unbinned, so that they can be given back with --set."""
+    """Fill in the grid's defaults, unbinned, so that users can give them back with --set."""
     keys, grid = settings.keys, detector.ideal_projector(settings.keys, angles_rad).grid
     defaults = {"size": grid.size, "centre_row": detector.centre_row(keys)}
     defaults |= {"voxel_mm": grid.voxel_mm} if keys.pixel_mm else {}
@@ -48,11 +48,12 @@ def prepare_scan(
     binning: int,
     findings: list[Finding],
 ) -> Prepared:
+    """Calibrate the scan, then correct and resample the rows that ``slices`` need."""
     calibration, settings = calibrate(scan, settings, backend, findings)
-    scan = calibration.scan
+    scan, angles, air_error = calibration.scan, calibration.angles_rad, calibration.air_error
     keys, bins = settings.keys, (min(binning, scan.frames.shape[1]), binning)
-    coarse = detector.binned_keys(keys, *bins)
-    projector = detector.ideal_projector(coarse, calibration.angles_rad)
+    binned_keys = detector.binned_keys(keys, *bins)
+    projector = detector.ideal_projector(binned_keys, angles)
     whole, grid = projector.geometry, projector.grid
     if whole.seen_radius_mm <= 0:
         raise InputError(
@@ -64,7 +65,7 @@ def prepare_scan(
             f"{scan.path}: voxel_mm={keys.voxel_mm} makes {grid.slices} slices of {grid.size} "
             f"voxels a side, and the limit is {MAX_SIDE}. Choose a larger voxel."
         )
-    count = detector.ideal_projector(keys, calibration.angles_rad).grid.slices
+    count = detector.ideal_projector(keys, angles).grid.slices
     taken = choose_slices(scan.path, slices, count, grid.slices)
     slab, rows = projector.restrict(taken) if slices else (projector, slice(0, whole.rows))
 
@@ -72,13 +73,12 @@ def prepare_scan(
     warps, device = detector.binned_warps(scan.warps, *bins), backend.preparation_device
     halo = rows_compared(whole) if keys.rings else 0
     read = slice(max(rows.start - halo, 0), min(rows.stop + halo, whole.rows))
-    frames = binned(
-        _correct_beam_hardening(calibration.projections(pixel_counts, device), keys.beam_hardening),
-        *bins,
-    )
-    frames = detector.unmirrored(detector.upright(frames, coarse, warps, flatten=True), coarse)
-    store = read_to_store("Reading projections", frames, read, backend, binning**2, device)
-    striped = remove_stripes(store, whole, backend, keys.rings is True) if keys.rings else 0
+    frames = calibration.projections(pixel_counts, device)
+    frames = bin_frames(_correct_beam_hardening(frames, keys.beam_hardening), *bins)
+    frames = detector.rectify(frames, binned_keys, warps, flatten=True)
+    frames = detector.unflip(frames, binned_keys)
+    store = read_to_store("Reading projections", frames, read, backend, device)
+    ring_pixels = remove_stripes(store, whole, backend, keys.rings is True) if keys.rings else 0
     data = crop(store, slice(None), slice(rows.start - read.start, rows.stop - read.start))
 
     counts = sum(pixel_counts, Counter())
@@ -94,19 +94,13 @@ def prepare_scan(
         "repaired_pixels": counts["repaired"],
         "starvation": shares.get("starved", 0.0) if response else None,
         "saturation": shares.get("saturated", 0.0) if has_ceiling else None,
-        "ring_pixels": striped,
+        "ring_pixels": ring_pixels,
         **calibration.measures,
     }
+    unit: Unit = "1/mm" if keys.pixel_mm else "1/pixel"
     return Prepared(
-        subject=Projections(
-            data,
-            slab.geometry,
-            slab.grid,
-            keys.filter,
-            "1/mm" if keys.pixel_mm else "1/pixel",
-            calibration.air_error,
-        ),
-        settings=with_grid(settings, calibration.angles_rad),
+        subject=Projections(data, slab.geometry, slab.grid, keys.filter, unit, air_error),
+        settings=with_grid(settings, angles),
         findings=(*scan.findings, *findings),
         measures=measures,
         first_slice=taken.start,
@@ -114,7 +108,7 @@ def prepare_scan(
 
 
 def _correct_beam_hardening(projections: Frames[ArrayT], strength: float) -> Frames[ArrayT]:
-    """Undo beam hardening, which makes long paths read short, with p + strength p²."""
+    """Replace each line integral p with p + strength p², since long paths read too short."""
 
     def read(views: np.ndarray, rows: slice) -> ArrayT:
         block = projections.read(views, rows)

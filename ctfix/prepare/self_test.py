@@ -1,4 +1,4 @@
-"""Whether a GPU prepares a scan as the CPU does."""
+"""A self-test of whether the GPU prepares a scan as the CPU does."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ VIEWS, ROWS, COLUMNS = 48, 14, 90
 COUNTED = ("repaired_pixels", "starvation", "saturation")
 _GEOMETRY = {"source_to_axis_mm": 150, "source_to_detector_mm": 250, "pixel_mm": 1, "arc_deg": 360}
 _AXIS = {"axis_column": 45.3, "axis_tilt_deg": 0}
-# Keys and binning. Between them they take every step.
+# Keys and binning. Between them, these two run every step that uses the GPU.
 _CASES = (
     ({"beam": "fan", "flip_columns": True, "beam_hardening": 0.1, "rings": True}, 1),
     ({"beam": "cone", "detector": "curved", "axis_tilt_deg": 1.5, "flip_rows": True}, 2),

@@ -1,4 +1,4 @@
-"""How air is shaded across the detector's columns and down its rows, from the margins."""
+"""Shading: how air's level varies across the columns and down the rows. See `air` for the model."""
 
 from dataclasses import astuple
 
@@ -10,20 +10,20 @@ SHARPEST_BEND = 0.3  # of the shading down the rows: a change in its slope
 INWARDS = np.array([1, -1])  # turns a slope to the right into each side's slope inwards
 
 
-def across_columns(slope: float, vignette: float, columns: int) -> np.ndarray:
+def column_shading(slope: float, vignette: float, columns: int) -> np.ndarray:
+    """A slope plus a parabolic vignette, over positions from -1 to 1."""
     return slope * cell_centres(columns) + vignette * (cell_centres(columns) ** 2 - 1)
 
 
-def measure_across(profiles: np.ndarray, contrast: float) -> tuple[float, float]:
-    """The slope and the vignette that make the typical view's margins level."""
+def fit_column_shading(profiles: np.ndarray, contrast: float) -> tuple[float, float]:
+    """The slope and vignette that level the margins of ``profiles``, ``[view, band, cell]``."""
     # Rows that hold less of the sample show more of the shading.
     shadows = np.ptp(profiles.mean(axis=0), axis=-1)
     typical = profiles[:, shadows <= shadows.min() + contrast / 4].mean(axis=1, keepdims=True)
     slope = vignette = 0.0
     for _ in range(4):  # the margins run further as they straighten
-        margins = fit_margins(
-            typical - across_columns(slope, vignette, typical.shape[-1]), contrast
-        )
+        unshaded = typical - column_shading(slope, vignette, typical.shape[-1])
+        margins = fit_margins(unshaded, contrast)
         more_slope, more_vignette = _leftover_shading(margins, contrast)
         if not (more_slope or more_vignette):
             break
@@ -32,7 +32,7 @@ def measure_across(profiles: np.ndarray, contrast: float) -> tuple[float, float]
 
 
 def _leftover_shading(margins: Margins, contrast: float) -> tuple[float, float]:
-    """A side counts if it slopes alike in most views, since shading does not turn."""
+    """The margins' slope and vignette. Only a side that slopes alike in most views is shading."""
     each = margins.slope
     apart = np.abs(each.value - np.median(each.value, axis=0))
     is_alike = margins.is_straight & (apart < each.glare + 3 * each.error)
@@ -61,10 +61,12 @@ def _leftover_shading(margins: Margins, contrast: float) -> tuple[float, float]:
     return 0.0, 0.0
 
 
-def without_steps(levels: np.ndarray, heights: np.ndarray, tolerance: float) -> np.ndarray:
-    """Without the bands beyond a step up from the brightest: that is a wide stage or holder."""
+def drop_bands_beyond_steps(
+    levels: np.ndarray, heights: np.ndarray, tolerance: float
+) -> np.ndarray:
+    """Set ``levels[view, band]`` to NaN beyond a sudden rise, which is a wide stage or holder."""
     bands = np.flatnonzero(np.isfinite(levels).any(axis=0))
-    typical = median_of_numbers(levels[:, bands], axis=0)
+    typical = finite_median(levels[:, bands], axis=0)
     start, kept = int(typical.argmin()), np.full_like(levels, np.nan)
     kept[:, bands[start]] = levels[:, bands[start]]
     for onwards in (np.arange(start, len(bands)), np.arange(start, -1, -1)):
@@ -76,22 +78,22 @@ def without_steps(levels: np.ndarray, heights: np.ndarray, tolerance: float) -> 
     return kept
 
 
-def measure_down(
+def fit_row_shading(
     levels: np.ndarray, heights: np.ndarray, clearest: int
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """The steady profile from the ``clearest`` band, each view's own slope, and what is left."""
+    """Split levels ``[view, band]`` into a steady profile, a slope per view, and their scatter."""
     relative = levels - levels[:, [clearest]]
-    profile = median_of_numbers(relative, axis=0)
+    profile = finite_median(relative, axis=0)
     offsets = heights - heights[clearest]
     # Bands that span less of the detector do not show a slope across all of it.
     is_far = np.abs(offsets) > 0.5
-    slopes = median_of_numbers((relative - profile)[:, is_far] / offsets[is_far], axis=1)
+    slopes = finite_median((relative - profile)[:, is_far] / offsets[is_far], axis=1)
     if np.isnan(slopes).any():
         slopes = np.zeros(len(levels))
     left = np.abs(relative - profile - slopes[:, None] * offsets)
     return profile, slopes, float(np.nanpercentile(left, 90))
 
 
-def median_of_numbers(values: np.ndarray, axis: int) -> np.ndarray:
-    """Of the values that are numbers; NaN where there are none."""
+def finite_median(values: np.ndarray, axis: int) -> np.ndarray:
+    """The median of the finite values; NaN, without a warning, where there are none."""
     return np.ma.median(np.ma.masked_invalid(values), axis=axis).filled(np.nan)

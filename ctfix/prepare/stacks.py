@@ -1,4 +1,4 @@
-"""The wanted slices of a stack, binned and finite, with air for padding, read once."""
+"""Preparing a stack: its wanted slices, binned and finite, with air in place of padding."""
 
 from collections import Counter
 from copy import copy
@@ -12,7 +12,7 @@ from ctfix.compute.backend import Backend
 from ctfix.data import Finding, Volume
 from ctfix.geometry import VolumeGrid
 from ctfix.prepare.flat_field import PixelCounts, line_integrals
-from ctfix.prepare.passes import binned, read_to_store
+from ctfix.prepare.passes import bin_frames, read_to_store
 from ctfix.prepare.prepared import Prepared, choose_slices
 from ctfix.scan import Frames, Stack
 from ctfix.settings.resolve import Settings
@@ -31,40 +31,42 @@ def prepare_stack(
     binning: int,
     findings: list[Finding],
 ) -> Prepared:
+    """Read the wanted slices once, recording their offset and padding for the writers."""
     source, spacing = stack.volume.data, stack.volume.spacing_mm
     assert isinstance(source, Frames)
-    deep = min(binning, len(source))
-    taken = choose_slices(stack.path, slices, len(source), len(source) // deep)
+    depth = min(binning, len(source))
+    taken = choose_slices(stack.path, slices, len(source), len(source) // depth)
     pixel_counts: PixelCounts = []
     scale = estimate_grey_scale(stack.volume, stack.padding_value)
-    encoding = Encoding(
-        stack.volume.unit if scale.offset else scale.unit, scale.offset, scale.filler
-    )
+    source_unit = stack.volume.unit if scale.offset else scale.unit
+    encoding = Encoding(source_unit, scale.offset, scale.filler)
     padding: dict[int, np.ndarray] = {}
-    plain = _plain(source, scale, padding)
-    flat = binned(line_integrals(plain, None, pixel_counts), binning, binning)
+    decoded = _without_encoding(source, scale, padding)
+    binned = bin_frames(line_integrals(decoded, None, pixel_counts), binning, binning)  # fills NaNs
 
     def read(indices: np.ndarray, rows: slice) -> np.ndarray:
-        first = (indices + taken.start) * deep
-        block = reduce(np.add, (flat.read(first + offset, rows) for offset in range(deep))) / deep
+        first = (indices + taken.start) * depth
+        block = (
+            reduce(np.add, (binned.read(first + offset, rows) for offset in range(depth))) / depth
+        )
         for index, start in zip(indices, first, strict=True) if scale.filler else ():
-            masks = [padding.pop(start + offset) for offset in range(deep)]
+            masks = [padding.pop(start + offset) for offset in range(depth)]
             encoding.remember(index, _binned_mask(masks, binning))
         return block
 
-    frames = Frames((taken.stop - taken.start, *flat.shape[1:]), read)
-    data = read_to_store("Reading slices", frames, slice(0, flat.shape[1]), backend, binning**2)
+    frames = Frames((taken.stop - taken.start, *binned.shape[1:]), read, binned_pixels=binning**2)
+    data = read_to_store("Reading slices", frames, slice(0, binned.shape[1]), backend)
     if settings.keys.voxel_mm and not stack.headers and settings.sources["voxel_mm"] != "metadata":
         spacing = (settings.keys.voxel_mm,) * 3
     if spacing:
-        spacing = spacing[0] * deep, spacing[1] * binning, spacing[2] * binning
+        spacing = spacing[0] * depth, spacing[1] * binning, spacing[2] * binning
     grid = VolumeGrid.centred(data.shape, spacing or (1.0, 1.0, 1.0))
     repaired = sum(pixel_counts, Counter())["repaired"]
-    findings += _on_values(stack, scale)
+    findings += _unit_findings(stack, scale)
     if repaired:
         text = f"{repaired} voxels were not finite numbers, and were interpolated."
         findings.append(Finding("warn", text))
-    groups = [stack.headers[i * deep : (i + 1) * deep] for i in range(taken.start, taken.stop)]
+    groups = [stack.headers[i * depth : (i + 1) * depth] for i in range(taken.start, taken.stop)]
     return Prepared(
         subject=Volume(
             data,
@@ -81,8 +83,8 @@ def prepare_stack(
     )
 
 
-def _plain(source: Frames, scale: GreyScale, padding: dict[int, np.ndarray]) -> Frames:
-    """The slices without their offset, and with air for their ``padding``, which is recorded."""
+def _without_encoding(source: Frames, scale: GreyScale, padding: dict[int, np.ndarray]) -> Frames:
+    """Subtract the offset and set padding to air. Each slice's mask is put in ``padding``."""
     if not (scale.filler or scale.offset):
         return source
 
@@ -105,7 +107,7 @@ def _binned_mask(masks: list[np.ndarray], binning: int) -> np.ndarray:
     return np.asarray(blocks.all((1, 3))) if binning > 1 else mask
 
 
-def _on_values(stack: Stack, scale: GreyScale) -> list[Finding]:
+def _unit_findings(stack: Stack, scale: GreyScale) -> list[Finding]:
     """What was assumed about values whose unit the source does not state."""
     if stack.volume.unit != "unknown":
         return []

@@ -38,7 +38,7 @@ def detect_value_kind(scan: Scan, keys: Keys, sample: FrameSample, findings: lis
     Air is the brightest thing in counts and transmission, and zero in line integrals.
     """
     low, high = np.percentile(sample.values, [1, 99.5])
-    could_count = sample.is_whole or high > MIN_COUNTS
+    could_count = sample.is_integer or high > MIN_COUNTS
     profile = sample.values.mean(axis=(0, 1))
     edge = max(1, len(profile) // 25)
     sides = np.array([np.median(profile[:edge]), np.median(profile[-edge:])])
@@ -50,16 +50,16 @@ def detect_value_kind(scan: Scan, keys: Keys, sample: FrameSample, findings: lis
             np.nanmedian(scan.flats[min(scan.flats)][:1]) < 100 and bulge < 0.25
         )
     else:
-        is_counts = sample.is_whole and "white_level" in scan.metadata
-    if is_counts or (could_count and bulge < (0.1 if sample.is_whole else -0.1)):
+        is_counts = sample.is_integer and "white_level" in scan.metadata
+    if is_counts or (could_count and bulge < (0.1 if sample.is_integer else -0.1)):
         return "counts"
     if bulge < -0.1 and low > -0.05 and high < MAX_TRANSMISSION:
         return "transmission"
     is_zero_beside = np.abs(sides).min() <= 0.1 * high
-    if not sample.is_whole and bulge > 0 and is_zero_beside:
+    if not sample.is_integer and bulge > 0 and is_zero_beside:
         return "line_integrals"
     is_only_reading = not could_count and high > MAX_TRANSMISSION and bulge > -0.1
-    if is_only_reading or (not sample.is_whole and bulge > 0.25):
+    if is_only_reading or (not sample.is_integer and bulge > 0.25):
         text = "The values were taken as line integrals although they are not zero at the edges."
         findings.append(Finding("info", f"{text} Set the key values to be sure."))
         return "line_integrals"

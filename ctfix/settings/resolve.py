@@ -44,12 +44,12 @@ class Settings:
         return type(self)(keys, {**self.sources, **sources})
 
     def as_json(self) -> dict[str, Any]:
-        """The ``"geometry"`` of a report."""
+        """The report's ``"geometry"``, with the pitch as it is before the frames are turned."""
         keys = self.keys.model_copy(update=_transposed(self.keys, "pixel_mm"))
         return keys.model_dump(mode="json", exclude={"format_version", "description"})
 
     def reusable(self) -> dict[str, Any]:
-        """What holds for the scanner's other scans, and whatever was set on purpose."""
+        """The keys to save as a profile: those that hold for other scans or were set by hand."""
         stored = self.keys.model_copy(update=_transposed(self.keys, "pixel_mm", "rows", "columns"))
         return {
             key: getattr(stored, key)
@@ -73,13 +73,13 @@ def resolve(found: Scan | Stack, choices: UserSettings) -> tuple[Settings, list[
     settings, findings = _merge(found, choices)
     if found.format in ("Data Exchange", "NeXus", "HDF5") and choices.profile is None:
         settings, findings = _guess_geometry(found, choices, settings, findings)
-    borrowed = values_from_shipped(settings.sources, choices)
+    shipped = values_from_shipped(settings.sources, choices)
     if lacking := missing_keys(settings.keys):
         notes = (finding.text for finding in (*found.findings, *findings))
-        assumed = {key: value for key, value in borrowed.items() if key in ("beam", "arc_deg")}
+        assumed = {key: value for key, value in shipped.items() if key in ("beam", "arc_deg")}
         raise MissingKeysError(found, choices, lacking, assumed, notes)
     _check_possible(found, settings)
-    findings += warn_of_shipped_values(choices.profile, borrowed) if choices.profile else ()
+    findings += warn_of_shipped_values(choices.profile, shipped) if choices.profile else ()
     return settings, findings
 
 
@@ -101,15 +101,17 @@ def _merge(found: Scan | Stack, choices: UserSettings) -> tuple[Settings, list[F
     known = {**hints, **own, **(choices.own.values if choices.own else {})}
     findings: list[Finding] = []
     for profile in filter(None, (choices.profile, choices.own)):
-        lent, notes = applicable_values(profile, found, choices, known)
+        applicable, notes = applicable_values(profile, found, choices, known)
         findings += notes
         if profile is choices.own:
-            findings.append(_own_profile_finding(profile, lent, settings))
-        settings = settings.updated(f"profile {profile.name}", **lent)
-        own = {key: value for key, value in own.items() if key not in lent.keys() & _INSTALLATION}
+            findings.append(_own_profile_finding(profile, applicable, settings))
+        settings = settings.updated(f"profile {profile.name}", **applicable)
+        own = {
+            key: value for key, value in own.items() if key not in applicable.keys() & _INSTALLATION
+        }
     settings = settings.updated("metadata", **own)
     if isinstance(found, Scan):
-        settings = settings.updated("data", **_extent(found))
+        settings = settings.updated("data", **_keys_from_data(found))
     elif found.volume.spacing_mm:
         settings = settings.updated("metadata", voxel_mm=found.volume.spacing_mm[2])
     settings = settings.updated("--set", **choices.overrides)
@@ -119,21 +121,23 @@ def _merge(found: Scan | Stack, choices: UserSettings) -> tuple[Settings, list[F
     defaults, notes = reconcile_orientation(found, choices.values, settings.keys.beam == "parallel")
     sources = {key: source for key, source in settings.sources.items() if key not in defaults}
     settings = Settings(settings.keys.model_copy(update=defaults), sources)
-    return _as_read(found, settings), [*findings, *notes]
+    return _adapt_to_frames(found, settings), [*findings, *notes]
 
 
-def _own_profile_finding(own: Profile, lent: Mapping[str, Any], below: Settings) -> Finding:
-    """Says that it was used, and where it overruled the profile that was asked for."""
+def _own_profile_finding(own: Profile, applicable: Mapping[str, Any], below: Settings) -> Finding:
+    """Say that the profile beside the input was used, and which keys it overruled."""
     asked = {key for key, source in below.sources.items() if source.startswith("profile")}
-    overruled = [key for key in lent if key in asked and getattr(below.keys, key) != lent[key]]
+    overruled = [
+        key for key in applicable if key in asked and getattr(below.keys, key) != applicable[key]
+    ]
     note = f"The profile {own.path.name if own.path else own.name} beside the input was used"
     if overruled:
         note += f"; its {', '.join(overruled)} took the place of {below.sources[overruled[0]]}'s"
     return Finding("info", f"{note}.")
 
 
-def _as_read(scan: Scan, settings: Settings) -> Settings:
-    """The keys for the frames as the reader gives them: turned, and with their listed angles."""
+def _adapt_to_frames(scan: Scan, settings: Settings) -> Settings:
+    """Make the keys describe the frames as read: turned, and with their listed angles."""
     if scan.angles_file and scan.angles_deg is not None:
         settings = settings.updated(scan.angles_file.name, arc_deg=arc_deg(scan.angles_deg))
     keys = settings.keys
@@ -147,13 +151,13 @@ def _as_read(scan: Scan, settings: Settings) -> Settings:
 
 
 def _transposed(keys: Keys, *names: str) -> dict[str, Any]:
-    """Those of the keys ``names`` that a quarter turn of the frames changes, as it leaves them."""
+    """The values of those keys with rows and columns swapped, if the frames get a quarter turn."""
     pitch = keys.pixel_mm[::-1] if isinstance(keys.pixel_mm, tuple) else keys.pixel_mm
     swapped = {"pixel_mm": pitch, "rows": keys.columns, "columns": keys.rows}
     return {name: swapped[name] for name in names if keys.turn_frames_deg % 180}
 
 
-def _extent(scan: Scan) -> dict[str, Any]:
+def _keys_from_data(scan: Scan) -> dict[str, Any]:
     extent: dict[str, Any] = dict(zip(_SHAPE, scan.frames.shape, strict=True))
     if scan.angles_deg is not None:
         extent |= {"arc_deg": arc_deg(scan.angles_deg), "start_deg": float(scan.angles_deg[0])}
@@ -163,7 +167,7 @@ def _extent(scan: Scan) -> dict[str, Any]:
 def _guess_geometry(
     scan: Scan, choices: UserSettings, settings: Settings, findings: list[Finding]
 ) -> tuple[Settings, list[Finding]]:
-    """Half a turn without distances is parallel beam; else one profile may fit the data's size."""
+    """For a file without distances: parallel beam if half a turn, else the profile of its size."""
     keys = settings.keys
     if not missing_keys(keys) or keys.source_to_axis_mm or keys.source_to_detector_mm:
         return settings, findings
@@ -212,6 +216,7 @@ def impossibility(keys: Keys) -> tuple[str, str] | None:
 
 
 def _check_possible(scan: Scan, settings: Settings) -> None:
+    """Raise `InputError` if the keys contradict the data's shape or each other."""
     keys, (views, _, columns) = settings.keys, scan.frames.shape
     if views < 2 or columns < 4:
         raise InputError(f"{scan.path}: {views} views of {columns} columns are too few for a scan.")

@@ -37,7 +37,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from ctfix.prepare.cuda import pixels
-from ctfix.prepare.kernels import Counting, FlatField
+from ctfix.prepare.kernels import SignalLimits, FlatField
 from ctfix.operators.cuda import cones, fans
 from tests.operators.spheres import projector
 
@@ -60,7 +60,7 @@ cones.adjoint(views, cone.geometry, cone.grid)
 block, ones = torch.ones(3, 3, 3), np.ones(3)
 field = FlatField(block[0], block, 0, ones, ones)
 for across_rows in (False, True):
-    pixels.normalise(block, field, Counting(1, 0.5, np.inf, across_rows))
+    pixels.normalise(block, field, SignalLimits(1, 0.5, np.inf, across_rows))
 pixels.resampled(block, block.numpy(), ones, ones, ones)
 """
 

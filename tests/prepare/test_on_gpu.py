@@ -5,25 +5,17 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 import torch
-from ctfix.prepare.device import HOST, opened
-from ctfix.recon.cuda.card import on_card
 
+from ctfix.compute import gpu as gpu_memory
+from ctfix.compute.arrays import to_device, to_numpy
 from ctfix.compute.backend import Backend
 from ctfix.pipeline.engines import LARGEST_DIFFERENCE
-from ctfix.prepare import self_test
-from ctfix.prepare.kernels import Counting, FlatField
+from ctfix.prepare import detector, passes, pixels, self_test
+from ctfix.prepare.kernels import FlatField, SignalLimits
 from tests.prepare.scenes import Rig, prepared
 from tests.pretended_gpu import pretended_gpu
 
-
-@pytest.fixture
-def card(gpu):
-    with opened("cuda") as device:
-        yield device
-
-
-def fetched(block):
-    return block.cpu().numpy() if isinstance(block, torch.Tensor) else block
+DEVICES = "cuda", "cpu"
 
 
 def random_shape(rng):
@@ -31,7 +23,7 @@ def random_shape(rng):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_counts_become_the_same_line_integrals(card, seed):
+def test_counts_become_the_same_line_integrals(gpu, seed):
     rng = np.random.default_rng(seed)
     views, rows, columns = shape = random_shape(rng)
     dark = rng.integers(0, 50, (rows + 3, columns)) / 2
@@ -41,30 +33,32 @@ def test_counts_become_the_same_line_integrals(card, seed):
     faulty = rng.random(shape) < 0.1
     block[faulty] = rng.choice([0, -9, 900, 4095, np.nan, np.inf, -np.inf], faulty.sum())
     per_view = rng.uniform(0, 2, views), rng.uniform(0.8, 1.2, views).astype(np.float32)
-    counting = Counting(1.0, 0.5, [4095.0, np.inf][seed % 3 == 0], across_rows=seed % 2 == 0)
+    limits = SignalLimits(1.0, 0.5, [4095.0, np.inf][seed % 3 == 0], across_rows=seed % 2 == 0)
     found, expected = (
-        device.normalise(
-            device.load(block), FlatField(*map(device.load, (dark, gains)), 2, *per_view), counting
+        pixels.normalise(
+            to_device(block, device),
+            FlatField(to_device(dark, device), to_device(gains, device), 2, *per_view),
+            limits,
         )
-        for device in (card, HOST)
+        for device in DEVICES
     )
     assert found[1] == expected[1]
-    np.testing.assert_allclose(fetched(found[0]), expected[0], atol=1e-5)
+    np.testing.assert_allclose(to_numpy(found[0]), expected[0], atol=1e-5)
 
 
 @pytest.mark.parametrize("share", [0, 0.05, 0.6, 0.97, 1])
 @pytest.mark.parametrize("seed", range(6))
-def test_gaps_are_filled_alike(card, seed, share):
+def test_gaps_are_filled_alike(gpu, seed, share):
     rng = np.random.default_rng(seed)
     values = rng.random(random_shape(rng))
     values[rng.random(values.shape) < share] = [np.nan, np.inf][seed % 2]
-    found, expected = card.load(values), HOST.load(values)
-    assert card.fill_gaps(found, 7.0) == HOST.fill_gaps(expected, 7.0)
-    np.testing.assert_allclose(fetched(found), expected, atol=1e-6)
+    found, expected = (to_device(values, device) for device in DEVICES)
+    assert pixels.fill_gaps(found, 7.0) == pixels.fill_gaps(expected, 7.0)
+    np.testing.assert_allclose(to_numpy(found), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_frames_are_resampled_alike(card, seed):
+def test_frames_are_resampled_alike(gpu, seed):
     rng = np.random.default_rng(seed)
     block = rng.random(random_shape(rng))
     spread = np.array([[0.05, 0.05, 3], [0.05, 0.05, 3], [1e-4, 1e-4, 0]])
@@ -72,34 +66,36 @@ def test_frames_are_resampled_alike(card, seed):
     x, y = np.linspace(-2, block.shape[2] + 1, 77), np.arange(-1.0, block.shape[1] + 1)
     squeeze = rng.uniform(0.9, 1, len(x))
     found, expected = (
-        device.resample(device.load(block), matrices, x, y, squeeze) for device in (card, HOST)
+        pixels.resample(to_device(block, device), matrices, x, y, squeeze) for device in DEVICES
     )
-    np.testing.assert_allclose(fetched(found), expected, atol=1e-4)
+    np.testing.assert_allclose(to_numpy(found), expected, atol=1e-4)
 
 
-def test_the_measures_of_stripes_agree(card):
+def test_the_measures_of_stripes_agree(gpu):
     rng = np.random.default_rng(0)
     block, steady = rng.random((30, 3, 20)), rng.random((3, 20), np.float32)
     groups = rng.integers(0, 30, (4, 6))
-    loaded, uneven = card.load(block), np.array_split(rng.permutation(30), 4)
-    assert card.means(loaded, uneven) == pytest.approx(HOST.means(block, uneven), abs=1e-6)
-    expected = HOST.jitters(HOST.load(block), groups, steady)
-    assert card.jitters(loaded, groups, steady) == pytest.approx(expected, abs=1e-6)
+    loaded, uneven = to_device(block, "cuda"), np.array_split(rng.permutation(30), 4)
+    assert pixels.means(loaded, uneven) == pytest.approx(pixels.means(block, uneven), abs=1e-6)
+    expected = pixels.jitters(to_device(block, "cpu"), groups, steady)
+    assert pixels.jitters(loaded, groups, steady) == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "<u2", ">u2", "i2", "u4", "i4", "f2", "f4", "f8"])
-def test_every_stored_type_arrives_whole(card, dtype):
+def test_every_stored_type_arrives_whole(gpu, dtype):
     limits = np.finfo("f2") if "f" in dtype else np.iinfo(dtype)
     values = np.array([[[limits.min, 0, 1, limits.max]]] * 2, dtype)[..., ::-1]
-    np.testing.assert_array_equal(fetched(card.load(values)), values.astype(np.float32))
+    np.testing.assert_array_equal(to_numpy(to_device(values, "cuda")), values.astype(np.float32))
 
 
-@pytest.mark.parametrize("scan_share", [1 / 3, 0], ids=["on the card", "streamed"])
+@pytest.mark.parametrize("is_streamed", [False, True], ids=["on the GPU", "streamed"])
 @pytest.mark.parametrize("options", [{}, {"slices": slice(4, 9)}, {"binning": 2}], ids=str)
-def test_a_whole_scan_agrees(gpu, options, scan_share, monkeypatch):
-    monkeypatch.setattr("ctfix.prepare.cuda.device.SCAN_SHARE", scan_share)
-    monkeypatch.setattr("ctfix.prepare.cuda.device.CudaDevice.piece_bytes", 1 << 17)
-    monkeypatch.setattr("ctfix.recon.cuda.card.PIECE_BYTES", 1 << 15)
+def test_a_whole_scan_agrees(gpu, options, is_streamed, monkeypatch):
+    if is_streamed:
+        budget = gpu_memory.budget
+        monkeypatch.setattr(gpu_memory, "budget", lambda: (0, budget()[1]))
+    monkeypatch.setitem(passes.PIECE_BYTES, "cuda", 1 << 17)
+    monkeypatch.setattr(gpu_memory, "PIECE_BYTES", 1 << 15)
     rig, rng = Rig(rows=24, angles_deg=np.arange(0, 360, 5.0), tilt_deg=1), np.random.default_rng(0)
     counts = rng.poisson(2e4 * np.exp(-rig.project()) * rng.normal(1, 0.02, (24, 96)))
     counts[rng.random(counts.shape) < 1e-3] = 0
@@ -130,9 +126,14 @@ def test_the_self_test_passes(gpu):
         ("jitters", lambda right, *arguments: 0 * right(*arguments)),
     ],
 )
-def test_the_self_test_notices_a_fault_in_each_step(card, step, spoilt, monkeypatch):
-    right = getattr(card, step)
-    monkeypatch.setattr(type(card), step, lambda _, *arguments: spoilt(right, *arguments))
+def test_the_self_test_notices_a_fault_in_each_step(gpu, step, spoilt, monkeypatch):
+    module = detector if step == "flip" else pixels
+    right = getattr(module, step)
+
+    def spoilt_on_the_gpu(block, *rest):
+        return right(block, *rest) if isinstance(block, np.ndarray) else spoilt(right, block, *rest)
+
+    monkeypatch.setattr(module, step, spoilt_on_the_gpu)
     assert not self_test.difference_from_cpu() <= LARGEST_DIFFERENCE
 
 
@@ -143,11 +144,11 @@ def test_all_uploads_reuse_the_same_freed_memory():
         patch.setattr(torch.cuda, "Stream", object)
         patch.setattr(torch.cuda, "stream", lambda stream: nullcontext(streams.append(stream)))
         for _ in range(2):
-            on_card(np.ones((1, 1)))
+            gpu_memory.upload(np.ones((1, 1)))
     assert streams[0] is streams[1]
 
 
-def test_one_row_of_a_tilted_scan_fits_on_a_small_card():
+def test_one_row_of_a_tilted_scan_fits_on_a_small_gpu():
     """It is made from all the rows that it crosses."""
     rig = Rig("parallel", np.arange(0, 180, 2.0), rows=160, columns=1024)
     data = np.ones((len(rig.angles_deg), rig.rows, rig.columns), np.float32)

@@ -212,9 +212,9 @@ def test_the_rows_asked_for_and_the_memory_do_not_change_the_result(beam):
 
 def test_the_compiled_filters_agree_with_scipy():
     values = np.random.default_rng(0).normal(size=(12, 3, 50)).astype(np.float32)
-    np.testing.assert_array_equal(sectors.ranked(values), np.sort(values, axis=0))
+    np.testing.assert_array_equal(sectors.sort_sectors(values), np.sort(values, axis=0))
     blurred = ndimage.gaussian_filter1d(values, 2, mode="nearest")
-    np.testing.assert_allclose(filters.blurred(values, 2), blurred, atol=1e-6)
+    np.testing.assert_allclose(filters.gaussian(values, 2), blurred, atol=1e-6)
     for stride in (1, 3):
         footprint = np.arange(8 * stride + 1) % stride == 0
         median = ndimage.median_filter(values, footprint=footprint, axes=2)

@@ -1,8 +1,8 @@
-"""Checking the geometry against the data.
+"""Checking the geometry against the data, by the consistency of rays that were measured twice.
 
-A geometry says which rays were measured twice: from opposite sides, or in two turns. If it is
-right, they agree to within their noise. If they do not, rival geometries are tried, and a cause is
-named only when its rival explains most of the disagreement.
+A geometry says which rays are the same: conjugate ones, or those of two turns. If it is right, they
+agree to within their noise. If they do not, alternative geometries are tried, and a cause is named
+only when its alternative explains most of the disagreement.
 """
 
 from ctfix.prepare.consistency.check import check_geometry

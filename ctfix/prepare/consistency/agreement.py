@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-WIDE_RAD = math.radians(45)  # pairs over this range of directions are more than a seam
-MANY_RAD = math.radians(100)  # and what all pairs over this range share does not turn
+WIDE_RAD = math.radians(45)  # pairs that span this are more than a scan's two ends meeting
+MANY_RAD = math.radians(100)  # what all pairs over this range share is the detector's own pattern
 SIGNIFICANT = 12  # log-likelihood ratio; 5 standard deviations
 # Of the signal: what interpolation and a pixel's width leave unexplained in a perfect scan.
 IMPERFECTION = 3e-4
@@ -14,11 +14,11 @@ IMPERFECTION = 3e-4
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """What decides which rays are the same."""
+    """The parameters of a geometry that decide which rays are the same."""
 
-    axis: float  # in the sample's columns
+    axis: float  # the centre of rotation, in binned columns
     fan: float  # half the detector's width over its distance; negative if turning the other way
-    stretch: float = 1.0  # of the stated angles
+    stretch: float = 1.0  # the true arc over the stated one
     is_curved: bool = False
 
     def fan_angles_rad(self, width: int) -> np.ndarray:
@@ -28,17 +28,17 @@ class Hypothesis:
 
 @dataclass(frozen=True)
 class Agreement:
-    """Mean squares, per band, of the differences between the slopes of paired rays."""
+    """Mean squares, per band, of the differences between the column gradients of paired rays."""
 
     hypothesis: Hypothesis  # with the axis that fits best
-    found: np.ndarray
+    found: np.ndarray  # as measured
     noise: np.ndarray  # what noise alone gives
     least: np.ndarray  # what even a perfect scan leaves
     floor: np.ndarray  # that, and the noise away from the scan's ends
     signal: np.ndarray  # what unrelated views would give, less the noise
     stripes: np.ndarray  # what the detector's fixed pattern may add
-    artefacts: np.ndarray  # what flicker and extrapolation may add, under this hypothesis only
-    samples: float  # independent ones, per band
+    artifacts: np.ndarray  # what flicker and extrapolation may add, under this hypothesis only
+    samples: float  # the number of independent differences per band
     range_rad: float  # of the pairs' directions
 
     @property
@@ -47,7 +47,7 @@ class Agreement:
 
     @property
     def scatter(self) -> np.ndarray:
-        """What a chance difference from another hypothesis is in proportion to."""
+        """The scale of chance differences between this hypothesis and another."""
         return self.excess + np.maximum(self.floor, self.noise)
 
     @property
@@ -62,34 +62,33 @@ class Agreement:
     def is_clear(self) -> bool:
         """Whether the detail that turns with the sample stands out from the noise."""
         chance = self.noise * math.sqrt(4 * SIGNIFICANT / self.samples)
-        return bool((self.signal > chance + self.artefacts + self.least).any())
+        return bool((self.signal > chance + self.artifacts + self.least).any())
 
     @property
-    def trust(self) -> np.ndarray:
+    def weight(self) -> np.ndarray:
         """Each band's weight: empty bands, and those that a cone makes inexact, get little."""
         return self.signal / np.square(self.scatter)
 
     @property
     def misfit(self) -> float:
         """0 when the rays agree to within their noise, about 1 when they are unrelated."""
-        return float(self.trust @ self.excess / (self.trust @ (self.signal + self.floor) + 1e-30))
+        return float(self.weight @ self.excess / (self.weight @ (self.signal + self.floor) + 1e-30))
 
     @property
     def overall_misfit(self) -> float:
-        """The same with no band favoured, for a search in which one may fit by chance."""
+        """`misfit` with the bands weighed equally, for searches in which one may fit by chance."""
         return float(self.excess.sum() / (self.signal + self.floor).sum())
 
     @property
     def cost(self) -> float:
-        """To be minimised. In logarithms, a band that nothing explains does not drown the rest."""
+        """What a search minimises. Logarithms keep one unexplained band from drowning the rest."""
         return float(np.log(self.excess + self.floor).sum())
 
     def exceeds(self, share: float, bands: np.ndarray | slice = slice(None)) -> bool:
         """Whether these bands leave that share of their signal unexplained, beyond all doubt."""
         chance = 1 + math.sqrt(4 * SIGNIFICANT / self.samples)
-        allowed = (
-            share * self.signal + chance * self.noise + self.stripes + self.artefacts + self.least
-        )
+        allowed = share * self.signal + chance * self.noise
+        allowed = allowed + self.stripes + self.artifacts + self.least
         return bool(np.sum(self.excess[bands]) > np.sum(allowed[bands]))
 
     def beats(self, other: "Agreement") -> bool:
@@ -98,9 +97,9 @@ class Agreement:
         doubt = np.maximum(self.scatter, other.noise)
         evidence = min(self.samples, other.samples) / 2 * np.log(np.maximum(1 + gain / doubt, 0.1))
         left = self.excess + 0.05 * self.floor + self.least
-        escaped = other.artefacts + np.maximum(other.stripes - self.stripes, 0)
+        escaped = other.artifacts + np.maximum(other.stripes - self.stripes, 0)
         # Over many pairs a gain is no chance, even where as much is left over.
         is_near = abs(self.hypothesis.stretch - other.hypothesis.stretch) < 0.015
         share = 0.5 if self.has_many and other.has_many and is_near else 1
-        is_most = self.trust @ gain > self.trust @ (share * left + escaped)
-        return bool(evidence.sum() > SIGNIFICANT and is_most and other.trust @ gain > 0)
+        is_most = self.weight @ gain > self.weight @ (share * left + escaped)
+        return bool(evidence.sum() > SIGNIFICANT and is_most and other.weight @ gain > 0)

@@ -4,125 +4,122 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from operator import attrgetter
 
 import numpy as np
 
 from ctfix.prepare.consistency.agreement import Agreement
-from ctfix.prepare.consistency.comparison import compare, separation
+from ctfix.prepare.consistency.comparison import compare, expected_excess
 from ctfix.prepare.consistency.sinograms import EXACT, SmoothedSinograms
 
 LAG_STEP_RAD, FAN_STEP, MOST_STEPS = math.radians(0.7), 0.02, 8
-FEWEST_SAMPLES = 20  # that can show a direction
+FEWEST_SAMPLES = 20  # independent differences, to show a direction
 WIDEST_FAN = 1.0
 FAR_OFF = 0.1  # of the signal left unexplained: the truth may not be near the stated geometry
-FITTING, SEAM_FITTING = 0.15, 0.02  # the most that a true rival leaves
+FITTING, ENDS_FITTING = 0.15, 0.02  # the most that a true alternative leaves
 LEAST_SHOWN = 0.15  # of the misfit that a wrong angle causes; refitting the axis hides the rest
-STRIKING = 0.05  # of the stated misfit: no rival leaves so little by chance
+STRIKING = 0.05  # of the stated misfit: no alternative leaves so little by chance
+_COST = attrgetter("cost")
 FAR_STRETCHES = np.exp(np.arange(-29, 30) * math.log(2) / 28)  # from half the arc to twice
 
 
 def best_explanation(sample: SmoothedSinograms, stated: Agreement, may_stretch: bool) -> Agreement:
-    """The rival with the fewest changes that no other beats; ``stated`` unless one beats it."""
-    far_off = FAR_OFF if stated.is_wide else SEAM_FITTING
-    is_lost = stated.exceeds(far_off) and stated.misfit > far_off
+    """The simplest alternative that explains the data and that none beats; else ``stated``."""
+    far_off = FAR_OFF if stated.is_wide else ENDS_FITTING
+    is_far_off = stated.exceeds(far_off) and stated.misfit > far_off
     directions = [stated]
     if stated.hypothesis.fan:
         turned_back = replace(stated.hypothesis, fan=-stated.hypothesis.fan)
-        directions += filter(None, [compare(sample, turned_back, is_axis_lost=is_lost)])
-    likelier = min(directions, key=_cost)
-    # One seam has too few rays to fit a fan to.
-    rivals = directions + ([_fit_fan(sample, likelier)] if stated.is_wide else [])
+        directions += filter(None, [compare(sample, turned_back, is_axis_lost=is_far_off)])
+    likelier = min(directions, key=_COST)
+    # Two ends alone have too few rays to fit a fan to.
+    candidates = directions + ([_fit_fan(sample, likelier)] if stated.is_wide else [])
     if may_stretch:
         # A wrong arc can favour the wrong direction, so the stated one always gets its own fit.
-        starts = directions if is_lost or likelier is not stated else [stated]
-        rivals += [fit_arc(sample, one) for one in starts]
-        if min(rivals, key=_cost).exceeds(far_off, sample.inexact < EXACT) and is_lost:
-            rivals += filter(None, (_far_arc(sample, one) for one in directions))
-        if stated.is_wide and (is_lost or min(rivals, key=_cost).beats(stated)):
-            rivals.append(fit_arc(sample, _fit_fan(sample, min(rivals, key=_cost))))
-    if may_stretch and not stated.is_wide:  # one seam may not show a full turn typed as half
+        starts = directions if is_far_off or likelier is not stated else [stated]
+        candidates += [fit_arc(sample, one) for one in starts]
+        if min(candidates, key=_COST).exceeds(far_off, sample.cone_error < EXACT) and is_far_off:
+            candidates += filter(None, (_search_far_arc(sample, one) for one in directions))
+        if stated.is_wide and (is_far_off or min(candidates, key=_COST).beats(stated)):
+            candidates.append(fit_arc(sample, _fit_fan(sample, min(candidates, key=_COST))))
+    if may_stretch and not stated.is_wide:  # the ends may not show a full turn typed as half
         doubled = replace(stated.hypothesis, stretch=2)
-        rivals += filter(None, [compare(sample, doubled, is_axis_lost=True)])
-    winners = [one for one in rivals if explains(sample, one, stated)]
+        candidates += filter(None, [compare(sample, doubled, is_axis_lost=True)])
+    winners = [one for one in candidates if explains(sample, one, stated)]
     unbeaten = [one for one in winners if not any(other.beats(one) for other in winners)]
-    return min(unbeaten, key=lambda one: (_changes(one, stated), one.cost), default=stated)
+    return min(unbeaten, key=lambda one: (_count_changes(one, stated), one.cost), default=stated)
 
 
 def explains(
-    sample: SmoothedSinograms, rival: Agreement, stated: Agreement, half_turns: int = 1
+    sample: SmoothedSinograms, trial: Agreement, stated: Agreement, half_turns: int = 1
 ) -> bool:
-    """Whether the rival is the true cause of the stated geometry's misfit.
+    """Whether ``trial`` shows the true cause of the stated geometry's misfit.
 
-    Its rays must then agree, and the misfit must be about as large as its change would make it. A
-    rival that only slips past some flaw, by pairing other rays, fails that.
+    Its rays must then agree, and the misfit must be about as large as its change would make it. An
+    alternative that only slips past some flaw, by pairing other rays, fails that.
     """
-    if not (rival.beats(stated) and rival.is_clear):
+    if not (trial.beats(stated) and trial.is_clear):
         return False
-    if _is_plainly_reversed(sample, rival, stated):
-        return _fits(sample, rival, stated)
-    expected = separation(sample, rival.hypothesis, stated.hypothesis, half_turns)
-    is_as_expected = rival.trust @ (stated.excess - rival.excess - LEAST_SHOWN * expected) > 0
-    is_as_expected |= rival.has_many and not stated.is_wide
-    by_cone = sample.inexact * stated.signal * (half_turns % 2)
-    is_beyond_cone = _pair_alike(rival, stated) or rival.trust @ (stated.excess - by_cone) > 0
-    return bool(is_as_expected and is_beyond_cone and _fits(sample, rival, stated))
+    if _is_plainly_reversed(sample, trial, stated):
+        return _fits_well(sample, trial, stated)
+    expected = expected_excess(sample, trial.hypothesis, stated.hypothesis, half_turns)
+    is_as_expected = trial.weight @ (stated.excess - trial.excess - LEAST_SHOWN * expected) > 0
+    is_as_expected |= trial.has_many and not stated.is_wide
+    by_cone = sample.cone_error * stated.signal * (half_turns % 2)
+    is_beyond_cone = _pair_alike(trial, stated) or trial.weight @ (stated.excess - by_cone) > 0
+    return bool(is_as_expected and is_beyond_cone and _fits_well(sample, trial, stated))
 
 
-def _is_plainly_reversed(sample: SmoothedSinograms, rival: Agreement, stated: Agreement) -> bool:
+def _is_plainly_reversed(sample: SmoothedSinograms, trial: Agreement, stated: Agreement) -> bool:
     """Whether the other direction, with no number fitted, removes nearly all of the misfit.
 
     In a short scan the refitted axis hides so much that the usual checks miss this. Only the bands
     in which a cone's opposite rays are the same count.
     """
-    trust = rival.trust * (sample.inexact < EXACT)
-    is_striking = trust @ rival.excess < STRIKING * (trust @ stated.excess)
-    is_striking &= rival.misfit < STRIKING * stated.misfit
-    return bool(_changes(rival, stated) < 1 and rival.is_wide and is_striking)
+    weight = trial.weight * (sample.cone_error < EXACT)
+    is_striking = weight @ trial.excess < STRIKING * (weight @ stated.excess)
+    is_striking &= trial.misfit < STRIKING * stated.misfit
+    return bool(_count_changes(trial, stated) < 1 and trial.is_wide and is_striking)
 
 
-def _pair_alike(rival: Agreement, stated: Agreement) -> bool:
-    """Whether both compare mostly the same rays, so that a cone is as unkind to both."""
-    corners = 2 * abs(rival.hypothesis.fan - stated.hypothesis.fan)
-    return abs(rival.range_rad - stated.range_rad) + corners < stated.range_rad / 2 or (
-        rival.has_many and stated.has_many and abs(rival.hypothesis.stretch - 1) < 0.1
-    )
+def _pair_alike(trial: Agreement, stated: Agreement) -> bool:
+    """Whether both compare mostly the same rays, so that the cone's error affects both alike."""
+    corners = 2 * abs(trial.hypothesis.fan - stated.hypothesis.fan)
+    is_near = trial.has_many and stated.has_many and abs(trial.hypothesis.stretch - 1) < 0.1
+    return is_near or abs(trial.range_rad - stated.range_rad) + corners < stated.range_rad / 2
 
 
-def _fits(sample: SmoothedSinograms, rival: Agreement, stated: Agreement) -> bool:
-    """The fewer rays a number was fitted to, the better they must agree."""
-    if rival.hypothesis.fan * stated.hypothesis.fan < 0 and rival.samples < FEWEST_SAMPLES:
+def _fits_well(sample: SmoothedSinograms, trial: Agreement, stated: Agreement) -> bool:
+    """Whether the trial's rays agree. The fewer it was fitted to, the better they must."""
+    if trial.hypothesis.fan * stated.hypothesis.fan < 0 and trial.samples < FEWEST_SAMPLES:
         return False
-    if _changes(rival, stated) < 1:
-        return rival.misfit < 2 * FITTING and not rival.exceeds(2 * FITTING, sample.inexact < EXACT)
-    if abs(rival.hypothesis.stretch - 1) > 0.1 and not rival.has_many:
-        return rival.misfit < STRIKING * stated.misfit
-    return rival.misfit < FITTING and (rival.is_wide or not rival.exceeds(SEAM_FITTING))
+    if _count_changes(trial, stated) < 1:
+        is_exact = sample.cone_error < EXACT
+        return trial.misfit < 2 * FITTING and not trial.exceeds(2 * FITTING, is_exact)
+    if abs(trial.hypothesis.stretch - 1) > 0.1 and not trial.has_many:
+        return trial.misfit < STRIKING * stated.misfit
+    return trial.misfit < FITTING and (trial.is_wide or not trial.exceeds(ENDS_FITTING))
 
 
-def _cost(agreement: Agreement | None) -> float:
-    return agreement.cost if agreement else math.inf
-
-
-def _changes(rival: Agreement, stated: Agreement) -> float:
-    """A reversed direction is the least of changes, since it has no number to fit."""
-    fan, stated_fan = rival.hypothesis.fan, stated.hypothesis.fan
-    return (rival.hypothesis.stretch != 1) + (fan != stated_fan) * (
-        0.5 if fan == -stated_fan else 1
-    )
+def _count_changes(trial: Agreement, stated: Agreement) -> float:
+    """How many parameters differ. A reversed direction counts half, having no number to fit."""
+    fan, stated_fan = trial.hypothesis.fan, stated.hypothesis.fan
+    fan_change = 0 if fan == stated_fan else 0.5 if fan == -stated_fan else 1
+    return (trial.hypothesis.stretch != 1) + fan_change
 
 
 def fit_arc(sample: SmoothedSinograms, start: Agreement, half_turns: int = 1) -> Agreement:
     """The nearest stretch of the angles at which the rays agree best."""
     step = min(LAG_STEP_RAD, 2 * sample.spacing_rad) / (half_turns * math.pi)
-    return _descend(sample, start, "stretch", step * start.hypothesis.stretch**2, half_turns)
+    return _fit_parameter(sample, start, "stretch", step * start.hypothesis.stretch**2, half_turns)
 
 
 def _fit_fan(sample: SmoothedSinograms, start: Agreement) -> Agreement:
-    return _descend(sample, start, "fan", max(FAN_STEP, abs(start.hypothesis.fan) / 4), 1)
+    return _fit_parameter(sample, start, "fan", max(FAN_STEP, abs(start.hypothesis.fan) / 4), 1)
 
 
-def _far_arc(sample: SmoothedSinograms, start: Agreement) -> Agreement | None:
-    """An arc far from the stated one.
+def _search_far_arc(sample: SmoothedSinograms, start: Agreement) -> Agreement | None:
+    """Search for an arc far from the stated one.
 
     A few views can match by a symmetry of the sample, so a wide overlap is preferred. Gears and
     squares fit several arcs, so the nearest is taken.
@@ -140,7 +137,7 @@ def _far_arc(sample: SmoothedSinograms, start: Agreement) -> Agreement | None:
     return None
 
 
-def _descend(
+def _fit_parameter(
     sample: SmoothedSinograms, start: Agreement, name: str, step: float, half_turns: int
 ) -> Agreement:
     """Minimise the cost over one number of the hypothesis, refitting the axis on the way."""
@@ -148,7 +145,7 @@ def _descend(
 
     def weighed(agreement: Agreement) -> float:
         """With the start's weights it is a parabola, and noise favours no hypothesis."""
-        return float(start.trust @ (agreement.found - agreement.noise))
+        return float(start.weight @ (agreement.found - agreement.noise))
 
     @cache
     def cost(steps: float) -> float:
@@ -166,9 +163,9 @@ def _descend(
 
 
 def _minimise(cost: Callable[[float], float]) -> None:
-    """Walk downhill from 0 in growing steps, then close in on the minimum.
+    """Walk downhill from 0 in growing steps, then close in by parabolic interpolation.
 
-    SciPy's optimisers take longer to import than this whole check takes to run.
+    Importing `scipy.optimize` for this would add 0.1 s to every command.
     """
     left, middle, right = (-1.0, 0.0, 1.0)
     for _ in range(MOST_STEPS):

@@ -1,4 +1,4 @@
-"""From the agreement of a scan's rays to a correction, a finding or a refusal."""
+"""The geometry check's decisions: from the rays' agreement to a revision, finding or refusal."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,19 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ctfix.compute.backend import Backend
 from ctfix.data import Finding
 from ctfix.prepare.consistency import findings
-from ctfix.prepare.consistency import sinograms as sampling
 from ctfix.prepare.consistency.agreement import Agreement
 from ctfix.prepare.consistency.alternatives import best_explanation
-from ctfix.prepare.consistency.closure import Closure, repeated_turns, seam
+from ctfix.prepare.consistency.closure import Closure, compare_ends, compare_turns
 from ctfix.prepare.consistency.comparison import compare
 from ctfix.prepare.consistency.continuity import continuity
 from ctfix.prepare.consistency.horizontal_axis import better_turn_deg
-from ctfix.prepare.consistency.sampled_scan import SampledScan
-from ctfix.prepare.consistency.sinograms import SmoothedSinograms
-from ctfix.scan import Frames, Scan
+from ctfix.prepare.consistency.sampled_scan import LONGEST_STEP_RAD, SampledScan, is_sequential
+from ctfix.prepare.consistency.sinograms import EXACT, SmoothedSinograms, usual_step
+from ctfix.scan import Scan
 from ctfix.settings.profile import Keys
 from ctfix.settings.resolve import Settings
 
@@ -33,11 +31,11 @@ SLIGHT_DEG, SLIGHT_FAN_RATIO = 1.5, 1.5
 
 @dataclass(frozen=True)
 class Revision:
-    """What the data show of the angles."""
+    """Keys that the data correct (the arc, the direction), with the findings that say so."""
 
     findings: tuple[Finding, ...]
     keys: dict[str, Any]
-    stretch: float = 1.0
+    stretch: float = 1.0  # the true arc over the stated one
 
     def revised_angles(self, angles_rad: np.ndarray) -> np.ndarray:
         stretched = angles_rad[0] + (angles_rad - angles_rad[0]) * self.stretch
@@ -51,61 +49,52 @@ class GeometryCheck:
     revision: Revision | None = None
 
 
-def check_geometry(
-    scan: Scan,
-    projections: Frames,
-    angles_rad: np.ndarray,
-    settings: Settings,
-    backend: Backend,
-    may_revise: bool,
-) -> GeometryCheck:
-    """Compare the rays of a bounded sample of ``projections``, once the settings hold the axis.
+def check_geometry(sampled: SampledScan, may_revise: bool) -> GeometryCheck:
+    """Compare the rays of a bounded sample of the scan, once the settings hold the axis.
 
     If it ``may_revise``, a typed arc and a direction that was only assumed yield to clear data.
     Raises `InputError` if the data contradict a direction that was not.
     """
-    keys = settings.keys
-    evidence = SampledScan(
-        scan, projections, -angles_rad if keys.flip_columns else angles_rad, settings, backend
-    )
+    scan, settings, keys = sampled.scan, sampled.settings, sampled.settings.keys
     is_assumed = settings.sources.get("rotation", "").startswith("assumed")
     notes: tuple[Finding, ...] = (findings.direction_assumed(settings),) if is_assumed else ()
-    views, angles = evidence.chosen
-    is_enough = len(views) >= FEWEST_VIEWS and projections.shape[2] >= FEWEST_COLUMNS
-    if not is_enough or sampling.usual_step(angles) > sampling.LONGEST_STEP_RAD:
+    views, angles = sampled.chosen
+    is_enough = len(views) >= FEWEST_VIEWS and sampled.projections.shape[2] >= FEWEST_COLUMNS
+    if not is_enough or usual_step(angles) > LONGEST_STEP_RAD:
         return GeometryCheck(findings=notes)
-    sequence = continuity(evidence.sinograms, angles)
+    sequence = continuity(sampled.sinograms, angles)
     if not sequence.is_in_order:
         return GeometryCheck(findings=(findings.out_of_order(),))
     if sequence.jumps:  # no one arc fits such a scan, so none is fitted
         notes += (findings.views_jump(views[list(sequence.jumps)].tolist()),)
-    if not (stated := evidence.stated()):
+    if not (stated := sampled.stated()):
         return GeometryCheck(findings=notes)
-    if (widened := evidence.widened(stated)) is not evidence and (whole := widened.stated()):
-        evidence, stated = widened, whole
+    wider = sampled.with_all_rows_if_needed(stated)
+    if wider is not sampled and (whole := wider.stated()):
+        sampled, stated = wider, whole
     misfit = round(stated.misfit, 4)
-    if stated.overall_misfit > GROSS_WHERE_EXACT and (
-        turn := better_turn_deg(projections.take(views), angles, keys, stated, backend)
-    ):
-        return GeometryCheck(misfit, (findings.on_its_side(keys, turn),))
+    if stated.overall_misfit > GROSS_WHERE_EXACT:
+        frames = sampled.projections.take(views)
+        if turn := better_turn_deg(frames, angles, keys, stated, sampled.backend):
+            return GeometryCheck(misfit, (findings.on_its_side(keys, turn),))
 
-    may_stretch = may_revise and not sequence.jumps and sampling.is_sequential(angles_rad)
-    best = best_explanation(evidence.sample, stated, may_stretch)
-    is_reversed = _is_reversed(evidence.sample, stated, best)
+    may_stretch = may_revise and not sequence.jumps and is_sequential(sampled.angles_rad)
+    best = best_explanation(sampled.sample, stated, may_stretch)
+    is_reversed = _is_reversed(sampled.sample, stated, best)
     if is_reversed and not (is_assumed and may_revise):
         raise findings.wrong_direction(scan.path, settings, stated.misfit, best.misfit)
-    turns = repeated_turns(evidence.sample)
-    stretch = _stretch(evidence, best, turns) if may_stretch else 1.0
+    turns = compare_turns(sampled.sample)
+    stretch = _measure_stretch(sampled, best, turns) if may_stretch else 1.0
 
     revision = Revision((), {})
     if is_reversed:
         rotation = {"rotation": findings.other_rotation(keys)}
         revision = Revision((findings.direction_reversed(settings),), rotation)
     is_certain = _is_certain(stated, best, stretch)
-    if stretch < 1 and _is_out_of_reach(evidence, best, stretch):
+    if stretch < 1 and _is_shortfall_unmeasurable(sampled, best, stretch):
         notes += (findings.ends_do_not_meet(keys, stated.misfit),)
     elif stretch != 1 and is_certain and _is_typed(scan, settings):
-        revision = _with_arc(revision, settings, stretch)
+        revision = _revise_arc(revision, settings, stretch)
     elif not is_certain and (stated.is_wide or not best.has_many):
         notes += (findings.unexplained(stated.misfit),) * stated.exceeds(GROSS_WHERE_EXACT)
     elif stretch != 1:
@@ -116,23 +105,22 @@ def check_geometry(
         return GeometryCheck(misfit, revision=revision)
     if sequence.jumps:
         return GeometryCheck(misfit, notes)
-    found = _wrong_fan(keys, stated, best)
+    found = _fan_findings(keys, stated, best)
     if stretch == 1:
-        found += _unexplained(evidence, best, turns)
+        found += _misfit_findings(sampled, best, turns)
     return GeometryCheck(misfit, (*found, *notes))
 
 
-def _is_out_of_reach(evidence: SampledScan, best: Agreement, stretch: float) -> bool:
-    """Ends that are extrapolated far show that half a turn is short, but not by how much."""
-    short_rad = math.pi - evidence.sample.span_rad * stretch - 2 * abs(best.hypothesis.fan)
-    return short_rad > max(LONGEST_REACH_RAD, 2.2 * sampling.usual_step(evidence.chosen[1]))
+def _is_shortfall_unmeasurable(sampled: SampledScan, best: Agreement, stretch: float) -> bool:
+    """Whether the scan is so far short of half a turn that its ends cannot show by how much."""
+    short_rad = math.pi - sampled.sample.span_rad * stretch - 2 * abs(best.hypothesis.fan)
+    return short_rad > max(LONGEST_REACH_RAD, 2.2 * usual_step(sampled.chosen[1]))
 
 
 def _is_certain(stated: Agreement, best: Agreement, stretch: float) -> bool:
-    """Far from the stated arc, a few views may match only by a symmetry of the sample."""
-    is_striking = (best.has_many or best.samples > 150) and best.misfit < stated.misfit / (
-        10 if best.has_many else 30
-    )
+    """Whether the fitted arc can be trusted. Far off, a symmetric sample may match by chance."""
+    limit = stated.misfit / (10 if best.has_many else 30)
+    is_striking = (best.has_many or best.samples > 150) and best.misfit < limit
     is_refuted = stated.is_wide or stated.exceeds(GROSS_WHERE_EXACT)
     return abs(stretch - 1) < NEAR_STRETCH or (is_refuted and is_striking)
 
@@ -143,32 +131,33 @@ def _is_typed(scan: Scan, settings: Settings) -> bool:
 
 
 def _is_reversed(sample: SmoothedSinograms, stated: Agreement, best: Agreement) -> bool:
-    """A fan that is fitted to nearly parallel rays may come out with either sign."""
+    """Whether the other direction is clearly better. A nearly zero fan may get either sign."""
     if best.hypothesis.fan * stated.hypothesis.fan >= 0:
         return False
     forwards = compare(sample, replace(best.hypothesis, fan=-best.hypothesis.fan))
     return forwards is None or best.beats(forwards)
 
 
-def _stretch(evidence: SampledScan, best: Agreement, turns: Closure | None) -> float:
-    """Of the angles. Where the scan meets itself, that refines what opposite rays show."""
-    keys, stretch = evidence.settings.keys, best.hypothesis.stretch
+def _measure_stretch(sampled: SampledScan, best: Agreement, turns: Closure | None) -> float:
+    """The true arc over the stated: from conjugate rays, refined where the scan meets itself."""
+    keys, stretch = sampled.settings.keys, best.hypothesis.stretch
     if turns and stretch == 1:
         closure: Closure | None = turns
     else:
-        axis = (best.hypothesis.axis + 0.5) * evidence.sample.binning - 0.5
+        axis = (best.hypothesis.axis + 0.5) * sampled.sample.binning - 0.5
         is_parallel = keys.beam == "parallel" and not best.hypothesis.fan
-        closure = seam(evidence.read, evidence.angles_rad * stretch, axis if is_parallel else None)
+        closure = compare_ends(
+            sampled.read, sampled.angles_rad * stretch, axis if is_parallel else None
+        )
     if closure is None:
         return stretch
-    is_repeat = (stretch != 1 or closure.is_closer) and _is_inclusive(
-        keys, stretch * closure.stretch
-    )
+    refined = stretch * closure.stretch
+    is_repeat = (stretch != 1 or closure.is_closer) and _is_inclusive(keys, refined)
     if not (closure.shows_other_arc or is_repeat):
         return stretch
     # A sample that crept can make the ends meet at another angle; opposite rays then object.
-    refined = compare(evidence.sample, replace(best.hypothesis, stretch=stretch * closure.stretch))
-    return stretch * closure.stretch if refined and not best.beats(refined) else stretch
+    fit = compare(sampled.sample, replace(best.hypothesis, stretch=refined))
+    return refined if fit and not best.beats(fit) else stretch
 
 
 def _is_inclusive(keys: Keys, stretch: float) -> bool:
@@ -177,39 +166,36 @@ def _is_inclusive(keys: Keys, stretch: float) -> bool:
     return abs(arc_deg * (stretch - 1) - arc_deg / steps) < min(0.35 * arc_deg / steps, 0.5)
 
 
-def _with_arc(revision: Revision, settings: Settings, stretch: float) -> Revision:
+def _revise_arc(revision: Revision, settings: Settings, stretch: float) -> Revision:
     stated_deg, views = settings.keys.arc_deg or 0, settings.keys.views or 2
     is_inclusive = _is_inclusive(settings.keys, stretch)
     stretch = views / (views - 1) if is_inclusive else float(stretch)
     arc_deg = round(stated_deg * stretch, 4 if is_inclusive else 2)
     finding = findings.last_view_repeated if is_inclusive else findings.arc_measured
-    return Revision(
-        (*revision.findings, finding(settings, arc_deg)),
-        {**revision.keys, "arc_deg": arc_deg},
-        arc_deg / stated_deg,
-    )
+    keys = {**revision.keys, "arc_deg": arc_deg}
+    return Revision((*revision.findings, finding(settings, arc_deg)), keys, arc_deg / stated_deg)
 
 
-def _wrong_fan(keys: Keys, stated: Agreement, best: Agreement) -> list[Finding]:
-    """It is not corrected: the data show only a ratio, not which length is wrong."""
+def _fan_findings(keys: Keys, stated: Agreement, best: Agreement) -> list[Finding]:
+    """Report a wrong fan angle. It is not corrected: the data do not show which length is wrong."""
     stated_fan, fan = abs(stated.hypothesis.fan), abs(best.hypothesis.fan)
     is_slight = max(fan, stated_fan) < SLIGHT_FAN_RATIO * min(fan, stated_fan)
     return [] if fan == stated_fan else [findings.wrong_fan(keys, stated_fan, fan, is_slight)]
 
 
-def _unexplained(evidence: SampledScan, best: Agreement, turns: Closure | None) -> list[Finding]:
-    """For a misfit that no other direction, arc or fan removes."""
-    sample = evidence.sample
+def _misfit_findings(sampled: SampledScan, best: Agreement, turns: Closure | None) -> list[Finding]:
+    """Report a misfit that no other direction, arc or fan removes."""
+    sample = sampled.sample
     if turns:
         repeats = turns.fitted if turns.shows_other_arc else turns.stated
         shift = (sample.values.shape[1] - 1 - 2 * repeats.hypothesis.axis) * sample.binning
         is_shifted = abs(shift) > max(DRIFT_PIXELS, sample.binning / 2) and repeats.is_clear
         if repeats.exceeds(GROSS_WHERE_EXACT) or is_shifted:
             return [findings.turns_disagree(repeats.overall_misfit, shift)]
-    is_exact = sample.inexact < sampling.EXACT
-    gross = GROSS if best.is_wide or sample.inexact.any() else GROSS_WHERE_EXACT
+    is_exact = sample.cone_error < EXACT
+    gross = GROSS if best.is_wide or sample.cone_error.any() else GROSS_WHERE_EXACT
     if not (best.is_clear and best.misfit > gross and best.exceeds(gross, is_exact)):
         return []
     if sample.span_rad < math.pi + math.radians(10):
-        return [findings.ends_do_not_meet(evidence.settings.keys, best.misfit)]
+        return [findings.ends_do_not_meet(sampled.settings.keys, best.misfit)]
     return [findings.unexplained(best.misfit)]

@@ -1,4 +1,4 @@
-"""Measuring the arc where a scan meets itself: repeated turns, or its first and last views."""
+"""Measuring the arc where a scan meets itself: in repeated turns, or at its two ends."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from ctfix.prepare.consistency.alternatives import explains, fit_arc
 from ctfix.prepare.consistency.comparison import compare
 from ctfix.prepare.consistency.sinograms import SmoothedSinograms
 
-END_VIEWS, END_RAD, SEAM_COLUMNS = 24, math.radians(12), 640
+END_VIEWS, END_RAD, END_COLUMNS = 24, math.radians(12), 640
 LONG_OVERLAP_RAD = math.radians(10)
 
 
@@ -21,40 +21,33 @@ class Closure:
 
     stated: Agreement
     fitted: Agreement
-    stretch: float  # of the stated angles
+    stretch: float  # the true arc over the stated one
     shows_other_arc: bool
 
     @property
     def is_closer(self) -> bool:
-        """Weaker evidence, which trusts the extrapolation of the ends."""
-        return self.fitted.beats(replace(self.stated, artefacts=np.zeros(1)))
+        """Whether the fitted arc is better if extrapolating the ends is trusted to be exact."""
+        return self.fitted.beats(replace(self.stated, artifacts=np.zeros(1)))
 
 
-def repeated_turns(sample: SmoothedSinograms) -> Closure | None:
-    """The first views against the last turn's. They are the same rays in any beam."""
+def compare_turns(sample: SmoothedSinograms) -> Closure | None:
+    """Compare the first views with the last turn's, which are the same rays in any beam."""
     half_turns = 2 * math.floor((sample.span_rad - LONG_OVERLAP_RAD) / math.tau)
     steady = Hypothesis((sample.values.shape[1] - 1) / 2, 0)
     if half_turns < 2 or not (stated := compare(sample, steady, half_turns)):
         return None
     fitted = fit_arc(sample, stated, half_turns)
-    return Closure(
-        stated, fitted, fitted.hypothesis.stretch, explains(sample, fitted, stated, half_turns)
-    )
+    shows_other_arc = explains(sample, fitted, stated, half_turns)
+    return Closure(stated, fitted, fitted.hypothesis.stretch, shows_other_arc)
 
 
-def seam(
+def compare_ends(
     read: Callable[[np.ndarray], np.ndarray], angles_rad: np.ndarray, mirror_axis: float | None
 ) -> Closure | None:
-    """The two ends of a scan, at a resolution that shows a single repeated view.
+    """Compare a scan's two ends, finely enough to show a single repeated view.
 
-    Parameters
-    ----------
-    read
-        Gives the sinograms ``[view, band, column]`` of some views.
-    angles_rad
-        Of all views, in small steps one way.
-    mirror_axis
-        The axis's column in parallel beam, where the ends of half a turn meet as well.
+    ``read`` gives the sinograms ``[view, band, column]`` of some views. ``mirror_axis`` is the
+    centre of rotation in parallel beam, where the ends of half a turn meet too; otherwise None.
     """
     angles, views = np.unique(angles_rad, return_index=True)
     span, step = angles[-1] - angles[0], float(np.median(np.diff(angles)))
@@ -68,7 +61,7 @@ def seam(
     # The middle of the scan is cut out, but for a gap that keeps the two ends apart.
     cut = max(angles[chosen[END_VIEWS]] - angles[ends[-1]] - 8 * ends[1] * step, 0)
     shortened = angles[chosen] - angles[0] - cut * (np.arange(len(chosen)) >= END_VIEWS)
-    sample = SmoothedSinograms.of(read(views[chosen]), shortened, SEAM_COLUMNS)
+    sample = SmoothedSinograms.of(read(views[chosen]), shortened, END_COLUMNS)
     apart, width = half_turns * math.pi, sample.values.shape[1]
     start = Hypothesis((width - 1) / 2, 0, stretch=apart / (apart - cut))
     if is_mirrored and mirror_axis is not None:
@@ -76,9 +69,5 @@ def seam(
     if not (stated := compare(sample, start, half_turns)):
         return None
     fitted = fit_arc(sample, stated, half_turns)
-    return Closure(
-        stated,
-        fitted,
-        apart / (apart / fitted.hypothesis.stretch + cut),
-        explains(sample, fitted, stated, half_turns),
-    )
+    stretch = apart / (apart / fitted.hypothesis.stretch + cut)
+    return Closure(stated, fitted, stretch, explains(sample, fitted, stated, half_turns))

@@ -14,8 +14,8 @@ from ctfix.prepare.consistency.agreement import (
     Agreement,
     Hypothesis,
 )
-from ctfix.prepare.consistency.sinograms import SLOPE_BLUR, SmoothedSinograms
-from ctfix.prepare.filters import blurred, shifted, widened
+from ctfix.prepare.consistency.sinograms import GRADIENT_BLUR, SmoothedSinograms
+from ctfix.prepare.filters import gaussian, running_max, shift_columns
 
 MOST_SHIFTS, SEPARATION_VIEWS = 4, 32
 SHARED_COLUMNS, SHARED_STEPS = 4, 2.5  # smoothing makes this many neighbours share their noise
@@ -29,7 +29,7 @@ def compare(
     half_turns: int = 1,
     is_axis_lost: bool = False,
 ) -> Agreement | None:
-    """Of the rays that are ``half_turns`` apart; None if the scan holds none.
+    """Measure how well rays ``half_turns`` apart agree; None if the scan holds none.
 
     An odd number pairs conjugate rays, mirrored about the axis. An even one pairs repeated views.
     The axis is refitted, from afar if it ``is_axis_lost``, so that its error is not mistaken for
@@ -41,7 +41,7 @@ def compare(
         return None
     angles, beyond = paired
     (front, front_noise, front_seen), (back, back_noise, back_seen) = (
-        _read(sample, side, beyond) for side in angles
+        _interpolate_rays(sample, side, beyond) for side in angles
     )
     range_rad = float(np.ptp(angles[0, :, 0])) * hypothesis.stretch
     if is_mirrored and is_axis_lost:
@@ -50,8 +50,8 @@ def compare(
         )
         hypothesis = replace(hypothesis, axis=lag / 2)
     way = -1 if is_mirrored else 1
-    front, back = blurred(front, SLOPE_BLUR, order=1), blurred(back[..., ::way], SLOPE_BLUR, 1)
-    front_seen, back_seen = _eroded(front_seen), _eroded(back_seen)[..., ::way]
+    front, back = (gaussian(side, GRADIENT_BLUR, order=1) for side in (front, back[..., ::way]))
+    front_seen, back_seen = _erode_mask(front_seen), _erode_mask(back_seen)[..., ::way]
 
     shift = width - 1 - 2 * hypothesis.axis
     for _ in range(MOST_SHIFTS):
@@ -60,8 +60,8 @@ def compare(
         is_seen = front_seen[own] & back_seen[other]
         if is_seen.any(axis=0).sum() < 2 * REACH:
             return None
-        sides = front[own], shifted(back, shift - whole)[other]
-        gaps, step = _aligned(*sides, is_seen, has_many=range_rad > MANY_RAD)
+        sides = front[own], shift_columns(back, shift - whole)[other]
+        gaps, step = _remove_shift(*sides, is_seen, has_many=range_rad > MANY_RAD)
         shift += step
         if abs(step) < 0.2:
             break
@@ -76,41 +76,38 @@ def compare(
     noise = mean(variances)
     # Where a few starved rays hold most of the noise, they are all that counts.
     evenness = np.mean((np.square(noise) + 1e-30) / (mean(np.square(variances)) + 1e-30))
-    signal = np.maximum(mean(of_both(sample.turning)), 0)
-    least = IMPERFECTION * signal + sample.faintest
+    signal = np.maximum(mean(of_both(sample.signal_variance)), 0)
+    least = IMPERFECTION * signal + sample.aliasing_floor
     step_rad = 2 * sample.spacing_rad
     bends = np.square(sample.bend).sum(axis=0)
-    curving = np.clip(
-        mean(of_both(bends)) / 2 - BEND_NOISE * mean(of_both(sample.usual_noise)), 0, None
-    )
+    usual_noise = mean(of_both(sample.usual_noise))
+    curving = np.clip(mean(of_both(bends)) / 2 - BEND_NOISE * usual_noise, 0, None)
     extrapolation = curving * (1 + beyond / step_rad) ** 4 / 4 * min(1, 3 / len(front))
-    has_stripes = is_mirrored and range_rad <= MANY_RAD
+    stripes = mean(np.square(of_both(sample.stripes))) + ALIASING * sample.aliasing_floor
     independent = min(1 + range_rad / (SHARED_STEPS * step_rad), len(front))
+    samples = is_seen.sum() / len(front) * independent / SHARED_COLUMNS * min(2 * evenness, 1)
     return Agreement(
         replace(hypothesis, axis=(width - 1 - shift) / 2),
         found=mean(np.square(gaps)),
         noise=noise,
-        floor=mean(of_both(sample.usual_noise)) + least,
+        floor=usual_noise + least,
         least=least,
         signal=signal,
-        stripes=(mean(np.square(of_both(sample.stripes))) + ALIASING * sample.faintest)
-        * has_stripes,
-        artefacts=_flicker(sample, fan) + extrapolation * (range_rad <= WIDE_RAD),
-        samples=float(
-            is_seen.sum() / len(front) * independent / SHARED_COLUMNS * min(2 * evenness, 1)
-        ),
+        stripes=stripes * (is_mirrored and range_rad <= MANY_RAD),
+        artifacts=_flicker_variance(sample, fan) + extrapolation * (range_rad <= WIDE_RAD),
+        samples=float(samples),
         range_rad=range_rad,
     )
 
 
-def _flicker(sample: SmoothedSinograms, fan_angles: np.ndarray) -> np.ndarray:
-    """Rebinning a fan takes each column from another view, so flicker becomes a pattern."""
+def _flicker_variance(sample: SmoothedSinograms, fan_angles: np.ndarray) -> np.ndarray:
+    """What flicker adds: rebinning a fan takes each column from another view, making a pattern."""
     steps_per_column = np.ptp(fan_angles) / len(fan_angles) / (2 * sample.spacing_rad) + 1e-6
-    sigma = math.hypot(math.sqrt(0.5) / steps_per_column, SLOPE_BLUR)
+    sigma = math.hypot(math.sqrt(0.5) / steps_per_column, GRADIENT_BLUR)
     return sample.flicker / (steps_per_column * sigma**3 * math.sqrt(math.pi))
 
 
-def separation(
+def expected_excess(
     sample: SmoothedSinograms, one: Hypothesis, other: Hypothesis, half_turns: int
 ) -> np.ndarray:
     """Per band, the excess that either hypothesis should show if the other were true."""
@@ -121,11 +118,11 @@ def separation(
     ]
     starts = np.linspace(0, sample.span_rad, SEPARATION_VIEWS)[:, None] + np.zeros(width)
     (first, noise, is_seen), (second, _, is_also_seen) = (
-        _read(sample, starts + way * (lags[0] - lags[1]) / 2, 0) for way in (-1, 1)
+        _interpolate_rays(sample, starts + way * (lags[0] - lags[1]) / 2, 0) for way in (-1, 1)
     )
     is_paired = np.abs(np.arange(width) - one.axis) <= min(one.axis, width - 1 - one.axis)
-    is_seen = _eroded(is_seen & is_also_seen & is_paired)
-    squares = np.square(blurred(first - second, SLOPE_BLUR, order=1)) - 2 * noise
+    is_seen = _erode_mask(is_seen & is_also_seen & is_paired)
+    squares = np.square(gaussian(first - second, GRADIENT_BLUR, order=1)) - 2 * noise
     return np.maximum(np.sum(squares * is_seen, axis=(0, 2)), 0) / max(is_seen.sum(), 1)
 
 
@@ -148,8 +145,10 @@ def _paired_angles(
     return np.stack([front, front + apart]), beyond
 
 
-def _read(sample: SmoothedSinograms, angles: np.ndarray, beyond: float) -> tuple[np.ndarray, ...]:
-    """Values, noise and whether the scan holds the ray, ``[pair, band, column]``."""
+def _interpolate_rays(
+    sample: SmoothedSinograms, angles: np.ndarray, beyond: float
+) -> tuple[np.ndarray, ...]:
+    """At those angles: the values, noise and whether measured, each ``[pair, band, column]``."""
     places, width, bands = sample.values.shape
     place = np.clip((angles - sample.first_rad) / sample.spacing_rad, 0, places - 1.001)
     before = place.astype(int)
@@ -159,20 +158,19 @@ def _read(sample: SmoothedSinograms, angles: np.ndarray, beyond: float) -> tuple
         first, second = (table.reshape(-1, bands).take(index + by, axis=0) for by in (0, width))
         return np.ascontiguousarray((first + share * (second - first)).swapaxes(1, 2))
 
-    is_seen = (
-        sample.is_measured[before] & (angles >= -beyond) & (angles <= sample.span_rad + beyond)
-    )
+    is_seen = sample.is_measured[before]
+    is_seen &= (angles >= -beyond) & (angles <= sample.span_rad + beyond)
     return interpolated(sample.values), interpolated(sample.noise), is_seen[:, None]
 
 
-def _eroded(is_seen: np.ndarray) -> np.ndarray:
-    """Without the columns where the slope filter would feel an edge."""
-    is_inner = ~widened(~is_seen, REACH)
+def _erode_mask(is_seen: np.ndarray) -> np.ndarray:
+    """Drop the columns at which the gradient filter would reach an unmeasured ray."""
+    is_inner = ~running_max(~is_seen, REACH)
     is_inner[..., :REACH] = is_inner[..., -REACH:] = False
     return is_inner
 
 
-def _aligned(
+def _remove_shift(
     front: np.ndarray, back: np.ndarray, is_seen: np.ndarray, has_many: bool
 ) -> tuple[np.ndarray, float]:
     """The differences that remain after a small shift and tilt, and that shift in columns.
@@ -182,12 +180,14 @@ def _aligned(
     weights = is_seen.astype(np.float32)
     gaps = (front - back) * weights
     bends = np.gradient(front + back, axis=2) * (weights / 2)
-    pulls, stiffness = (np.einsum("pbc,pbc->b", bends, each) for each in (gaps, bends))
-    trust = 1 / (np.einsum("pbc,pbc->b", gaps, gaps) + IMPERFECTION * stiffness + 1e-30)
-    terms = np.vander(np.linspace(-1, 1, len(trust)), min(len(trust), 2), increasing=True)
-    normal = terms.T * (trust * stiffness) @ terms
-    steps = np.clip(terms @ np.linalg.pinv(normal, 1e-3) @ (terms.T @ (trust * pulls)), -1.5, 1.5)
+    moments, hessian = (np.einsum("pbc,pbc->b", bends, each) for each in (gaps, bends))
+    weight = 1 / (np.einsum("pbc,pbc->b", gaps, gaps) + IMPERFECTION * hessian + 1e-30)
+    terms = np.vander(np.linspace(-1, 1, len(weight)), min(len(weight), 2), increasing=True)
+    normal = terms.T * (weight * hessian) @ terms
+    steps = np.clip(
+        terms @ np.linalg.pinv(normal, 1e-3) @ (terms.T @ (weight * moments)), -1.5, 1.5
+    )
     gaps -= bends * steps.astype(np.float32)[:, None]
     if has_many:
         gaps -= gaps.sum(axis=0) / np.maximum(weights.sum(axis=0), 1) * weights
-    return gaps, float(steps @ (trust * stiffness) / (trust @ stiffness + 1e-30))
+    return gaps, float(steps @ (weight * hessian) / (weight @ hessian + 1e-30))

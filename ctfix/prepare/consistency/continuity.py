@@ -1,4 +1,4 @@
-"""Whether each view follows from the one before, as frames that are complete and in order do.
+"""Finding frames that are out of order or missing, from how each view follows the one before.
 
 The other checks take their noise from how much neighbouring views differ, so frames out of order
 look like noise to them. Here only the shadow's coarse shape is compared, which can change only
@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from ctfix.prepare.consistency.sinograms import usual_step
-from ctfix.prepare.filters import blurred
+from ctfix.prepare.filters import gaussian
 
 COARSE_COLUMNS, COARSE_BLUR = 48, 2.0
 FEWEST_VIEWS, LONGEST_STEP_RAD = 40, math.radians(6.5)
@@ -31,11 +31,11 @@ class Continuity:
 
 
 def continuity(sinograms: np.ndarray, angles_rad: np.ndarray) -> Continuity:
-    """Of ``[view, band, column]`` at rising angles."""
+    """Check the order of sinograms ``[view, band, column]``, and find jumps. The angles rise."""
     step_rad = usual_step(angles_rad)
     if len(sinograms) < FEWEST_VIEWS or step_rad > LONGEST_STEP_RAD:
         return Continuity()
-    shapes = _coarse_slopes(sinograms)
+    shapes = _coarse_gradients(sinograms)
     distances = _squared_distances(shapes.reshape(len(shapes), -1))
     is_step = np.diff(angles_rad) < 1.5 * step_rad  # a gap that the angles declare is no break
     if _is_disordered(shapes, distances, is_step, step_rad):
@@ -77,12 +77,12 @@ def _energy(shapes: np.ndarray) -> float:
     return float(np.square(shapes).sum(axis=(1, 2)).mean())
 
 
-def _coarse_slopes(sinograms: np.ndarray) -> np.ndarray:
-    """Slopes stay as they are when the source dims."""
+def _coarse_gradients(sinograms: np.ndarray) -> np.ndarray:
+    """The column gradients of strongly binned views. Gradients do not change with the flux."""
     binning = max(sinograms.shape[2] // COARSE_COLUMNS, 1)
     kept = sinograms[..., : sinograms.shape[2] // binning * binning]
     coarse = kept.reshape(*kept.shape[:2], -1, binning).mean(axis=3)
-    return blurred(coarse, COARSE_BLUR * coarse.shape[2] / COARSE_COLUMNS, order=1)
+    return gaussian(coarse, COARSE_BLUR * coarse.shape[2] / COARSE_COLUMNS, order=1)
 
 
 def _squared_distances(points: np.ndarray) -> np.ndarray:
@@ -92,7 +92,7 @@ def _squared_distances(points: np.ndarray) -> np.ndarray:
 
 
 def _is_turn(shapes: np.ndarray, view: int) -> bool:
-    """As opposed to a change in the beam, or a shift sideways, which the report measures."""
+    """Whether the jump after ``view`` is a rotation, not a change of beam or a shift sideways."""
     before, after = shapes[view], shapes[view + 1]
     gap = (after - before).ravel()
 

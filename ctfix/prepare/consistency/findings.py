@@ -18,16 +18,13 @@ def other_rotation(keys: Keys) -> str:
     return "clockwise" if keys.rotation == "counterclockwise" else "counterclockwise"
 
 
-def _misfits(stated: float, rival: float) -> str:
-    return f"opposite rays differ by {stated:.1%} of their detail, against {rival:.1%}"
-
-
-def wrong_direction(path: Path, settings: Settings, stated: float, rival: float) -> InputError:
+def wrong_direction(path: Path, settings: Settings, stated: float, other: float) -> InputError:
     keys, source = settings.keys, settings.sources.get("rotation", "default")
     flip, other_flip = ("true", "false") if keys.flip_columns else ("false", "true")
     return InputError(
         f"{path}: the data contradict rotation={keys.rotation} ({source}): "
-        f"{_misfits(stated, rival)} the other way.\n"
+        f"opposite rays differ by {stated:.1%} of their detail, against {other:.1%} "
+        "the other way.\n"
         "Two keys make the image sharp, and the wrong one mirrors it, which the data cannot show. "
         "So first watch the stage from above, or scan a sample of known hand.\n"
         f"If the sample turns {other_rotation(keys)} as the angle grows: "
@@ -60,10 +57,13 @@ def last_view_repeated(settings: Settings, arc_deg: float) -> Finding:
 
 
 def arc_measured(settings: Settings, arc_deg: float) -> Finding:
+    advice = "Check that no frames are missing at either end; if none are, correct arc_deg."
+    if abs(arc_deg) > abs(settings.keys.arc_deg or 0):
+        advice = "Correct arc_deg, or give the stage's own angles as angles_file."
     return Finding(
         "warn",
         f"arc_deg is {settings.keys.arc_deg:g} ({settings.sources.get('arc_deg')}), but the views "
-        f"span {arc_deg:g} degrees, which was used. {_arc_cause(settings.keys, arc_deg)}",
+        f"span {arc_deg:g} degrees, which was used. {advice}",
     )
 
 
@@ -76,14 +76,8 @@ def arc_doubted(settings: Settings, arc_deg: float, is_slight: bool) -> Finding:
     )
 
 
-def _arc_cause(keys: Keys, arc_deg: float) -> str:
-    if abs(arc_deg) > abs(keys.arc_deg or 0):
-        return "Correct arc_deg, or give the stage's own angles as angles_file."
-    return "Check that no frames are missing at either end; if none are, correct arc_deg."
-
-
 def wrong_fan(keys: Keys, stated: float, fitted: float, is_slight: bool) -> Finding:
-    """From the tangents of half the fan's angle."""
+    """``stated`` and ``fitted`` are tangents of half the fan angle."""
     stated_deg, fitted_deg = (2 * math.degrees(math.atan(abs(fan))) for fan in (stated, fitted))
     if keys.beam == "parallel":
         return Finding(

@@ -11,13 +11,14 @@ from ctfix.prepare import detector
 from ctfix.prepare.consistency.agreement import Agreement, Hypothesis
 from ctfix.prepare.consistency.alternatives import FITTING
 from ctfix.prepare.consistency.comparison import compare
-from ctfix.prepare.consistency.sinograms import STEP, SmoothedSinograms, bands_of
-from ctfix.prepare.filters import blurred
-from ctfix.prepare.passes import binned, read_to_array
+from ctfix.prepare.consistency.sampled_scan import STEP, choose_bands
+from ctfix.prepare.consistency.sinograms import SmoothedSinograms
+from ctfix.prepare.filters import gaussian
+from ctfix.prepare.passes import bin_frames, read_to_array
 from ctfix.scan import Frames
 from ctfix.settings.profile import Keys
 
-FEWEST_ROWS, GLANCED_VIEWS, SIDE = 24, 12, 96
+FEWEST_ROWS, FEW_VIEWS, SIDE = 24, 12, 96
 
 
 def better_turn_deg(
@@ -31,17 +32,15 @@ def better_turn_deg(
     if height < FEWEST_ROWS:
         return None
     down, across = math.ceil(height / SIDE), math.ceil(width / SIDE)
-    small = binned(frames, down, across)
+    small = bin_frames(frames, down, across)
     rows = slice(0, small.shape[1])
-    glance = read_to_array(
-        STEP, small.take(spread(len(small), GLANCED_VIEWS)), rows, backend, down * across
-    )
-    if vertical_motion(glance) < 1:
+    few_views = small.take(spread(len(small), FEW_VIEWS))
+    if vertical_motion(read_to_array(STEP, few_views, rows, backend)) < 1:
         return None
 
-    images = np.rot90(read_to_array(STEP, small, rows, backend, down * across), -1, (1, 2))
-    upright = Keys(beam=keys.beam, rows=images.shape[1], columns=images.shape[2])
-    bands = [images[:, band].mean(axis=1) for band in bands_of(upright, len(images))]
+    images = np.rot90(read_to_array(STEP, small, rows, backend), -1, (1, 2))
+    turned_keys = Keys(beam=keys.beam, rows=images.shape[1], columns=images.shape[2])
+    bands = [images[:, band].mean(axis=1) for band in choose_bands(turned_keys, len(images))]
     sample = SmoothedSinograms.of(np.stack(bands, axis=1), angles_rad)
     columns = sample.values.shape[1]
     fan = detector.fan_tangent(keys, columns * sample.binning * down * keys.pitch_mm[0])
@@ -60,10 +59,10 @@ def vertical_motion(images: np.ndarray) -> float:
 
     Turning moves matter across the axis, never along it: each slice keeps its mass.
     """
-    return _change(images.mean(axis=2)) / (_change(images.mean(axis=1)) + 1e-30)
+    return _variation(images.mean(axis=2)) / (_variation(images.mean(axis=1)) + 1e-30)
 
 
-def _change(profiles: np.ndarray) -> float:
+def _variation(profiles: np.ndarray) -> float:
     """How much profiles ``[view, pixel]`` vary with the view, whatever the flux."""
     length = profiles.shape[1]
-    return length * float(blurred(profiles, length / 32, order=1).var(axis=0).sum())
+    return length * float(gaussian(profiles, length / 32, order=1).var(axis=0).sum())

@@ -42,7 +42,7 @@ def to_transmission(
     block, out, dark, gains, per_view, counts, pixels, rows, columns, first_row, height,
     one_count, least_counts, ceiling, across_rows: tl.constexpr, width: tl.constexpr,
 ):  # fmt: skip
-    """Dead and hot pixels become infinite. Adds the starved and the saturated to ``counts``.
+    """Flat-field correct, with dead and hot pixels as infinity; count starved and saturated ones.
 
     ``per_view`` holds each view's earlier and later flat, the later one's share, and the flux.
     """
@@ -86,10 +86,8 @@ def to_transmission(
 @triton.jit
 def catmull_rom(distance):
     far = tl.abs(distance)
-    inner, outer = (
-        (1.5 * far - 2.5) * far * far + 1.0,
-        -0.5 * (far - 1.0) * (far - 2.0) * (far - 2.0),
-    )
+    inner = (1.5 * far - 2.5) * far * far + 1.0
+    outer = -0.5 * (far - 1.0) * (far - 2.0) * (far - 2.0)
     return tl.where(far < 1.0, inner, outer)
 
 

@@ -1,9 +1,8 @@
-"""Stripes in the sinograms, which would become rings.
+"""Ring artifact removal: subtracting the stripes in the sinograms that would become rings.
 
 A stripe stays at one column in every view. So does anything round that is centred on the axis.
 Each row is first measured alone (`stripes`, `erratic`), leaving out what is plainly the sample
-(`features`). What may be a feature no larger than the stripes is then spared too (`faint`),
-as is what the sample's layers may account for (`layers`).
+(`features`). Stripes that could be faint features (`faint`) or layers (`layers`) are kept too.
 """
 
 import math
@@ -18,15 +17,15 @@ from ctfix.compute.spans import pieces_of
 from ctfix.compute.threads import in_threads, thread_count
 from ctfix.geometry import CircularGeometry
 from ctfix.prepare import pixels
-from ctfix.prepare.rings.erratic import erratic_columns
-from ctfix.prepare.rings.faint import sparing_faint_features
-from ctfix.prepare.rings.layers import layer_height
-from ctfix.prepare.rings.sectors import SECTORS, sectors_of
-from ctfix.prepare.rings.stripes import find_bands, find_stripes
+from ctfix.prepare.rings.erratic import find_erratic_columns
+from ctfix.prepare.rings.faint import spare_faint_features
+from ctfix.prepare.rings.layers import layer_amplitude
+from ctfix.prepare.rings.sectors import SECTORS, split_into_sectors
+from ctfix.prepare.rings.stripes import find_stripes, find_wide_stripes
 
 MIN_VIEWS, MIN_COLUMNS = 2 * SECTORS, 32
 ROW_REACH = 4
-# Of the detector: so many that threads spend their time on arrays, not on the interpreter's lock.
+# Detector pixels per piece: enough that threads work on arrays and do not wait for Python's lock.
 PIECE_PIXELS = 1 << 15
 PROFILE_COPIES = 12  # of a row's sector means, alive at once
 
@@ -44,27 +43,27 @@ def remove_stripes(store: Store, geometry: CircularGeometry, backend: Backend, a
     views, rows, columns = store.shape
     if views < MIN_VIEWS or columns < MIN_COLUMNS:
         return 0
-    sectors, axis = sectors_of(geometry.angles_rad), geometry.axis_column
-    stripes, bands, layers = np.empty((3, rows, columns), np.float32)
+    sectors, axis = split_into_sectors(geometry.angles_rad), geometry.axis_column
+    stripes, wide, layers = np.empty((3, rows, columns), np.float32)
     is_erratic = np.empty((rows, columns), bool)
     reach = rows_compared(geometry)
     padded_rows = np.pad(np.arange(rows), reach, "symmetric")
 
-    def measure(part: slice) -> None:
-        block = read_in_place(store, np.s_[:, part])
+    def measure(some: slice) -> None:
+        block = read_in_place(store, np.s_[:, some])
         profiles = pixels.means(block, sectors)
-        stripes[part], sample_jitter = find_stripes(profiles, axis, always)
-        bands[part] = find_bands(profiles - np.nan_to_num(stripes[part]), axis, always)
-        layers[part] = layer_height(profiles, axis) if np.nan_to_num(stripes[part]).any() else 0
-        is_erratic[part] = erratic_columns(block, sectors, profiles, geometry, sample_jitter)
+        stripes[some], sample_jitter = find_stripes(profiles, axis, always)
+        wide[some] = find_wide_stripes(profiles - np.nan_to_num(stripes[some]), axis, always)
+        layers[some] = layer_amplitude(profiles, axis) if np.nan_to_num(stripes[some]).any() else 0
+        is_erratic[some] = find_erratic_columns(block, sectors, profiles, geometry, sample_jitter)
 
-    def correct(part: slice) -> None:
-        around = padded_rows[part.start : part.stop + 2 * reach]
-        offsets = sparing_faint_features(stripes[around], bands[around], layers[part], axis, reach)
-        is_changed[part] = (offsets != 0) | is_erratic[part]
-        if is_changed[part].any():
-            block = read_in_place(store, np.s_[:, part])
-            write(store, np.s_[:, part], _mended(block, offsets, is_erratic[part]))
+    def correct(some: slice) -> None:
+        around = padded_rows[some.start : some.stop + 2 * reach]
+        offsets = spare_faint_features(stripes[around], wide[around], layers[some], axis, reach)
+        is_changed[some] = (offsets != 0) | is_erratic[some]
+        if is_changed[some].any():
+            block = read_in_place(store, np.s_[:, some])
+            write(store, np.s_[:, some], _correct_block(block, offsets, is_erratic[some]))
 
     is_changed = np.empty_like(is_erratic)
     _by_rows("Finding rings", store, backend, measure)
@@ -73,6 +72,7 @@ def remove_stripes(store: Store, geometry: CircularGeometry, backend: Backend, a
 
 
 def _by_rows(name: str, store: Store, backend: Backend, run: Callable[[slice], None]) -> None:
+    """Call ``run`` on pieces of the rows, in threads and within the memory budget."""
     views, rows, columns = store.shape
     room = backend.room(device_of(store))
     row_bytes = 4 * columns * (views + PROFILE_COPIES * SECTORS)
@@ -81,7 +81,8 @@ def _by_rows(name: str, store: Store, backend: Backend, run: Callable[[slice], N
         in_threads(run, pieces_of(span, min(share, PIECE_PIXELS // columns)))
 
 
-def _mended(block: Array, offsets: np.ndarray, is_erratic: np.ndarray) -> Array:
+def _correct_block(block: Array, offsets: np.ndarray, is_erratic: np.ndarray) -> Array:
+    """Subtract the offsets ``[row, column]`` from every view, and interpolate erratic columns."""
     device: Device = "cpu" if isinstance(block, np.ndarray) else "cuda"
     block -= to_device(np.where(is_erratic, np.nan, offsets), device)
     for row in np.flatnonzero(is_erratic.any(axis=1)).tolist():

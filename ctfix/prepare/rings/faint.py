@@ -1,61 +1,57 @@
-"""Features no larger than the stripes around them, which no single column can show."""
+"""Keeping faint features: those no larger than the stripes, which no single column can show."""
 
 import numpy as np
 
 from ctfix.noise import robust_sigma_of_rows
-from ctfix.prepare.filters import (
-    above_trend,
-    correlated,
-    largest_opposite,
-    mirrored,
-    widened,
-)
+from ctfix.prepare import filters
 from ctfix.prepare.rings.stripes import WIDEST_STRIPE
 
 CRACK_WIDTH, CRACK_MARGIN, CRACK_REACH = 2.5, 4, 24  # columns
 # In standard deviations: how well stripes may resemble a crack on both sides of the axis, or one.
 BOTH_SIDES, ONE_SIDE = 3, 4
-# In usual stripes: a larger one counts as this much, so that it cannot pass for a crack alone,
+# In typical stripes: a larger one is clipped to this, so that it cannot pass for a crack alone,
 LARGEST_EVIDENCE = 2.5
-# and one that exceeds its echo by this much is a fault wherever it lies.
+# and one that exceeds its mirror image or the next rows by this much is a fault anywhere.
 LARGEST_DOUBT = 4
 
 
-def sparing_faint_features(
-    stripes: np.ndarray, bands: np.ndarray, layers: np.ndarray, axis: float, reach: int
+def spare_faint_features(
+    stripes: np.ndarray, wide: np.ndarray, layers: np.ndarray, axis: float, reach: int
 ) -> np.ndarray:
-    """The offsets to subtract, for all but the ``reach`` rows at each end.
+    """Choose the offsets to subtract, for all but the ``reach`` rows at each end.
 
     On the axis any stripe could be a pore, and elsewhere a run of them could be a crack. There,
-    only a sure fault goes: one that far exceeds its mirror image, or the rows next to it.
+    only a sure fault is removed: one that far exceeds its mirror image, or the rows next to it.
     ``layers`` is how high the sample's own ripple may be in the rows returned.
     """
     count = len(stripes) - 2 * reach
     own, known = slice(reach, reach + count), np.nan_to_num(stripes)
     if not known[own].any():
-        return bands[own]
+        return wide[own]
     usual, strength = robust_sigma_of_rows(known), np.abs(known)
-    evidence = np.clip(known + bands, -LARGEST_EVIDENCE * usual, LARGEST_EVIDENCE * usual)
+    evidence = np.clip(known + wide, -LARGEST_EVIDENCE * usual, LARGEST_EVIDENCE * usual)
     is_central = np.abs(np.arange(stripes.shape[1]) - axis) <= WIDEST_STRIPE
     is_doubtful = is_central | _resembles_crack(evidence[own], axis)
-    echo = largest_opposite(strength[own], axis)
+    elsewhere = filters.max_opposite(strength[own], axis)
     if reach:
         # Pixels err one by one, so a crack stands out better from many rows together.
         together = np.sum([evidence[row : row + count] for row in range(2 * reach + 1)], axis=0)
         is_doubtful |= _resembles_crack(together, axis)
         above, below = (np.abs(stripes[reach + row :][:count]) for row in (-1, 1))
-        echo = np.fmin(echo, np.maximum(above, below))
-    is_fault = strength[own] > LARGEST_DOUBT * usual[own] + echo
-    return known[own] * ((is_fault | ~is_doubtful) & (strength[own] > layers)) + bands[own]
+        elsewhere = np.fmin(elsewhere, np.maximum(above, below))
+    is_fault = strength[own] > LARGEST_DOUBT * usual[own] + elsewhere
+    return known[own] * ((is_fault | ~is_doubtful) & (strength[own] > layers)) + wide[own]
 
 
 def _resembles_crack(offsets: np.ndarray, axis: float) -> np.ndarray:
-    """By a filter matched to a ring's projection, which is the difference of two discs'."""
+    """Mask of where a filter matched to a circular crack's projection responds above chance."""
     depth = np.arange(-4 * CRACK_REACH, 4 * CRACK_REACH + 1)
-    ring = np.sqrt(np.maximum(depth + CRACK_WIDTH, 0)) - np.sqrt(np.maximum(depth, 0))
-    shape = above_trend(ring, sigma=CRACK_REACH / 2.5)[np.abs(depth) <= CRACK_REACH]
+    crack = np.sqrt(np.maximum(depth + CRACK_WIDTH, 0)) - np.sqrt(np.maximum(depth, 0))
+    shape = filters.high_pass(crack, sigma=CRACK_REACH / 2.5)[np.abs(depth) <= CRACK_REACH]
     is_left = np.arange(offsets.shape[1]) < axis
-    score = np.where(is_left, correlated(offsets, shape), correlated(offsets, shape[::-1]))
-    opposite, chance = mirrored(score, axis), robust_sigma_of_rows(score)
+    score = np.where(
+        is_left, filters.correlate(offsets, shape), filters.correlate(offsets, shape[::-1])
+    )
+    opposite, chance = filters.mirrored(score, axis), robust_sigma_of_rows(score)
     is_paired = (score * opposite > 0) & (np.abs(score + opposite) > BOTH_SIDES * 2**0.5 * chance)
-    return widened(is_paired | (np.abs(score) > ONE_SIDE * chance), CRACK_MARGIN)
+    return filters.running_max(is_paired | (np.abs(score) > ONE_SIDE * chance), CRACK_MARGIN)

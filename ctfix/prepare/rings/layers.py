@@ -6,7 +6,7 @@ over many columns instead.
 
 import numpy as np
 
-from ctfix.prepare.filters import above_trend, correlated, median_of_nine, mirrored
+from ctfix.prepare.filters import correlate, high_pass, median_of_nine, mirrored
 
 POOLED = 5  # nine runs of so many columns are taken together
 CHANCE_CORRELATION = 0.3  # of one sector's noise with the next one's
@@ -16,18 +16,16 @@ CHANCE_SYMMETRY = 2  # stripes' power in the sum of the two sides, over that in 
 PEAK_PER_DRIFT, PEAK_PER_SYMMETRY = 4, 4
 
 
-def layer_height(profiles: np.ndarray, axis: float) -> np.ndarray:
-    """``[row, column]``: how far layers may put a column off its neighbours throughout the scan."""
+def layer_amplitude(profiles: np.ndarray, axis: float) -> np.ndarray:
+    """The offset from its neighbours that layers may give each pixel, ``[row, column]``."""
     axis = min(max(axis, 1), profiles.shape[2] - 2)
-    ripple = above_trend(profiles, sigma=3)  # a median would distort layers, and their symmetry
-    return np.maximum(
-        PEAK_PER_DRIFT * _drifting(ripple, axis),
-        PEAK_PER_SYMMETRY * _symmetric(ripple.mean(0), axis),
-    )
+    ripple = high_pass(profiles, sigma=3)  # a median would distort layers, and their symmetry
+    drifting, symmetric = _drifting_ripple(ripple, axis), _symmetric_ripple(ripple.mean(0), axis)
+    return np.maximum(PEAK_PER_DRIFT * drifting, PEAK_PER_SYMMETRY * symmetric)
 
 
-def _drifting(ripple: np.ndarray, axis: float) -> np.ndarray:
-    """The ripple that travels gradually across the columns, as stripes and noise do not.
+def _drifting_ripple(ripple: np.ndarray, axis: float) -> np.ndarray:
+    """The RMS of the ripple that travels gradually across the columns, as stripes and noise do not.
 
     A spiral's layers, or round ones just off the axis, move by less than their spacing in half a
     turn. They neither average out nor have a mirror image. A spiral that is also off the axis
@@ -42,13 +40,13 @@ def _drifting(ripple: np.ndarray, axis: float) -> np.ndarray:
 
 def _travelling_share(steps: np.ndarray, ripple: np.ndarray) -> np.ndarray:
     """The share of the steps' power that a shift explains. Stripes only grow or fade in place."""
-    slopes, window = correlated(ripple, np.array([-1, 0, 1])), np.ones(9 * POOLED)
-    both, step, slope = (correlated(x, window) for x in (steps * slopes, steps**2, slopes**2))
+    slopes, window = correlate(ripple, np.array([-1, 0, 1])), np.ones(9 * POOLED)
+    both, step, slope = (correlate(x, window) for x in (steps * slopes, steps**2, slopes**2))
     return np.mean(both**2 / (step * slope + 1e-30), axis=0)
 
 
-def _symmetric(steady: np.ndarray, axis: float) -> np.ndarray:
-    """The ripple that the two sides of the axis share, as stripes do only by chance."""
+def _symmetric_ripple(steady: np.ndarray, axis: float) -> np.ndarray:
+    """The RMS of the ripple that the two sides of the axis share, as stripes do only by chance."""
     opposite = mirrored(steady, axis)
     even, odd = ((steady + sign * opposite) ** 2 / 4 for sign in (1, -1))
     is_alone = np.isnan(opposite[0])
@@ -59,5 +57,5 @@ def _symmetric(steady: np.ndarray, axis: float) -> np.ndarray:
 
 
 def _pooled(power: np.ndarray) -> np.ndarray:
-    """The usual power nearby, unmoved by one edge or one strong stripe."""
-    return median_of_nine(correlated(power, np.full(POOLED, 1 / POOLED)), stride=POOLED)
+    """A running median of local means of the power, which one edge or stripe does not move."""
+    return median_of_nine(correlate(power, np.full(POOLED, 1 / POOLED)), stride=POOLED)
