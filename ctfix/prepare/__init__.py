@@ -5,6 +5,7 @@ rotation, axis tilt), and `projections` then corrects the wanted rows in one pas
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ctfix.compute.backend import Backend
 from ctfix.data import Finding
@@ -33,11 +34,11 @@ def prepare(
     ``slices`` count in the unbinned volume, and only the rows that they need are read. ``binning``
     averages that many pixels a side. ``findings`` are those that `resolve` gave with the settings.
     """
-    width = (
-        source.frames.shape[2] if isinstance(source, Scan) else min(source.volume.data.shape[1:])
-    )
+    sides = source.frames.shape[2:] if isinstance(source, Scan) else source.volume.data.shape[1:]
+    width = min(sides)
     if binning > 1 and width // binning < MIN_BINNED_COLUMNS:
         raise InputError(f"{source.path}: is {width} pixels wide, too few for --bin {binning}.")
     if isinstance(source, Stack):
-        return prepare_stack(source, settings, backend, slices, binning, list(findings))
+        prepared = prepare_stack(source, settings, backend, slices, binning)
+        return replace(prepared, findings=(*source.findings, *findings, *prepared.findings))
     return prepare_scan(source, settings, backend, slices, binning, list(findings))

@@ -35,7 +35,7 @@ def decide_air_level(
     """Decide from the ``survey`` of sampled ``projections``, whose shadow has that ``contrast``."""
     negligible, fits = NEGLIGIBLE_OFFSET * contrast, _fits_detector(settings.keys)
     has_white = settings.sources.get("white_level") != "measured"
-    is_intensity = settings.keys.values != "line_integrals"
+    is_raw = settings.keys.values != "line_integrals"
     if survey is None or not (has_white or fits or _are_margins_level(survey, contrast)):
         return _decide_without_air(projections, negligible, has_white)
     error, offset = max(negligible, 2 * survey.scatter), float(np.min(survey.levels))
@@ -45,20 +45,17 @@ def decide_air_level(
     is_sure = fits or is_slight or _is_surely_air(survey, offset)
     if offset > negligible and not fits:
         is_sloping = survey.slope.is_too_steep(3 if is_sure else 1.5, glares=1)
-        is_unlikely = offset > USUAL_DIMMING and (
-            offset > 2 * contrast or survey.share < NEARLY_ALL
-        )
+        is_unlike_air = offset > 2 * contrast or survey.share < NEARLY_ALL
+        is_unlikely = offset > USUAL_DIMMING and is_unlike_air
         is_impossible = fits is False or (offset > DIMMEST_AIR and not is_slight)
         if is_sloping or is_impossible or (is_unlikely and not is_sure):
             return AirDecision(False, negligible)
     mean = float(np.mean(survey.levels))
-    value = (
-        f"{math.exp(-mean):.0%} of the open beam" if is_intensity else f"{mean:.3g} instead of 0"
-    )
+    value = f"{math.exp(-mean):.0%} of the open beam" if is_raw else f"{mean:.3g} instead of 0"
     reading = f"The margins beside the sample are level but read {value}"
     if is_sure:
         note = f"Air beside the sample read {value}, which was corrected."
-        is_noted = abs(mean) > (NOTED if is_intensity else negligible)
+        is_noted = abs(mean) > (NOTED if is_raw else negligible)
         if offset > USUAL_DIMMING and not (fits or is_slight):
             note += " If it is a liquid or a cell and not air, set sample_diameter_mm to its width."
         return AirDecision(True, error, Finding("info", note) if is_noted else None)

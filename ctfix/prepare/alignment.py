@@ -20,9 +20,9 @@ from ctfix.scan import Frames, Scan
 from ctfix.settings.profile import Keys
 from ctfix.settings.resolve import Settings, SourcedValues
 
-SINOGRAM_PIXELS = 1 << 23
-FEW_VIEWS = 180
-MIN_TILT_ROWS, TILT_SIDE = 32, 320
+SINOGRAM_PIXELS = 1 << 23  # that the centre is sought in, at most
+FEW_VIEWS = 180  # but never in fewer views than these, if there are so many
+MIN_TILT_ROWS, TILT_SIDE = 32, 320  # the tilt needs so many rows, and frames binned to this size
 TILT_VIEWS, BINNED_TILT_VIEWS = 120, 48  # binning takes out noise as more views would
 _STEP = "Measuring the axis"
 
@@ -35,7 +35,7 @@ def align(
     backend: Backend,
     findings: list[Finding],
 ) -> tuple[SourcedValues, np.ndarray, dict[str, Any]]:
-    """The keys that were measured, the angles to use, and the report's measures.
+    """Return the keys that were measured, the angles to use, and the report's measures.
 
     The check needs the axis, and the axis needs the angles. So if the check corrects the arc or the
     direction, both are done again.
@@ -93,7 +93,7 @@ def _choose_tilt_deg(tilt: TiltEstimate, keys: Keys, findings: list[Finding]) ->
     """The tilt to apply. One that moves no pixel by a tenth is not worth resampling for."""
     pixels_per_deg = math.radians(max(keys.rows or 1, keys.columns or 1) / 2)
     tilt_deg = tilt.likeliest_deg if abs(tilt.likeliest_deg) * pixels_per_deg > 0.1 else 0.0
-    if not tilt.error_deg * pixels_per_deg < 1:
+    if tilt.error_deg * pixels_per_deg >= 1:
         text = (
             f"The data show the axis's tilt only to within {tilt.error_deg:.2f} degrees; "
             f"{tilt_deg:.2f} was used. Set axis_tilt_deg if you know it."

@@ -52,9 +52,8 @@ def fit_axis_tilt(pairs: ConjugatePairs, keys: Keys, is_exact: bool) -> TiltEsti
         smooth = replace(pairs, front=front, back=back)
         for _ in range(MAX_STEPS):
             pose = keys.model_copy(update={"axis_column": column, "axis_tilt_deg": tilt})
-            step, error = _gauss_newton_step(
-                _tile_moments(_linearise(smooth, pose, blur)), is_exact
-            )
+            moments = _tile_moments(_linearise(smooth, pose, blur))
+            step, error = _gauss_newton_step(moments, is_exact)
             column, tilt = column + step[AXIS], tilt + step[TILT]
             if abs(tilt) > most or not 0 < column < front.shape[2]:
                 return TiltEstimate(axis_column(keys))
@@ -112,9 +111,8 @@ def _gauss_newton_step(moments: np.ndarray, is_exact: bool) -> tuple[np.ndarray,
         free = moments[..., STRETCH]
         stiffness = free[..., STRETCH, None, None] + tiny
         moments = moments - free[..., :, None] * free[..., None, :] / stiffness
-    weights = _robust_weights(
-        np.maximum(moments[..., MISMATCH, MISMATCH], 0) / (edges + tiny), edges
-    )
+    misfit = np.maximum(moments[..., MISMATCH, MISMATCH], 0) / (edges + tiny)
+    weights = _robust_weights(misfit, edges)
     # The pairs are much alike, so they count once.
     tiles = np.sum(moments * weights[..., None, None], axis=0)
     normal, gradients = tiles[:, :STRETCH, :STRETCH], tiles[:, :STRETCH, MISMATCH]

@@ -159,9 +159,8 @@ def _refine_lag(pairs: ConjugatePairs, lag: float) -> tuple[float, float]:
         hessian = float(np.sum(curvatures[0] * curvatures[1] * weights))  # unbiased by noise
         if hessian <= 0:
             return lag, math.inf
-        leverage = gaussian((curvatures[0] + curvatures[1]) * weights, BLUR, order=1) / (
-            2 * hessian
-        )
+        leverage = gaussian((curvatures[0] + curvatures[1]) * weights, BLUR, order=1)
+        leverage /= 2 * hessian
         gap = front - back
         # A stripe pulls every pair the same way, and neighbouring columns share noise.
         terms = np.sum(leverage * (gap - gap.mean(axis=-1, keepdims=True)), axis=(0, 1))

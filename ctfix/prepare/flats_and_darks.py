@@ -44,11 +44,8 @@ def read_dark_and_gains(
     offset = _percentile(darks.image, sample) if darks else dark_level or 0.0
     beam = max(brightest - offset, 0.0)
     flats = _average_flats(scan, sample, offset, beam, findings)
-    if (
-        darks
-        and flats
-        and (share := _beam_share_in_darks(darks, next(iter(flats.values())), sample))
-    ):
+    first_flat = next(iter(flats.values()), None)
+    if darks and first_flat and (share := _beam_share_in_darks(darks, first_flat, sample)):
         note = f"The darks are as bright and as noisy as {share:.0%} of the beam would make them."
         if dark_level is None:
             note += f" If it was on, values are too high. {_NEW_DARKS}"

@@ -24,12 +24,7 @@ if TYPE_CHECKING:
 
 
 def prepare_stack(
-    stack: Stack,
-    settings: Settings,
-    backend: Backend,
-    slices: slice | None,
-    binning: int,
-    findings: list[Finding],
+    stack: Stack, settings: Settings, backend: Backend, slices: slice | None, binning: int
 ) -> Prepared:
     """Read the wanted slices once, recording their offset and padding for the writers."""
     source, spacing = stack.volume.data, stack.volume.spacing_mm
@@ -46,13 +41,11 @@ def prepare_stack(
 
     def read(indices: np.ndarray, rows: slice) -> np.ndarray:
         first = (indices + taken.start) * depth
-        block = (
-            reduce(np.add, (binned.read(first + offset, rows) for offset in range(depth))) / depth
-        )
+        total = reduce(np.add, (binned.read(first + offset, rows) for offset in range(depth)))
         for index, start in zip(indices, first, strict=True) if scale.filler else ():
             masks = [padding.pop(start + offset) for offset in range(depth)]
             encoding.remember(index, _binned_mask(masks, binning))
-        return block
+        return total / depth
 
     frames = Frames((taken.stop - taken.start, *binned.shape[1:]), read, binned_pixels=binning**2)
     data = read_to_store("Reading slices", frames, slice(0, binned.shape[1]), backend)
@@ -62,7 +55,7 @@ def prepare_stack(
         spacing = spacing[0] * depth, spacing[1] * binning, spacing[2] * binning
     grid = VolumeGrid.centred(data.shape, spacing or (1.0, 1.0, 1.0))
     repaired = sum(pixel_counts, Counter())["repaired"]
-    findings += _unit_findings(stack, scale)
+    findings = _unit_findings(stack, scale)
     if repaired:
         text = f"{repaired} voxels were not finite numbers, and were interpolated."
         findings.append(Finding("warn", text))
@@ -76,7 +69,7 @@ def prepare_stack(
             encoding=encoding if scale.offset or scale.filler else None,
         ),
         settings=settings,
-        findings=(*stack.findings, *findings),
+        findings=tuple(findings),
         measures={"repaired_pixels": repaired},
         first_slice=taken.start,
         headers=tuple(_binned_header(group, binning) for group in groups if group),

@@ -67,7 +67,7 @@ def test_binning_keeps_positions_and_values(binning, flip):
     data, axis = rig.project(BEADS[1:2]), rig.columns - 1 - rig.axis if flip else rig.axis
     keys = {"flip_columns": flip, "axis_column": axis, "options": {"binning": binning}}
     subject = prepared(rig, data[..., ::-1] if flip else data, **keys).subject
-    image, voxel = reconstruct(subject, Backend()).data[:][0], subject.geometry.voxel_mm
+    image, voxel = reconstruct(subject, Backend()).data[:][0], subject.grid.voxel_mm
     x = (np.arange(len(image)) - (len(image) - 1) / 2) * voxel
     image = image * (np.hypot(x - 5, -x[:, None] - 1.5) < 3)
     assert image.sum() * voxel**2 == pytest.approx(0.1 * np.pi * 1.3**2, rel=0.02)
@@ -102,7 +102,7 @@ def test_chosen_slices_equal_those_of_the_whole_and_read_few_rows(raw, monkeypat
     }
     options = {"slices": slice(18, 25)}
     part = prepared(rig, Frames(counts.shape, read), options=options, **keys, **known)
-    assert (part.first_slice, part.subject.geometry.slices) == (18, 7)
+    assert (part.first_slice, part.subject.grid.slices) == (18, 7)
     assert rows_read.mean() < 0.8
     found, expected = (reconstruct(each.subject, Backend()).data[:] for each in (part, whole))
     np.testing.assert_allclose(found, expected[18:25], atol=1e-5)

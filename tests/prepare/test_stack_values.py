@@ -125,14 +125,14 @@ def test_bone_in_a_hounsfield_tiff_is_not_metal_and_values_are_kept(tmp_path, dt
 )
 def test_other_grey_values_are_not_taken_for_hounsfield_units(air, solid, is_hounsfield):
     images = np.rint(np.where(BODY, solid, air) + NOISE)
-    assert (estimate_grey_scale(Volume(images)).unit == "HU") == is_hounsfield
+    assert (estimate_grey_scale(Volume.of(images)).unit == "HU") == is_hounsfield
 
 
 @pytest.mark.parametrize("filler", [None, 0, 8000, 65535, np.nan])
 def test_air_is_found_among_shifted_grey_values_whatever_surrounds_them(filler):
     images = np.rint(8000 + 15000 * BODY + 20 * NOISE)
     scale = estimate_grey_scale(
-        Volume(images if filler is None else np.where(OUTSIDE, filler, images))
+        Volume.of(images if filler is None else np.where(OUTSIDE, filler, images))
     )
     assert scale.air == pytest.approx(8000, abs=250)
     assert (scale.filler is None) == (filler in (None, 8000))
@@ -142,7 +142,7 @@ def test_air_is_found_among_shifted_grey_values_whatever_surrounds_them(filler):
 def test_zeros_around_a_sample_are_air(mask):
     """A masked sample, and one that fills the field and is brightest at its rim."""
     images = mask * (5000 + (Y**2 + X**2) + 9000 * BONE + np.rint(NOISE))
-    scale = estimate_grey_scale(Volume(images))
+    scale = estimate_grey_scale(Volume.of(images))
     assert (scale.air, scale.filler) == (0, None)
 
 
@@ -166,16 +166,16 @@ def test_slices_with_bright_padding_are_not_taken_for_radiographs(tmp_path):
 
 @pytest.mark.parametrize("fat", [-100, -800])
 def test_a_crop_with_no_air_is_told_by_its_fat_or_lung(fat):
-    scale = estimate_grey_scale(Volume(np.rint(np.where(X > 40, fat, 50) + 900 * BONE + NOISE)))
+    scale = estimate_grey_scale(Volume.of(np.rint(np.where(X > 40, fat, 50) + 900 * BONE + NOISE)))
     assert (scale.unit, scale.offset) == ("HU", 0)
 
 
 def test_a_crop_of_only_tissue_and_bone_could_be_in_any_unit():
-    assert estimate_grey_scale(Volume(np.rint(50 + 600 * BONE + NOISE))).unit == "unknown"
+    assert estimate_grey_scale(Volume.of(np.rint(50 + 600 * BONE + NOISE))).unit == "unknown"
 
 
 def test_nan_around_a_blank_field_is_padding():
-    scale = estimate_grey_scale(Volume(np.where(OUTSIDE, np.nan, np.zeros_like(NOISE))))
+    scale = estimate_grey_scale(Volume.of(np.where(OUTSIDE, np.nan, np.zeros_like(NOISE))))
     assert scale.filler.shown_as == 0
 
 
@@ -184,7 +184,7 @@ def test_nan_around_a_blank_field_is_padding():
 def test_signed_grey_values_with_air_at_zero_are_not_tissue(solid, noise):
     streak = -150 * (BODY & (np.abs(Y) < 2)) * (1 + solid / 150)
     images = np.rint(solid * BODY + streak + 900 * BONE + noise * NOISE)
-    assert estimate_grey_scale(Volume(images)).unit == "unknown"
+    assert estimate_grey_scale(Volume.of(images)).unit == "unknown"
 
 
 def test_a_crop_keeps_the_tissue_that_has_the_declared_padding_value(tmp_path):

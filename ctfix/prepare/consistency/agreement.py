@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 WIDE_RAD = math.radians(45)  # pairs that span this are more than a scan's two ends meeting
-MANY_RAD = math.radians(100)  # what all pairs over this range share is the detector's own pattern
+VERY_WIDE_RAD = math.radians(100)  # what pairs over this range all share is the detector's pattern
 SIGNIFICANT = 12  # log-likelihood ratio; 5 standard deviations
 # Of the signal: what interpolation and a pixel's width leave unexplained in a perfect scan.
 IMPERFECTION = 3e-4
@@ -55,8 +55,8 @@ class Agreement:
         return self.range_rad > WIDE_RAD
 
     @property
-    def has_many(self) -> bool:
-        return self.range_rad > MANY_RAD
+    def is_very_wide(self) -> bool:
+        return self.range_rad > VERY_WIDE_RAD
 
     @property
     def is_clear(self) -> bool:
@@ -100,6 +100,6 @@ class Agreement:
         escaped = other.artifacts + np.maximum(other.stripes - self.stripes, 0)
         # Over many pairs a gain is no chance, even where as much is left over.
         is_near = abs(self.hypothesis.stretch - other.hypothesis.stretch) < 0.015
-        share = 0.5 if self.has_many and other.has_many and is_near else 1
+        share = 0.5 if self.is_very_wide and other.is_very_wide and is_near else 1
         is_most = self.weight @ gain > self.weight @ (share * left + escaped)
         return bool(evidence.sum() > SIGNIFICANT and is_most and other.weight @ gain > 0)

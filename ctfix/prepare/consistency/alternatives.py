@@ -23,35 +23,35 @@ _COST = attrgetter("cost")
 FAR_STRETCHES = np.exp(np.arange(-29, 30) * math.log(2) / 28)  # from half the arc to twice
 
 
-def best_explanation(sample: SmoothedSinograms, stated: Agreement, may_stretch: bool) -> Agreement:
+def best_explanation(data: SmoothedSinograms, stated: Agreement, may_stretch: bool) -> Agreement:
     """The simplest alternative that explains the data and that none beats; else ``stated``."""
-    far_off = FAR_OFF if stated.is_wide else ENDS_FITTING
-    is_far_off = stated.exceeds(far_off) and stated.misfit > far_off
+    limit = FAR_OFF if stated.is_wide else ENDS_FITTING
+    is_far_off = stated.exceeds(limit) and stated.misfit > limit
     directions = [stated]
     if stated.hypothesis.fan:
         turned_back = replace(stated.hypothesis, fan=-stated.hypothesis.fan)
-        directions += filter(None, [compare(sample, turned_back, is_axis_lost=is_far_off)])
+        directions += filter(None, [compare(data, turned_back, is_axis_lost=is_far_off)])
     likelier = min(directions, key=_COST)
     # Two ends alone have too few rays to fit a fan to.
-    candidates = directions + ([_fit_fan(sample, likelier)] if stated.is_wide else [])
+    candidates = directions + ([_fit_fan(data, likelier)] if stated.is_wide else [])
     if may_stretch:
         # A wrong arc can favour the wrong direction, so the stated one always gets its own fit.
         starts = directions if is_far_off or likelier is not stated else [stated]
-        candidates += [fit_arc(sample, one) for one in starts]
-        if min(candidates, key=_COST).exceeds(far_off, sample.cone_error < EXACT) and is_far_off:
-            candidates += filter(None, (_search_far_arc(sample, one) for one in directions))
+        candidates += [fit_arc(data, one) for one in starts]
+        if min(candidates, key=_COST).exceeds(limit, data.cone_error < EXACT) and is_far_off:
+            candidates += filter(None, (_search_far_arc(data, one) for one in directions))
         if stated.is_wide and (is_far_off or min(candidates, key=_COST).beats(stated)):
-            candidates.append(fit_arc(sample, _fit_fan(sample, min(candidates, key=_COST))))
+            candidates.append(fit_arc(data, _fit_fan(data, min(candidates, key=_COST))))
     if may_stretch and not stated.is_wide:  # the ends may not show a full turn typed as half
         doubled = replace(stated.hypothesis, stretch=2)
-        candidates += filter(None, [compare(sample, doubled, is_axis_lost=True)])
-    winners = [one for one in candidates if explains(sample, one, stated)]
+        candidates += filter(None, [compare(data, doubled, is_axis_lost=True)])
+    winners = [one for one in candidates if explains(data, one, stated)]
     unbeaten = [one for one in winners if not any(other.beats(one) for other in winners)]
     return min(unbeaten, key=lambda one: (_count_changes(one, stated), one.cost), default=stated)
 
 
 def explains(
-    sample: SmoothedSinograms, trial: Agreement, stated: Agreement, half_turns: int = 1
+    data: SmoothedSinograms, trial: Agreement, stated: Agreement, half_turns: int = 1
 ) -> bool:
     """Whether ``trial`` shows the true cause of the stated geometry's misfit.
 
@@ -60,23 +60,23 @@ def explains(
     """
     if not (trial.beats(stated) and trial.is_clear):
         return False
-    if _is_plainly_reversed(sample, trial, stated):
-        return _fits_well(sample, trial, stated)
-    expected = expected_excess(sample, trial.hypothesis, stated.hypothesis, half_turns)
+    if _is_plainly_reversed(data, trial, stated):
+        return _fits_well(data, trial, stated)
+    expected = expected_excess(data, trial.hypothesis, stated.hypothesis, half_turns)
     is_as_expected = trial.weight @ (stated.excess - trial.excess - LEAST_SHOWN * expected) > 0
-    is_as_expected |= trial.has_many and not stated.is_wide
-    by_cone = sample.cone_error * stated.signal * (half_turns % 2)
+    is_as_expected |= trial.is_very_wide and not stated.is_wide
+    by_cone = data.cone_error * stated.signal * (half_turns % 2)
     is_beyond_cone = _pair_alike(trial, stated) or trial.weight @ (stated.excess - by_cone) > 0
-    return bool(is_as_expected and is_beyond_cone and _fits_well(sample, trial, stated))
+    return bool(is_as_expected and is_beyond_cone and _fits_well(data, trial, stated))
 
 
-def _is_plainly_reversed(sample: SmoothedSinograms, trial: Agreement, stated: Agreement) -> bool:
+def _is_plainly_reversed(data: SmoothedSinograms, trial: Agreement, stated: Agreement) -> bool:
     """Whether the other direction, with no number fitted, removes nearly all of the misfit.
 
     In a short scan the refitted axis hides so much that the usual checks miss this. Only the bands
     in which a cone's opposite rays are the same count.
     """
-    weight = trial.weight * (sample.cone_error < EXACT)
+    weight = trial.weight * (data.cone_error < EXACT)
     is_striking = weight @ trial.excess < STRIKING * (weight @ stated.excess)
     is_striking &= trial.misfit < STRIKING * stated.misfit
     return bool(_count_changes(trial, stated) < 1 and trial.is_wide and is_striking)
@@ -85,18 +85,18 @@ def _is_plainly_reversed(sample: SmoothedSinograms, trial: Agreement, stated: Ag
 def _pair_alike(trial: Agreement, stated: Agreement) -> bool:
     """Whether both compare mostly the same rays, so that the cone's error affects both alike."""
     corners = 2 * abs(trial.hypothesis.fan - stated.hypothesis.fan)
-    is_near = trial.has_many and stated.has_many and abs(trial.hypothesis.stretch - 1) < 0.1
+    is_near = trial.is_very_wide and stated.is_very_wide and abs(trial.hypothesis.stretch - 1) < 0.1
     return is_near or abs(trial.range_rad - stated.range_rad) + corners < stated.range_rad / 2
 
 
-def _fits_well(sample: SmoothedSinograms, trial: Agreement, stated: Agreement) -> bool:
+def _fits_well(data: SmoothedSinograms, trial: Agreement, stated: Agreement) -> bool:
     """Whether the trial's rays agree. The fewer it was fitted to, the better they must."""
     if trial.hypothesis.fan * stated.hypothesis.fan < 0 and trial.samples < FEWEST_SAMPLES:
         return False
     if _count_changes(trial, stated) < 1:
-        is_exact = sample.cone_error < EXACT
+        is_exact = data.cone_error < EXACT
         return trial.misfit < 2 * FITTING and not trial.exceeds(2 * FITTING, is_exact)
-    if abs(trial.hypothesis.stretch - 1) > 0.1 and not trial.has_many:
+    if abs(trial.hypothesis.stretch - 1) > 0.1 and not trial.is_very_wide:
         return trial.misfit < STRIKING * stated.misfit
     return trial.misfit < FITTING and (trial.is_wide or not trial.exceeds(ENDS_FITTING))
 
@@ -108,29 +108,29 @@ def _count_changes(trial: Agreement, stated: Agreement) -> float:
     return (trial.hypothesis.stretch != 1) + fan_change
 
 
-def fit_arc(sample: SmoothedSinograms, start: Agreement, half_turns: int = 1) -> Agreement:
+def fit_arc(data: SmoothedSinograms, start: Agreement, half_turns: int = 1) -> Agreement:
     """The nearest stretch of the angles at which the rays agree best."""
-    step = min(LAG_STEP_RAD, 2 * sample.spacing_rad) / (half_turns * math.pi)
-    return _fit_parameter(sample, start, "stretch", step * start.hypothesis.stretch**2, half_turns)
+    step = min(LAG_STEP_RAD, 2 * data.spacing_rad) / (half_turns * math.pi)
+    return _fit_parameter(data, start, "stretch", step * start.hypothesis.stretch**2, half_turns)
 
 
-def _fit_fan(sample: SmoothedSinograms, start: Agreement) -> Agreement:
-    return _fit_parameter(sample, start, "fan", max(FAN_STEP, abs(start.hypothesis.fan) / 4), 1)
+def _fit_fan(data: SmoothedSinograms, start: Agreement) -> Agreement:
+    return _fit_parameter(data, start, "fan", max(FAN_STEP, abs(start.hypothesis.fan) / 4), 1)
 
 
-def _search_far_arc(sample: SmoothedSinograms, start: Agreement) -> Agreement | None:
+def _search_far_arc(data: SmoothedSinograms, start: Agreement) -> Agreement | None:
     """Search for an arc far from the stated one.
 
     A few views can match by a symmetry of the sample, so a wide overlap is preferred. Gears and
     squares fit several arcs, so the nearest is taken.
     """
-    quick = replace(sample, most_pairs=12)
+    quick = replace(data, most_pairs=12)
     tried = (replace(start.hypothesis, stretch=float(stretch)) for stretch in FAR_STRETCHES)
     found = [one for each in tried if (one := compare(quick, each, is_axis_lost=True))]
     found.sort(key=lambda one: one.overall_misfit)
     for is_wide in (True, False) if start.is_wide else (True,):
         best = [one.hypothesis for one in found if one.is_wide == is_wide][:3]
-        fitted = [fit_arc(sample, one) for each in best if (one := compare(sample, each))]
+        fitted = [fit_arc(data, one) for each in best if (one := compare(data, each))]
         good = [one for one in fitted if one.misfit < FAR_OFF and not one.exceeds(FITTING)]
         if good := [one for one in good if not any(other.beats(one) for other in good)]:
             return min(good, key=lambda one: abs(math.log(one.hypothesis.stretch)))
@@ -138,7 +138,7 @@ def _search_far_arc(sample: SmoothedSinograms, start: Agreement) -> Agreement | 
 
 
 def _fit_parameter(
-    sample: SmoothedSinograms, start: Agreement, name: str, step: float, half_turns: int
+    data: SmoothedSinograms, start: Agreement, name: str, step: float, half_turns: int
 ) -> Agreement:
     """Minimise the cost over one number of the hypothesis, refitting the axis on the way."""
     origin, found = getattr(start.hypothesis, name), [start]
@@ -153,7 +153,7 @@ def _fit_parameter(
             return weighed(start)
         tried = replace(min(found, key=weighed).hypothesis, **{name: origin + steps * step})
         is_possible = tried.stretch > 0.4 and abs(tried.fan) <= WIDEST_FAN
-        if not (is_possible and (agreement := compare(sample, tried, half_turns))):
+        if not (is_possible and (agreement := compare(data, tried, half_turns))):
             return math.inf
         found.append(agreement)
         return weighed(agreement)

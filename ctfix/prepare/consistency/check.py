@@ -23,8 +23,9 @@ from ctfix.settings.resolve import Settings
 FEWEST_VIEWS, FEWEST_COLUMNS = 12, 24
 # Shares of the signal that a sound scan never leaves unexplained.
 GROSS, GROSS_WHERE_EXACT = 0.25, 0.05
-DRIFT_PIXELS = 1.5
-NEAR_STRETCH, LONGEST_REACH_RAD = 0.06, math.radians(4.5)
+DRIFT_PIXELS = 1.5  # between two turns: more is reported
+NEAR_STRETCH = 0.06  # an arc within this share of the stated one needs no further proof
+LONGEST_REACH_RAD = math.radians(4.5)  # over which the two ends can be extrapolated to meet
 # Below these, an error that cannot be corrected is noted without a warning.
 SLIGHT_DEG, SLIGHT_FAN_RATIO = 1.5, 1.5
 
@@ -52,8 +53,8 @@ class GeometryCheck:
 def check_geometry(sampled: SampledScan, may_revise: bool) -> GeometryCheck:
     """Compare the rays of a bounded sample of the scan, once the settings hold the axis.
 
-    If it ``may_revise``, a typed arc and a direction that was only assumed yield to clear data.
-    Raises `InputError` if the data contradict a direction that was not.
+    If it ``may_revise``, clear data overrule a typed arc, or a direction that was only assumed.
+    Raises `InputError` if the data contradict a direction that was stated.
     """
     scan, settings, keys = sampled.scan, sampled.settings, sampled.settings.keys
     is_assumed = settings.sources.get("rotation", "").startswith("assumed")
@@ -79,11 +80,11 @@ def check_geometry(sampled: SampledScan, may_revise: bool) -> GeometryCheck:
             return GeometryCheck(misfit, (findings.on_its_side(keys, turn),))
 
     may_stretch = may_revise and not sequence.jumps and is_sequential(sampled.angles_rad)
-    best = best_explanation(sampled.sample, stated, may_stretch)
-    is_reversed = _is_reversed(sampled.sample, stated, best)
+    best = best_explanation(sampled.smoothed, stated, may_stretch)
+    is_reversed = _is_reversed(sampled.smoothed, stated, best)
     if is_reversed and not (is_assumed and may_revise):
         raise findings.wrong_direction(scan.path, settings, stated.misfit, best.misfit)
-    turns = compare_turns(sampled.sample)
+    turns = compare_turns(sampled.smoothed)
     stretch = _measure_stretch(sampled, best, turns) if may_stretch else 1.0
 
     revision = Revision((), {})
@@ -95,7 +96,7 @@ def check_geometry(sampled: SampledScan, may_revise: bool) -> GeometryCheck:
         notes += (findings.ends_do_not_meet(keys, stated.misfit),)
     elif stretch != 1 and is_certain and _is_typed(scan, settings):
         revision = _revise_arc(revision, settings, stretch)
-    elif not is_certain and (stated.is_wide or not best.has_many):
+    elif not is_certain and (stated.is_wide or not best.is_very_wide):
         notes += (findings.unexplained(stated.misfit),) * stated.exceeds(GROSS_WHERE_EXACT)
     elif stretch != 1:
         arc_deg = keys.arc_deg or 0
@@ -113,14 +114,14 @@ def check_geometry(sampled: SampledScan, may_revise: bool) -> GeometryCheck:
 
 def _is_shortfall_unmeasurable(sampled: SampledScan, best: Agreement, stretch: float) -> bool:
     """Whether the scan is so far short of half a turn that its ends cannot show by how much."""
-    short_rad = math.pi - sampled.sample.span_rad * stretch - 2 * abs(best.hypothesis.fan)
+    short_rad = math.pi - sampled.smoothed.span_rad * stretch - 2 * abs(best.hypothesis.fan)
     return short_rad > max(LONGEST_REACH_RAD, 2.2 * usual_step(sampled.chosen[1]))
 
 
 def _is_certain(stated: Agreement, best: Agreement, stretch: float) -> bool:
     """Whether the fitted arc can be trusted. Far off, a symmetric sample may match by chance."""
-    limit = stated.misfit / (10 if best.has_many else 30)
-    is_striking = (best.has_many or best.samples > 150) and best.misfit < limit
+    limit = stated.misfit / (10 if best.is_very_wide else 30)
+    is_striking = (best.is_very_wide or best.samples > 150) and best.misfit < limit
     is_refuted = stated.is_wide or stated.exceeds(GROSS_WHERE_EXACT)
     return abs(stretch - 1) < NEAR_STRETCH or (is_refuted and is_striking)
 
@@ -130,11 +131,11 @@ def _is_typed(scan: Scan, settings: Settings) -> bool:
     return scan.angles_deg is None or settings.sources.get("arc_deg") == "--set"
 
 
-def _is_reversed(sample: SmoothedSinograms, stated: Agreement, best: Agreement) -> bool:
+def _is_reversed(data: SmoothedSinograms, stated: Agreement, best: Agreement) -> bool:
     """Whether the other direction is clearly better. A nearly zero fan may get either sign."""
     if best.hypothesis.fan * stated.hypothesis.fan >= 0:
         return False
-    forwards = compare(sample, replace(best.hypothesis, fan=-best.hypothesis.fan))
+    forwards = compare(data, replace(best.hypothesis, fan=-best.hypothesis.fan))
     return forwards is None or best.beats(forwards)
 
 
@@ -144,11 +145,9 @@ def _measure_stretch(sampled: SampledScan, best: Agreement, turns: Closure | Non
     if turns and stretch == 1:
         closure: Closure | None = turns
     else:
-        axis = (best.hypothesis.axis + 0.5) * sampled.sample.binning - 0.5
-        is_parallel = keys.beam == "parallel" and not best.hypothesis.fan
-        closure = compare_ends(
-            sampled.read, sampled.angles_rad * stretch, axis if is_parallel else None
-        )
+        axis = (best.hypothesis.axis + 0.5) * sampled.smoothed.binning - 0.5
+        mirror_axis = axis if keys.beam == "parallel" and not best.hypothesis.fan else None
+        closure = compare_ends(sampled.read, sampled.angles_rad * stretch, mirror_axis)
     if closure is None:
         return stretch
     refined = stretch * closure.stretch
@@ -156,7 +155,7 @@ def _measure_stretch(sampled: SampledScan, best: Agreement, turns: Closure | Non
     if not (closure.shows_other_arc or is_repeat):
         return stretch
     # A sample that crept can make the ends meet at another angle; opposite rays then object.
-    fit = compare(sampled.sample, replace(best.hypothesis, stretch=refined))
+    fit = compare(sampled.smoothed, replace(best.hypothesis, stretch=refined))
     return refined if fit and not best.beats(fit) else stretch
 
 
@@ -185,17 +184,17 @@ def _fan_findings(keys: Keys, stated: Agreement, best: Agreement) -> list[Findin
 
 def _misfit_findings(sampled: SampledScan, best: Agreement, turns: Closure | None) -> list[Finding]:
     """Report a misfit that no other direction, arc or fan removes."""
-    sample = sampled.sample
+    data = sampled.smoothed
     if turns:
         repeats = turns.fitted if turns.shows_other_arc else turns.stated
-        shift = (sample.values.shape[1] - 1 - 2 * repeats.hypothesis.axis) * sample.binning
-        is_shifted = abs(shift) > max(DRIFT_PIXELS, sample.binning / 2) and repeats.is_clear
+        shift = (data.values.shape[1] - 1 - 2 * repeats.hypothesis.axis) * data.binning
+        is_shifted = abs(shift) > max(DRIFT_PIXELS, data.binning / 2) and repeats.is_clear
         if repeats.exceeds(GROSS_WHERE_EXACT) or is_shifted:
             return [findings.turns_disagree(repeats.overall_misfit, shift)]
-    is_exact = sample.cone_error < EXACT
-    gross = GROSS if best.is_wide or sample.cone_error.any() else GROSS_WHERE_EXACT
+    is_exact = data.cone_error < EXACT
+    gross = GROSS if best.is_wide or data.cone_error.any() else GROSS_WHERE_EXACT
     if not (best.is_clear and best.misfit > gross and best.exceeds(gross, is_exact)):
         return []
-    if sample.span_rad < math.pi + math.radians(10):
+    if data.span_rad < math.pi + math.radians(10):
         return [findings.ends_do_not_meet(sampled.settings.keys, best.misfit)]
     return [findings.unexplained(best.misfit)]

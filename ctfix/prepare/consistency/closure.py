@@ -30,14 +30,14 @@ class Closure:
         return self.fitted.beats(replace(self.stated, artifacts=np.zeros(1)))
 
 
-def compare_turns(sample: SmoothedSinograms) -> Closure | None:
+def compare_turns(data: SmoothedSinograms) -> Closure | None:
     """Compare the first views with the last turn's, which are the same rays in any beam."""
-    half_turns = 2 * math.floor((sample.span_rad - LONG_OVERLAP_RAD) / math.tau)
-    steady = Hypothesis((sample.values.shape[1] - 1) / 2, 0)
-    if half_turns < 2 or not (stated := compare(sample, steady, half_turns)):
+    half_turns = 2 * math.floor((data.span_rad - LONG_OVERLAP_RAD) / math.tau)
+    steady = Hypothesis((data.values.shape[1] - 1) / 2, 0)
+    if half_turns < 2 or not (stated := compare(data, steady, half_turns)):
         return None
-    fitted = fit_arc(sample, stated, half_turns)
-    shows_other_arc = explains(sample, fitted, stated, half_turns)
+    fitted = fit_arc(data, stated, half_turns)
+    shows_other_arc = explains(data, fitted, stated, half_turns)
     return Closure(stated, fitted, fitted.hypothesis.stretch, shows_other_arc)
 
 
@@ -61,13 +61,13 @@ def compare_ends(
     # The middle of the scan is cut out, but for a gap that keeps the two ends apart.
     cut = max(angles[chosen[END_VIEWS]] - angles[ends[-1]] - 8 * ends[1] * step, 0)
     shortened = angles[chosen] - angles[0] - cut * (np.arange(len(chosen)) >= END_VIEWS)
-    sample = SmoothedSinograms.of(read(views[chosen]), shortened, END_COLUMNS)
-    apart, width = half_turns * math.pi, sample.values.shape[1]
+    data = SmoothedSinograms.of(read(views[chosen]), shortened, END_COLUMNS)
+    apart, width = half_turns * math.pi, data.values.shape[1]
     start = Hypothesis((width - 1) / 2, 0, stretch=apart / (apart - cut))
     if is_mirrored and mirror_axis is not None:
-        start = replace(start, axis=(mirror_axis + 0.5) / sample.binning - 0.5)
-    if not (stated := compare(sample, start, half_turns)):
+        start = replace(start, axis=(mirror_axis + 0.5) / data.binning - 0.5)
+    if not (stated := compare(data, start, half_turns)):
         return None
-    fitted = fit_arc(sample, stated, half_turns)
+    fitted = fit_arc(data, stated, half_turns)
     stretch = apart / (apart / fitted.hypothesis.stretch + cut)
-    return Closure(stated, fitted, stretch, explains(sample, fitted, stated, half_turns))
+    return Closure(stated, fitted, stretch, explains(data, fitted, stated, half_turns))

@@ -9,7 +9,7 @@ from ctfix.prepare.centre_of_rotation import REACH, best_lag
 from ctfix.prepare.conjugate_rays import ConjugatePairs
 from ctfix.prepare.consistency.agreement import (
     IMPERFECTION,
-    MANY_RAD,
+    VERY_WIDE_RAD,
     WIDE_RAD,
     Agreement,
     Hypothesis,
@@ -24,7 +24,7 @@ BEND_NOISE = 0.7  # the variance of `SmoothedSinograms.bend` over that of a smoo
 
 
 def compare(
-    sample: SmoothedSinograms,
+    data: SmoothedSinograms,
     hypothesis: Hypothesis,
     half_turns: int = 1,
     is_axis_lost: bool = False,
@@ -35,20 +35,18 @@ def compare(
     The axis is refitted, from afar if it ``is_axis_lost``, so that its error is not mistaken for
     another. For repeated views, its offset from the middle is half of their shift sideways.
     """
-    is_mirrored, width = half_turns % 2 == 1, sample.values.shape[1]
+    is_mirrored, width = half_turns % 2 == 1, data.values.shape[1]
     fan = hypothesis.fan_angles_rad(width) * is_mirrored
-    if not (paired := _paired_angles(sample, fan, half_turns * math.pi, hypothesis.stretch)):
+    if not (paired := _paired_angles(data, fan, half_turns * math.pi, hypothesis.stretch)):
         return None
     angles, beyond = paired
     (front, front_noise, front_seen), (back, back_noise, back_seen) = (
-        _interpolate_rays(sample, side, beyond) for side in angles
+        _interpolate_rays(data, side, beyond) for side in angles
     )
     range_rad = float(np.ptp(angles[0, :, 0])) * hypothesis.stretch
     if is_mirrored and is_axis_lost:
-        lag = best_lag(
-            ConjugatePairs(front, back, front_seen, back_seen), range_rad > 0.7 * math.pi
-        )
-        hypothesis = replace(hypothesis, axis=lag / 2)
+        pairs = ConjugatePairs(front, back, front_seen, back_seen)
+        hypothesis = replace(hypothesis, axis=best_lag(pairs, range_rad > 0.7 * math.pi) / 2)
     way = -1 if is_mirrored else 1
     front, back = (gaussian(side, GRADIENT_BLUR, order=1) for side in (front, back[..., ::way]))
     front_seen, back_seen = _erode_mask(front_seen), _erode_mask(back_seen)[..., ::way]
@@ -61,7 +59,7 @@ def compare(
         if is_seen.any(axis=0).sum() < 2 * REACH:
             return None
         sides = front[own], shift_columns(back, shift - whole)[other]
-        gaps, step = _remove_shift(*sides, is_seen, has_many=range_rad > MANY_RAD)
+        gaps, step = _remove_shift(*sides, is_seen, is_very_wide=range_rad > VERY_WIDE_RAD)
         shift += step
         if abs(step) < 0.2:
             break
@@ -76,14 +74,14 @@ def compare(
     noise = mean(variances)
     # Where a few starved rays hold most of the noise, they are all that counts.
     evenness = np.mean((np.square(noise) + 1e-30) / (mean(np.square(variances)) + 1e-30))
-    signal = np.maximum(mean(of_both(sample.signal_variance)), 0)
-    least = IMPERFECTION * signal + sample.aliasing_floor
-    step_rad = 2 * sample.spacing_rad
-    bends = np.square(sample.bend).sum(axis=0)
-    usual_noise = mean(of_both(sample.usual_noise))
+    signal = np.maximum(mean(of_both(data.signal_variance)), 0)
+    least = IMPERFECTION * signal + data.aliasing_floor
+    step_rad = 2 * data.spacing_rad
+    bends = np.square(data.bend).sum(axis=0)
+    usual_noise = mean(of_both(data.usual_noise))
     curving = np.clip(mean(of_both(bends)) / 2 - BEND_NOISE * usual_noise, 0, None)
     extrapolation = curving * (1 + beyond / step_rad) ** 4 / 4 * min(1, 3 / len(front))
-    stripes = mean(np.square(of_both(sample.stripes))) + ALIASING * sample.aliasing_floor
+    stripes = mean(np.square(of_both(data.stripes))) + ALIASING * data.aliasing_floor
     independent = min(1 + range_rad / (SHARED_STEPS * step_rad), len(front))
     samples = is_seen.sum() / len(front) * independent / SHARED_COLUMNS * min(2 * evenness, 1)
     return Agreement(
@@ -93,32 +91,32 @@ def compare(
         floor=usual_noise + least,
         least=least,
         signal=signal,
-        stripes=stripes * (is_mirrored and range_rad <= MANY_RAD),
-        artifacts=_flicker_variance(sample, fan) + extrapolation * (range_rad <= WIDE_RAD),
+        stripes=stripes * (is_mirrored and range_rad <= VERY_WIDE_RAD),
+        artifacts=_flicker_variance(data, fan) + extrapolation * (range_rad <= WIDE_RAD),
         samples=float(samples),
         range_rad=range_rad,
     )
 
 
-def _flicker_variance(sample: SmoothedSinograms, fan_angles: np.ndarray) -> np.ndarray:
+def _flicker_variance(data: SmoothedSinograms, fan_angles: np.ndarray) -> np.ndarray:
     """What flicker adds: rebinning a fan takes each column from another view, making a pattern."""
-    steps_per_column = np.ptp(fan_angles) / len(fan_angles) / (2 * sample.spacing_rad) + 1e-6
+    steps_per_column = np.ptp(fan_angles) / len(fan_angles) / (2 * data.spacing_rad) + 1e-6
     sigma = math.hypot(math.sqrt(0.5) / steps_per_column, GRADIENT_BLUR)
-    return sample.flicker / (steps_per_column * sigma**3 * math.sqrt(math.pi))
+    return data.flicker / (steps_per_column * sigma**3 * math.sqrt(math.pi))
 
 
 def expected_excess(
-    sample: SmoothedSinograms, one: Hypothesis, other: Hypothesis, half_turns: int
+    data: SmoothedSinograms, one: Hypothesis, other: Hypothesis, half_turns: int
 ) -> np.ndarray:
     """Per band, the excess that either hypothesis should show if the other were true."""
-    width = sample.values.shape[1]
+    width = data.values.shape[1]
     lags = [
         (half_turns * math.pi - 2 * each.fan_angles_rad(width) * (half_turns % 2)) / each.stretch
         for each in (one, other)
     ]
-    starts = np.linspace(0, sample.span_rad, SEPARATION_VIEWS)[:, None] + np.zeros(width)
+    starts = np.linspace(0, data.span_rad, SEPARATION_VIEWS)[:, None] + np.zeros(width)
     (first, noise, is_seen), (second, _, is_also_seen) = (
-        _interpolate_rays(sample, starts + way * (lags[0] - lags[1]) / 2, 0) for way in (-1, 1)
+        _interpolate_rays(data, starts + way * (lags[0] - lags[1]) / 2, 0) for way in (-1, 1)
     )
     is_paired = np.abs(np.arange(width) - one.axis) <= min(one.axis, width - 1 - one.axis)
     is_seen = _erode_mask(is_seen & is_also_seen & is_paired)
@@ -127,30 +125,30 @@ def expected_excess(
 
 
 def _paired_angles(
-    sample: SmoothedSinograms, fan: np.ndarray, apart: float, stretch: float
+    data: SmoothedSinograms, fan: np.ndarray, apart: float, stretch: float
 ) -> tuple[np.ndarray, float] | None:
     """Stated angles ``[side, pair, column]`` of parallel rays, and how far to extrapolate.
 
     The ends of a scan are carried on only as far as is needed for them to meet.
     """
     fan, apart, reach = fan / stretch, apart / stretch, float(np.abs(fan).max()) / stretch
-    beyond = max(apart - sample.span_rad - reach + sample.spacing_rad, 0) / 2
-    if beyond >= -sample.first_rad:
+    beyond = max(apart - data.span_rad - reach + data.spacing_rad, 0) / 2
+    if beyond >= -data.first_rad:
         return None
-    low, high = -beyond, sample.span_rad + beyond - apart
+    low, high = -beyond, data.span_rad + beyond - apart
     if high - low < math.pi / 2:  # beyond these directions, only some columns have a pair
         low, high = low - reach, high + reach
-    count = int(np.clip((high - low) / (2 * sample.spacing_rad), 1, sample.most_pairs))
+    count = int(np.clip((high - low) / (2 * data.spacing_rad), 1, data.most_pairs))
     front = low + (np.arange(count)[:, None] + 0.5) * (high - low) / count + fan
     return np.stack([front, front + apart]), beyond
 
 
 def _interpolate_rays(
-    sample: SmoothedSinograms, angles: np.ndarray, beyond: float
+    data: SmoothedSinograms, angles: np.ndarray, beyond: float
 ) -> tuple[np.ndarray, ...]:
     """At those angles: the values, noise and whether measured, each ``[pair, band, column]``."""
-    places, width, bands = sample.values.shape
-    place = np.clip((angles - sample.first_rad) / sample.spacing_rad, 0, places - 1.001)
+    places, width, bands = data.values.shape
+    place = np.clip((angles - data.first_rad) / data.spacing_rad, 0, places - 1.001)
     before = place.astype(int)
     share, index = (place - before).astype(np.float32)[..., None], before * width + np.arange(width)
 
@@ -158,9 +156,9 @@ def _interpolate_rays(
         first, second = (table.reshape(-1, bands).take(index + by, axis=0) for by in (0, width))
         return np.ascontiguousarray((first + share * (second - first)).swapaxes(1, 2))
 
-    is_seen = sample.is_measured[before]
-    is_seen &= (angles >= -beyond) & (angles <= sample.span_rad + beyond)
-    return interpolated(sample.values), interpolated(sample.noise), is_seen[:, None]
+    is_seen = data.is_measured[before]
+    is_seen &= (angles >= -beyond) & (angles <= data.span_rad + beyond)
+    return interpolated(data.values), interpolated(data.noise), is_seen[:, None]
 
 
 def _erode_mask(is_seen: np.ndarray) -> np.ndarray:
@@ -171,23 +169,21 @@ def _erode_mask(is_seen: np.ndarray) -> np.ndarray:
 
 
 def _remove_shift(
-    front: np.ndarray, back: np.ndarray, is_seen: np.ndarray, has_many: bool
+    front: np.ndarray, back: np.ndarray, is_seen: np.ndarray, is_very_wide: bool
 ) -> tuple[np.ndarray, float]:
     """The differences that remain after a small shift and tilt, and that shift in columns.
 
-    If it ``has_many`` pairs, what they all share is the detector's own pattern, and is removed.
+    If their range ``is_very_wide``, what all pairs share is the detector's pattern, and is removed.
     """
-    weights = is_seen.astype(np.float32)
-    gaps = (front - back) * weights
-    bends = np.gradient(front + back, axis=2) * (weights / 2)
+    mask = is_seen.astype(np.float32)
+    gaps = (front - back) * mask
+    bends = np.gradient(front + back, axis=2) * (mask / 2)
     moments, hessian = (np.einsum("pbc,pbc->b", bends, each) for each in (gaps, bends))
     weight = 1 / (np.einsum("pbc,pbc->b", gaps, gaps) + IMPERFECTION * hessian + 1e-30)
     terms = np.vander(np.linspace(-1, 1, len(weight)), min(len(weight), 2), increasing=True)
     normal = terms.T * (weight * hessian) @ terms
-    steps = np.clip(
-        terms @ np.linalg.pinv(normal, 1e-3) @ (terms.T @ (weight * moments)), -1.5, 1.5
-    )
+    steps = (terms @ np.linalg.pinv(normal, 1e-3) @ (terms.T @ (weight * moments))).clip(-1.5, 1.5)
     gaps -= bends * steps.astype(np.float32)[:, None]
-    if has_many:
-        gaps -= gaps.sum(axis=0) / np.maximum(weights.sum(axis=0), 1) * weights
+    if is_very_wide:
+        gaps -= gaps.sum(axis=0) / np.maximum(mask.sum(axis=0), 1) * mask
     return gaps, float(steps @ (weight * hessian) / (weight @ hessian + 1e-30))

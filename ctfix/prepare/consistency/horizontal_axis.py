@@ -41,14 +41,14 @@ def better_turn_deg(
     images = np.rot90(read_to_array(STEP, small, rows, backend), -1, (1, 2))
     turned_keys = Keys(beam=keys.beam, rows=images.shape[1], columns=images.shape[2])
     bands = [images[:, band].mean(axis=1) for band in choose_bands(turned_keys, len(images))]
-    sample = SmoothedSinograms.of(np.stack(bands, axis=1), angles_rad)
-    columns = sample.values.shape[1]
-    fan = detector.fan_tangent(keys, columns * sample.binning * down * keys.pitch_mm[0])
+    data = SmoothedSinograms.of(np.stack(bands, axis=1), angles_rad)
+    columns = data.values.shape[1]
+    fan = detector.fan_tangent(keys, columns * data.binning * down * keys.pitch_mm[0])
     clockwise = Hypothesis((columns - 1) / 2, fan)
     fits = {
         turn: fit.overall_misfit
         for turn, hypothesis in ((90, clockwise), (270, replace(clockwise, fan=-fan)))
-        if (fit := compare(sample, hypothesis, is_axis_lost=True)) and fit.is_clear
+        if (fit := compare(data, hypothesis, is_axis_lost=True)) and fit.is_clear
     }
     best = min(fits, key=fits.__getitem__, default=None)
     return best if best and fits[best] < min(stated.overall_misfit / 2, 2 * FITTING) else None

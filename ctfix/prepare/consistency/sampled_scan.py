@@ -97,17 +97,17 @@ class SampledScan:
         return self.read(self.chosen[0])
 
     @cached_property
-    def sample(self) -> SmoothedSinograms:
+    def smoothed(self) -> SmoothedSinograms:
         keys, bands = self.settings.keys, self.bands
         middle = (detector.axis_column(keys) + 0.5) / self.projections.shape[2]
         overlap = max(2 * min(middle, 1 - middle), 0.01)
-        sample = SmoothedSinograms.of(self.sinograms, self.chosen[1], overlap=overlap)
+        data = SmoothedSinograms.of(self.sinograms, self.chosen[1], overlap=overlap)
         # Away from the source's level, a cone's opposite rays cross the sample at other heights.
         middles = np.array([(band.start + band.stop - 1) / 2 for band in bands])
         heights = np.abs(middles - detector.centre_row(keys)) / (bands[0].stop - bands[0].start)
         fan = detector.fan_tangent(keys, (keys.columns or 0) * keys.pitch_mm[1])
         errors = np.square(heights * fan * (keys.beam == "cone")) / 2
-        return replace(sample, cone_error=np.minimum(errors, 1))
+        return replace(data, cone_error=np.minimum(errors, 1))
 
     def rectified(self, keys: Keys, views: np.ndarray) -> Frames:
         """Those views without their warps, and without the tilt that ``keys`` give."""
@@ -127,15 +127,15 @@ class SampledScan:
 
     def stated(self) -> Agreement | None:
         """How well the rays agree under the stated geometry; None if none was measured twice."""
-        keys, binning = self.settings.keys, self.sample.binning
-        width_mm = self.sample.values.shape[1] * binning * keys.pitch_mm[1]
+        keys, binning = self.settings.keys, self.smoothed.binning
+        width_mm = self.smoothed.values.shape[1] * binning * keys.pitch_mm[1]
         axis = (detector.axis_column(keys) + 0.5) / binning - 0.5
         fan = detector.fan_tangent(keys, width_mm)
         hypothesis = Hypothesis(axis, fan, is_curved=keys.detector == "curved")
-        near = compare(self.sample, hypothesis)
+        near = compare(self.smoothed, hypothesis)
         if near and near.misfit < FAR_OFF:
             return near
-        anywhere = compare(self.sample, hypothesis, is_axis_lost=True)
+        anywhere = compare(self.smoothed, hypothesis, is_axis_lost=True)
         return anywhere if anywhere and (not near or anywhere.beats(near)) else near
 
     def with_all_rows_if_needed(self, stated: Agreement) -> "SampledScan":
@@ -143,6 +143,6 @@ class SampledScan:
         fan, thickness = stated.hypothesis.fan, self.bands[0].stop - self.bands[0].start
         if abs(fan) < NARROW_FAN or 2 * thickness * len(self.bands) > self.projections.shape[1]:
             return self
-        other = compare(self.sample, replace(stated.hypothesis, fan=-fan))
+        other = compare(self.smoothed, replace(stated.hypothesis, fan=-fan))
         is_shown = other and (stated.beats(other) or other.beats(stated))
         return self if is_shown else replace(self, reads_all_rows=True)

@@ -49,9 +49,8 @@ def _resembles_crack(offsets: np.ndarray, axis: float) -> np.ndarray:
     crack = np.sqrt(np.maximum(depth + CRACK_WIDTH, 0)) - np.sqrt(np.maximum(depth, 0))
     shape = filters.high_pass(crack, sigma=CRACK_REACH / 2.5)[np.abs(depth) <= CRACK_REACH]
     is_left = np.arange(offsets.shape[1]) < axis
-    score = np.where(
-        is_left, filters.correlate(offsets, shape), filters.correlate(offsets, shape[::-1])
-    )
+    left, right = (filters.correlate(offsets, weights) for weights in (shape, shape[::-1]))
+    score = np.where(is_left, left, right)
     opposite, chance = filters.mirrored(score, axis), robust_sigma_of_rows(score)
     is_paired = (score * opposite > 0) & (np.abs(score + opposite) > BOTH_SIDES * 2**0.5 * chance)
     return filters.running_max(is_paired | (np.abs(score) > ONE_SIDE * chance), CRACK_MARGIN)

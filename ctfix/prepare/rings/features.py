@@ -25,9 +25,8 @@ def has_mirror_image(
     value, strength = stats.median, np.abs(stats.median)
     opposite = np.where(value > 0, max_opposite(value, axis), max_opposite(-value, axis))
     # With nothing opposite to compare, what is real shows by an edge or by peaks nearby.
-    opposite = np.where(
-        np.isnan(opposite), np.maximum(3 * edge, max_at_distances(strength, (3, 4, 5))), opposite
-    )
+    nearby = np.maximum(3 * edge, max_at_distances(strength, (3, 4, 5)))
+    opposite = np.where(np.isnan(opposite), nearby, opposite)
     is_peak = (strength > limit) & (opposite > np.maximum(limit / 2, WEAKEST_MIRROR * strength))
     return running_max(is_peak, MARGIN)
 

@@ -20,9 +20,8 @@ def find_stripes(profiles: np.ndarray, axis: float, always: bool) -> tuple[np.nd
     """Each pixel's offset (NaN where the sample hides it), and the jitter the sample explains."""
     detail = _narrow_detail(profiles)
     broad = profiles - detail
-    stats = SectorStatistics.of(
-        detail, ROUNDING * np.abs(profiles).max(axis=(0, 2))[:, None] + 1e-12
-    )
+    least_error = ROUNDING * np.abs(profiles).max(axis=(0, 2))[:, None] + 1e-12
+    stats = SectorStatistics.of(detail, least_error)
     usual, is_striped = _usual_stripe(stats, axis)
     is_striped |= always
     limit = 3 * (usual + stats.error)
