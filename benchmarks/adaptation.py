@@ -16,10 +16,10 @@ import tifffile
 from simulated import full_turn
 from truncation_quality import BACKEND, cut, uncut
 
-from ctfix.corrections import Request, truncation
+from ctfix.corrections import Request
 from ctfix.data import Projections, Volume
 from ctfix.pipeline.evaluation import compare
-from ctfix.pipeline.steps import as_volume
+from ctfix.pipeline.steps import as_volume, run_correction
 
 SIZE = 320
 
@@ -42,7 +42,9 @@ def logs(count, seed):
 def score(whole, method, weights):
     narrow = cut(whole, 0.5)
     subject = as_volume(narrow, BACKEND) if method == "pidnet" else narrow
-    corrected, _ = truncation.correct(subject, BACKEND, Request(method=method, weights=weights))
+    corrected, _ = run_correction(
+        "truncation", subject, BACKEND, Request(method=method, weights=weights)
+    )
     return compare(Volume.of(as_volume(corrected, BACKEND).data), uncut(whole, narrow))["psnr_db"]
 
 

@@ -16,10 +16,10 @@ from simulated import full_turn, scan_of
 from torch.nn import functional
 
 from ctfix.compute.backend import Backend
-from ctfix.corrections import Request, metal
+from ctfix.corrections import Request
 from ctfix.data import Volume
 from ctfix.pipeline.evaluation import compare
-from ctfix.pipeline.steps import as_volume
+from ctfix.pipeline.steps import as_volume, run_correction
 from ctfix.simulate.parts import PARTS
 from ctfix.simulate.scan import Exposure, specimen_grid
 from ctfix.simulate.specimen import Specimen
@@ -112,7 +112,7 @@ def results(scan, kvp):
         ("denoised, kvp unknown", scan, Request(denoise=True)),
         ("denoised, stack", raw, Request(kvp=kvp, denoise=True)),
     ):
-        volume, outcome = metal.correct(subject, BACKEND, request)
+        volume, outcome = run_correction("metal", subject, BACKEND, request)
         yield name, volume, outcome.method if outcome.applied else outcome.findings[0].text
 
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from ctfix.algorithms.fdk import reconstruct
 from ctfix.compute.backend import Backend
-from ctfix.corrections import Request, metal, truncation
+from ctfix.corrections import Request
 from ctfix.data import Projections
 from ctfix.geometry import CircularGeometry
 from ctfix.pipeline.engines import choose_engine, choose_model_device
-from ctfix.pipeline.steps import as_volume
+from ctfix.pipeline.steps import as_volume, run_correction
 
 # x, y and radius as shares of the field's radius, and attenuation per mm.
 WIDE_BODY = [(0.1, 0.0, 1.4, 0.02), (0.3, 0.2, 0.2, 0.01), (-0.4, -0.1, 0.1, -0.02)]
@@ -52,12 +52,12 @@ def main():
     engine, device = choose_engine(options.engine), choose_model_device(options.engine)
     backend = Backend(engine=engine, model_device=device, memory_bytes=16 << 30)
     print(f"{options.slices} slices, engine {engine}, models on {device}")
-    for correction, rods in ((truncation, WIDE_BODY), (metal, BODY_WITH_PINS)):
+    for correction, rods in (("truncation", WIDE_BODY), ("metal", BODY_WITH_PINS)):
         scan = scan_of(rods, options.slices)
         for kind, subject in (("scan", scan), ("stack", reconstruct(scan, backend))):
             for _ in range(2):
                 began = time.perf_counter()
-                result, outcome = correction.correct(subject, backend, Request())
+                result, outcome = run_correction(correction, subject, backend, Request())
                 as_volume(result, backend).data[:]
                 rate = options.slices / (time.perf_counter() - began)
             done = outcome.method if outcome.applied else "NOT APPLIED"

@@ -17,10 +17,10 @@ from simulated import full_turn, scan_of
 
 import ctfix
 from ctfix.compute.backend import Backend
-from ctfix.corrections import Request, truncation
+from ctfix.corrections import Request
 from ctfix.data import Projections, Volume
 from ctfix.pipeline.evaluation import compare
-from ctfix.pipeline.steps import as_volume
+from ctfix.pipeline.steps import as_volume, run_correction
 from ctfix.simulate.scan import Exposure
 from ctfix.simulate.specimen import Specimen
 from ctfix.training.user_data import read_whole_slices
@@ -83,8 +83,8 @@ def scores(whole, share, weights):
         ("default", None, "auto"),
     ):
         subject = results[source] if source else narrow
-        corrected, outcome = truncation.correct(
-            subject, BACKEND, Request(method=method, weights=weights)
+        corrected, outcome = run_correction(
+            "truncation", subject, BACKEND, Request(method=method, weights=weights)
         )
         results[name] = as_volume(corrected, BACKEND)
         expected[name] = outcome.measures.get("expected_error_share", math.nan)

@@ -99,4 +99,3 @@ class Outcome:
     measures: dict[str, Any] = field(default_factory=dict)
     weights: dict[str, str] = field(default_factory=dict)  # file name to SHA-256
     denoised: bool = False  # whether it also removed noise
-    preceded_by: "Outcome | None" = None  # another correction, without which this one would err

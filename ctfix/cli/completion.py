@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from ctfix.pipeline.job import CorrectionName
+
 
 def profile_names() -> list[str]:
     from ctfix.settings.profile import named_profiles
@@ -17,12 +19,11 @@ def profile_keys(incomplete: str) -> list[str]:
     return [*keys, f"{keys[0]}VALUE"] if len(keys) == 1 else keys
 
 
-def methods_of(*corrections: str) -> Callable[[], list[str]]:
+def methods_of(*corrections: CorrectionName) -> Callable[[], list[str]]:
     def methods() -> list[str]:
-        from ctfix.corrections import metal, truncation
+        from ctfix.pipeline import steps
 
-        known = {"truncation": truncation.METHODS, "metal": metal.METHODS}
-        return list(dict.fromkeys(method for name in corrections for method in known[name]))
+        return steps.methods_of(corrections)
 
     return methods
 

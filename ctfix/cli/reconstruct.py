@@ -17,10 +17,10 @@ from ctfix.cli.options import (
     with_shared_options,
 )
 from ctfix.cli.progress import showing_progress
-from ctfix.pipeline.job import Command, Job, Options, name_of
+from ctfix.pipeline.job import Command, CorrectionName, Job, Options, name_of
 
 
-def _method(correction: str, text: str) -> OptionInfo:
+def _method(correction: CorrectionName, text: str) -> OptionInfo:
     return Option(metavar="NAME", autocompletion=methods_of(correction), help=text)
 
 

@@ -6,10 +6,11 @@ Only `ctfix.pipeline.steps` orders the corrections; none calls another.
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 from ctfix.algorithms.fdk import reconstruct
 from ctfix.compute.backend import Backend
+from ctfix.compute.blocks import Blocks
 from ctfix.data import Finding, Outcome, Projections, Volume
 from ctfix.errors import InputError
 from ctfix.networks.weights import Weights
@@ -26,7 +27,6 @@ class Request:
     is_automatic: bool = False  # from ``--correct auto``, which acts only on clear evidence
     denoise: bool = False
     weights: Path | None = None
-    truncation_weights: Path | None = None  # for a correction that needs that one first
     kvp: float | None = None
     water_per_mm: float | None = None
     sample_diameter_mm: float | None = None
@@ -38,16 +38,13 @@ class ReconstructionCache:
     It only saves time. Unlike an estimate, it is as large as the scan and decides nothing.
     """
 
-    _last: tuple[Projections, Volume] | None = None
+    _last: tuple[Blocks, object, Volume] | None = None
 
     def reconstruct(self, scan: Projections, backend: Backend) -> Volume:
-        if self._last is None or not _is_same_scan(self._last[0], scan):
-            self._last = scan, reconstruct(scan, backend)
-        return self._last[1]
-
-
-def _is_same_scan(first: Projections, second: Projections) -> bool:
-    return first.data is second.data and replace(first, data=second.data) == second
+        settings = scan.geometry, scan.grid, scan.filter, scan.unit
+        if not (self._last and self._last[0] is scan.data and self._last[1] == settings):
+            self._last = scan.data, settings, reconstruct(scan, backend)
+        return self._last[2]
 
 
 class Correction(Protocol[EstimateT]):
@@ -93,8 +90,8 @@ def chosen_method(correction: str, request: Request, method_of_model: Mapping[st
     return method_of_model[model] if request.method == "auto" else request.method
 
 
-def noting_unused_weights(outcome: Outcome, request: Request) -> Outcome:
-    """With a warning if the input was corrected, but not by the model that the user gave."""
+def warn_of_unused_weights(outcome: Outcome, request: Request) -> Outcome:
+    """Add a warning if the input was corrected, but not by the model that the user gave."""
     if not (outcome.applied and request.weights):
         return outcome
     weights = Weights.open(request.weights)
@@ -106,4 +103,8 @@ def noting_unused_weights(outcome: Outcome, request: Request) -> Outcome:
     )
     if weights.model == "metal-parts" and not request.denoise:
         text += " That model removes noise, so it runs only with --denoise."
-    return replace(outcome, findings=(*outcome.findings, Finding("warn", text)))
+    return add_finding(outcome, "warn", text)
+
+
+def add_finding(outcome: Outcome, level: Literal["info", "warn"], text: str) -> Outcome:
+    return replace(outcome, findings=(*outcome.findings, Finding(level, text)))

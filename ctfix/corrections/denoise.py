@@ -1,8 +1,8 @@
 """Noise removal for any volume, which runs only with ``--denoise``.
 
 Each slice is cut into overlapping patches, and each patch's cosine transform loses the coefficients
-that do not stand out from the noise (a sliding DCT filter). Edges, cracks and layers gather in a
-few large coefficients and are kept, as is every patch's mean.
+that do not stand out from the noise (a sliding DCT filter; Yu and Sapiro, IPOL 1, 2011). Edges,
+cracks and layers gather in a few large coefficients and are kept, as is every patch's mean.
 """
 
 import math
@@ -23,8 +23,8 @@ QUIET_PERCENT = 5  # of the patches, which are taken to hold noise alone
 # A detector's blur makes coarse noise stronger than fine noise. More than this many times the
 # typical coefficient's is the sample's texture.
 MOST_OVER_TYPICAL = 3
-_ONE_WAY = fft.dct(np.eye(SIDE, dtype=np.float32), norm="ortho")
-_COSINES = np.kron(_ONE_WAY, _ONE_WAY)  # [voxel, coefficient]
+_DCT_1D = fft.dct(np.eye(SIDE, dtype=np.float32), norm="ortho")
+_DCT_2D = np.kron(_DCT_1D, _DCT_1D)  # [voxel, coefficient]
 
 
 def denoise(volume: Volume, backend: Backend) -> tuple[Volume, Outcome]:
@@ -37,23 +37,23 @@ def denoise(volume: Volume, backend: Backend) -> tuple[Volume, Outcome]:
 
 
 def denoise_slice(image: np.ndarray) -> np.ndarray:
-    """One slice. The filler outside its field of view, and what is clipped, stay as they are."""
+    """Denoise one slice. Constant regions, such as filler or clipped values, stay as they are."""
     is_flat = ndimage.maximum_filter(image, 3) == ndimage.minimum_filter(image, 3)
     is_fixed = ndimage.maximum_filter(is_flat, 3)
-    patches, has_fixed = (_patches(one, (0, 0)) for one in (image, is_fixed))
+    patches, has_fixed = (_split_patches(one, (0, 0)) for one in (image, is_fixed))
     if not len(clear := patches[~has_fixed.any(1)]):
         return image
-    limits = THRESHOLD * _noise_of(clear @ _COSINES)
+    limits = THRESHOLD * _coefficient_noise(clear @ _DCT_2D)
     removed = np.zeros_like(image)
     for shift in SHIFTS:
-        coefficients = _patches(image, shift) @ _COSINES
+        coefficients = _split_patches(image, shift) @ _DCT_2D
         weakness = limits / np.maximum(np.abs(coefficients), limits + np.float32(1e-30))
         noise = coefficients * np.square(np.square(weakness))  # all of it, up to the limit
-        removed += _joined(noise @ _COSINES.T, shift, image.shape)
+        removed += _join_patches(noise @ _DCT_2D.T, shift, image.shape)
     return np.where(is_fixed, image, image - removed / len(SHIFTS))
 
 
-def _noise_of(coefficients: np.ndarray) -> np.ndarray:
+def _coefficient_noise(coefficients: np.ndarray) -> np.ndarray:
     """Each coefficient's standard deviation in the quietest patches; 0 for the patch's mean."""
     totals = np.square(coefficients[:, 1:], dtype=np.float64).sum(1)
     # Twice a low quantile takes in most patches of pure noise, not only the luckiest.
@@ -62,15 +62,17 @@ def _noise_of(coefficients: np.ndarray) -> np.ndarray:
     return np.append(0, noise.clip(max=MOST_OVER_TYPICAL * np.median(noise))).astype(np.float32)
 
 
-def _patches(image: np.ndarray, shift: tuple[int, int]) -> np.ndarray:
-    """``[patch, voxel]`` on a grid that starts ``shift`` voxels before the image."""
+def _split_patches(image: np.ndarray, shift: tuple[int, int]) -> np.ndarray:
+    """Cut a slice into ``[patch, voxel]``, starting ``shift`` voxels before its corner."""
     margins = [(by, -(count + by) % SIDE) for by, count in zip(shift, image.shape, strict=True)]
     padded = np.pad(image, margins, "symmetric")
     return padded.reshape(len(padded) // SIDE, SIDE, -1, SIDE).swapaxes(1, 2).reshape(-1, SIDE**2)
 
 
-def _joined(patches: np.ndarray, shift: tuple[int, int], shape: tuple[int, ...]) -> np.ndarray:
-    """The inverse of `_patches`."""
+def _join_patches(
+    patches: np.ndarray, shift: tuple[int, int], shape: tuple[int, ...]
+) -> np.ndarray:
+    """The inverse of `_split_patches`."""
     down = math.ceil((shape[0] + shift[0]) / SIDE)
     image = patches.reshape(down, -1, SIDE, SIDE).swapaxes(1, 2).reshape(down * SIDE, -1)
     return image[shift[0] : shift[0] + shape[0], shift[1] : shift[1] + shape[1]]

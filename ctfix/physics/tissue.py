@@ -1,6 +1,8 @@
-"""Water and cortical bone by energy: the full tables take a second to load, on every scan."""
+"""Water, bone and minerals by energy. Short tables spare each scan a second's loading of xraydb."""
 
 import numpy as np
+
+from ctfix.physics.spectrum import attenuation_per_mm
 
 LIGHTEST_TISSUE = 0.6  # fat or ethanol in a soft beam, times water
 DENSEST_BONE = 1.3  # such as dentine, times cortical bone
@@ -12,11 +14,11 @@ _ENAMEL_OVER_BONE = np.array([2.57, 2.54, 2.5, 2.44, 2.3, 2.14, 2.0, 1.8, 1.68, 
 
 
 def water_per_mm(kev: float) -> float:
-    return _between(kev, _KEV, _WATER_PER_MM)
+    return _interpolate_logs(kev, _KEV, _WATER_PER_MM)
 
 
 def bone_over_water(kev: float) -> float:
-    return _between(kev, _KEV, _BONE_OVER_WATER)
+    return _interpolate_logs(kev, _KEV, _BONE_OVER_WATER)
 
 
 def enamel_over_bone(kev: np.ndarray | float) -> np.ndarray:
@@ -24,9 +26,17 @@ def enamel_over_bone(kev: np.ndarray | float) -> np.ndarray:
     return np.asarray(np.interp(kev, _KEV, _ENAMEL_OVER_BONE))
 
 
+def mineral_per_mm(name: str, kev: np.ndarray) -> np.ndarray:
+    """The attenuation of "bone" or "enamel", or an upper bound for "pyrite", by the full tables."""
+    if name == "pyrite":
+        return 1.25 * attenuation_per_mm("titanium", kev)
+    return attenuation_per_mm("bone", kev) * (enamel_over_bone(kev) if name == "enamel" else 1)
+
+
 def kev_of_water(per_mm: float) -> float:
-    return _between(per_mm, _WATER_PER_MM[::-1], _KEV[::-1])
+    """The energy at which water attenuates that much."""
+    return _interpolate_logs(per_mm, _WATER_PER_MM[::-1], _KEV[::-1])
 
 
-def _between(value: float, known: np.ndarray, wanted: np.ndarray) -> float:
+def _interpolate_logs(value: float, known: np.ndarray, wanted: np.ndarray) -> float:
     return float(np.exp(np.interp(np.log(value), np.log(known), np.log(wanted))))

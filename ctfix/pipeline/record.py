@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ctfix.data import Finding, Outcome
+from ctfix.data import Finding
 from ctfix.pipeline.job import Job
 from ctfix.pipeline.results import REPORT
 from ctfix.qa.html import render
@@ -41,11 +41,6 @@ def heading(job: Job, findings: Iterable[Finding]) -> dict[str, Any]:
         "finished": datetime.now().astimezone().isoformat(timespec="seconds"),
         "versions": {name: str(sys.modules[name].__version__) for name in used},
     }
-
-
-def correction_entry(outcome: Outcome) -> dict[str, Any]:
-    """An outcome as the report lists it. A correction that preceded it has its own entry."""
-    return {key: value for key, value in asdict(outcome).items() if key != "preceded_by"}
 
 
 def to_json_types(report: dict[str, Any]) -> dict[str, Any]:

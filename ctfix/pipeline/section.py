@@ -1,6 +1,6 @@
 """The whole pipeline for one scan or stack. Start reading ctfix here."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -87,7 +87,7 @@ def process_section(job: Job, section: Section, folder: Path, backend: Backend) 
             "geometry": prepared.settings.as_json(),
             "sources": prepared.settings.all_sources(),
             "preparation": prepared.measures,
-            "corrections": [record.correction_entry(outcome) for outcome in outcomes],
+            "corrections": [asdict(outcome) for outcome in outcomes],
             "change": measure_change(comparisons) if comparisons else None,
             "measures": assessment.measures,
             "limits": limits,

@@ -1,14 +1,20 @@
 """The steps between an input and a volume, which the commands and the Python API share."""
 
 from collections.abc import Collection, Sequence
-from importlib import import_module
+from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
+from typing import Any
 
 from ctfix.algorithms.fdk import reconstruct
 from ctfix.compute.backend import Backend, Progress
 from ctfix.compute.blocks import Store
-from ctfix.corrections import Request, Subject, noting_unused_weights
+from ctfix.corrections import (
+    Correction,
+    ReconstructionCache,
+    Request,
+    Subject,
+    warn_of_unused_weights,
+)
 from ctfix.corrections.denoise import denoise
 from ctfix.data import Outcome, Volume
 from ctfix.errors import InputError
@@ -49,21 +55,32 @@ def check_request(corrections: Sequence[CorrectionName], method: str, weights: P
     if method != "auto" and correction_with(method) not in corrections:
         if not corrections:
             raise InputError(f"--method {method} needs --correct truncation, metal or auto.")
-        methods = dict.fromkeys(one for name in corrections for one in _module(name).METHODS)
+        methods = ", ".join(methods_of(corrections))
         raise InputError(
-            f"{' or '.join(corrections)} has no method {method!r}. "
-            f"Give one of {', '.join(methods)}."
+            f"{' or '.join(corrections)} has no method {method!r}. Give one of {methods}."
         )
 
 
 def correction_with(method: str) -> CorrectionName | None:
     """The correction that a named method belongs to. Only ``auto`` is shared."""
-    owners = (name for name in CORRECTIONS if method != "auto" and method in _module(name).METHODS)
+    owners = (name for name in CORRECTIONS if method != "auto" and method in methods_of([name]))
     return next(owners, None)
 
 
-def _module(name: CorrectionName) -> ModuleType:
-    return import_module(f"ctfix.corrections.{name}")
+def methods_of(corrections: Sequence[CorrectionName]) -> list[str]:
+    """The choices for ``--method`` in a run with these corrections."""
+    return list(dict.fromkeys(one for name in corrections for one in _correction(name).METHODS))
+
+
+def _correction(name: CorrectionName) -> Correction[Any]:
+    """Import a correction only when it is used, so that a plain reconstruction starts sooner."""
+    if name == "truncation":
+        from ctfix.corrections import truncation
+
+        return truncation
+    from ctfix.corrections import metal
+
+    return metal
 
 
 def correct(
@@ -85,19 +102,45 @@ def correct(
             method=method if name == named else "auto",
             is_automatic=name in automatic and name != named,
             denoise=keys.denoise,
-            weights=weights or getattr(keys, f"{name}_weights"),
-            truncation_weights=keys.truncation_weights,
+            weights=weights or (keys.metal_weights if name == "metal" else keys.truncation_weights),
             kvp=keys.kvp,
             water_per_mm=keys.water_per_mm,
             sample_diameter_mm=keys.sample_diameter_mm,
         )
-        subject, outcome = _module(name).correct(subject, backend, request)
-        outcomes += [outcome.preceded_by] if outcome.preceded_by else []
-        outcomes.append(noting_unused_weights(outcome, request))
+        if name == "metal" and _is_cut_in_most_views(subject):
+            # Truncation's cupping would pass for beam hardening, so the scan is extended first.
+            extending = replace(request, method="auto", weights=keys.truncation_weights)
+            extended, first = run_correction("truncation", subject, backend, extending)
+            extended, outcome = run_correction(name, extended, backend, request)
+            if outcome.applied:  # else the scan stays as it came
+                subject = extended
+                outcomes.append(first)
+            del extended  # frees its memory or scratch file
+        else:
+            subject, outcome = run_correction(name, subject, backend, request)
+        outcomes.append(warn_of_unused_weights(outcome, request))
     if keys.denoise and not any(outcome.denoised for outcome in outcomes):
         subject, outcome = denoise(as_volume(subject, backend), backend)
         outcomes.append(outcome)
     return subject, outcomes
+
+
+def run_correction(
+    name: CorrectionName, subject: Subject, backend: Backend, request: Request
+) -> tuple[Subject, Outcome]:
+    """Estimate one correction and apply it, reconstructing the uncorrected scan only once."""
+    correction, cache = _correction(name), ReconstructionCache()
+    estimate = correction.estimate(subject, backend, request, cache)
+    return correction.apply(subject, estimate, backend, cache)
+
+
+def _is_cut_in_most_views(subject: Subject) -> bool:
+    """Whether this is a scan, not yet extended, whose sample leaves the detector in most views."""
+    from ctfix.corrections.truncation.detect import find_cut
+
+    if isinstance(subject, Volume) or any(subject.geometry.added_columns):
+        return False
+    return (cut := find_cut(subject)) is not None and cut.views_share > 0.5
 
 
 def as_volume(subject: Subject, backend: Backend, store: Store | None = None) -> Volume:

@@ -44,9 +44,9 @@ def test_a_crack_one_voxel_wide_is_kept():
 
 def test_the_option_works_without_a_correction_and_the_report_gives_both_figures(tmp_path):
     geometry = spheres.scan("fan", range(360), columns=160, rows=1, column_mm=0.5)
-    rays = spheres.exact_projections(geometry)
-    rays += np.random.default_rng(0).normal(0, 0.01, rays.shape)
-    scan = save(tmp_path / "scan.h5", geometry, rays)
+    sinograms = spheres.exact_projections(geometry)
+    sinograms += np.random.default_rng(0).normal(0, 0.01, sinograms.shape)
+    scan = save(tmp_path / "scan.h5", geometry, sinograms)
     assert command("reconstruct", scan, "--denoise", "-o", tmp_path / "out").returncode == 0
     report, plain = report_of(tmp_path / "out"), ctfix.reconstruct(ctfix.open_scan(scan))
     before, after = report["measures"]["noise_before"], report["measures"]["noise"]

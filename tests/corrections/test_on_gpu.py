@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from ctfix.compute.backend import Backend
-from ctfix.corrections import Request, metal, truncation
+from ctfix.compute.gpu import GpuArray
+from ctfix.corrections import Request
 from ctfix.data import Volume
-from ctfix.networks import resident, unet
-from ctfix.pipeline.steps import as_volume
+from ctfix.networks import unet
+from ctfix.pipeline.steps import as_volume, run_correction
 from tests.corrections.metal import test_correction as metals
 from tests.corrections.truncation import test_correction as cuts
 from tests.pretended_gpu import pretended_gpu
@@ -32,36 +33,37 @@ CASES = [
 @cache
 def corrected(name, method, as_stack, device, attempt=None):
     scan, backend = SCANS[name](), Backend(engine=device, model_device=device)
-    subject = Volume(cuts.plain(scan)) if as_stack else scan
-    correction = truncation if name == "cut" else metal
-    result, outcome = correction.correct(subject, backend, Request(method=method))
+    subject = Volume.of(cuts.plain(scan)) if as_stack else scan
+    correction = "truncation" if name == "cut" else "metal"
+    result, outcome = run_correction(correction, subject, backend, Request(method=method))
     assert outcome.applied
     return as_volume(result, backend).data[:]
 
 
-@pytest.mark.parametrize("card_share", [1 / 24, 0], ids=["on the card", "streamed"])
+@pytest.mark.parametrize("is_streamed", [False, True], ids=["on the GPU", "streamed"])
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_the_gpu_agrees_with_the_cpu(case, card_share, gpu, monkeypatch):
-    monkeypatch.setattr(resident, "_SHARE_OF_CARD", card_share)
-    assert_alike(corrected(*case, "cuda", card_share), in_float32(case, monkeypatch))
+def test_the_gpu_agrees_with_the_cpu(case, is_streamed, gpu, monkeypatch):
+    if is_streamed:
+        monkeypatch.setattr("ctfix.compute.backend._on_gpu", lambda shape: None)
+    assert_alike(corrected(*case, "cuda", is_streamed), in_float32(case, monkeypatch))
 
 
 def test_arrays_beside_a_large_scan_leave_room_for_the_networks():
     backend = Backend(model_device="cuda")
-    with pretended_gpu(total_bytes=4000) as card:
-        held = [resident.Resident.empty((330,))]
-        held += [resident.allocate((40,), backend) for _ in range(12)]
-        assert 0.5 < card.held() / card.total < 0.75
+    with pretended_gpu(total_bytes=4000) as device:
+        held = [GpuArray.empty((330,))]
+        held += [backend.allocate((40,), "cuda") for _ in range(12)]
+        assert 0.5 < device.held() / device.total < 0.75
 
 
 def test_the_pretended_gpu_refuses_what_a_real_one_does():
     with pretended_gpu():
-        on_card = torch.ones(2).to("cuda") * torch.tensor(2.0)
-        assert on_card.is_cuda and on_card.cpu().numpy().tolist() == [2, 2]
+        on_gpu = torch.ones(2).to("cuda") * torch.tensor(2.0)
+        assert on_gpu.is_cuda and on_gpu.cpu().numpy().tolist() == [2, 2]
         for misuse in (
-            on_card.numpy,
-            lambda: on_card + torch.ones(2),
-            lambda: on_card * np.ones(2),
+            on_gpu.numpy,
+            lambda: on_gpu + torch.ones(2),
+            lambda: on_gpu * np.ones(2),
         ):
             with pytest.raises(AssertionError):
                 misuse()

@@ -7,11 +7,12 @@ import pytest
 from ctfix.algorithms.fdk import reconstruct
 from ctfix.cli.doctor import doctor
 from ctfix.compute.backend import Backend
-from ctfix.corrections import Request, truncation
+from ctfix.corrections import Request
 from ctfix.errors import CtfixError
 from ctfix.pipeline import engines
 from ctfix.pipeline.job import Job, Options
 from ctfix.pipeline.run import run
+from ctfix.pipeline.steps import run_correction
 from ctfix.prepare import self_test
 from ctfix.prepare.rings.sectors import SECTORS
 from tests.corrections.truncation import test_correction as cuts
@@ -66,7 +67,7 @@ def test_the_counts_go_up_once_and_only_the_slices_come_down(command):
 def test_continued_views_are_filtered_where_they_are_made():
     scan, backend = cuts.scan_of(cuts.SCANS["cone"]), Backend(engine="cuda", model_device="cuda")
     with pretended_gpu() as device:
-        continued, _ = truncation.correct(scan, backend, Request())
+        continued, _ = run_correction("truncation", scan, backend, Request())
         uploaded, downloaded = device.uploaded, device.downloaded
         volume = reconstruct(continued, backend).data
     assert device.uploaded - uploaded < 0.02 * scan.data.nbytes

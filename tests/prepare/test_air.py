@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from ctfix.compute.backend import Backend
-from ctfix.corrections import Request, truncation
+from ctfix.corrections import Request
 from ctfix.corrections.truncation.detect import find_cut
-from ctfix.pipeline.steps import as_volume
+from ctfix.pipeline.steps import as_volume, run_correction
 from tests.prepare.scenes import Rig, prepared
 
 RIG = Rig("parallel", np.arange(0, 180, 3.0), rows=16, columns=128)  # a field 32 mm wide
@@ -50,7 +50,7 @@ def warnings(result):
 
 
 def corrected(result, **request):
-    return truncation.correct(result.subject, Backend(), Request(**request))
+    return run_correction("truncation", result.subject, Backend(), Request(**request))
 
 
 @pytest.mark.parametrize("stored_as", ["flats", "counts", "transmission", "line_integrals"])

@@ -1,10 +1,15 @@
-"""The joint network of doi:10.3390/app14083261: a UNet on the rays, FBP, a ResNet on the image."""
+"""The joint network of doi:10.3390/app14083261: a sinogram UNet, FBP, and an image ResNet."""
 
 from itertools import pairwise
 
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ctfix.corrections import Request
+from ctfix.corrections.metal.consistency import Corrected
+from ctfix.corrections.metal.scene import Scene
+from ctfix.data import Finding, Outcome
+from ctfix.networks.blockwise import map_rows, map_slices
 from ctfix.networks.unet import (
     ResidualBlock,
     convolution,
@@ -12,12 +17,28 @@ from ctfix.networks.unet import (
     reduced_precision,
     zero_initialise,
 )
+from ctfix.networks.weights import Weights
 
 REFERENCE_KEV = 100.0
 # The paper's voxel. Attenuation per voxel of this size is what the ResNet sees, at any scale.
 TRAINING_VOXEL_MM = 0.1
 _LEVEL = 0.3  # per mm: iron at the reference energy
 _WIDTHS = (16, 32, 48, 64, 64, 96)
+
+
+def correct_by_dual_domain(scene: Scene, request: Request) -> Corrected:
+    weights, backend = Weights.for_model("dual-domain", request.weights), scene.backend
+    model = weights.load_into(DualDomain(), backend.model_device)
+    scale = scene.grid.voxel_mm / TRAINING_VOXEL_MM
+
+    def refine(images: Tensor, field: Tensor) -> Tensor:
+        return model.image(images * scale) / scale * field
+
+    images = scene.reconstruct(map_rows("Correcting rays", model.rays, backend, scene.sinograms))
+    images = map_slices("Correcting slices", refine, backend, images, scene.field_mask())
+    notes = (Finding("info", f"The part was corrected to attenuation at {REFERENCE_KEV:.0f} keV."),)
+    measures, used = {"kev": REFERENCE_KEV}, weights.fingerprint()
+    return images, Outcome("metal", weights.model, True, notes, measures, used, denoised=True)
 
 
 class SinogramUNet(nn.Module):
@@ -34,11 +55,10 @@ class SinogramUNet(nn.Module):
         self.up = nn.ModuleList(ResidualBlock(a) for a, _ in steps)
         self.head = zero_initialise(convolution(_WIDTHS[0], 1))
 
-    def forward(self, rays: Tensor) -> Tensor:
-        with reduced_precision(rays):
-            features = functional.silu(
-                self.stem(pad_to_multiple(rays[:, None], 2 ** len(self.down)) - 1)
-            )
+    def forward(self, sinograms: Tensor) -> Tensor:
+        with reduced_precision(sinograms):
+            inputs = pad_to_multiple(sinograms[:, None], 2 ** len(self.down)) - 1
+            features = functional.silu(self.stem(inputs))
             skips = []
             for down in self.down:
                 skips.append(features)
@@ -47,9 +67,9 @@ class SinogramUNet(nn.Module):
                 features = up(
                     functional.interpolate(narrow(features), scale_factor=2) + skips.pop()
                 )
-            change = self.head(features)[:, 0, : rays.shape[1], : rays.shape[2]]
+            change = self.head(features)[:, 0, : sinograms.shape[1], : sinograms.shape[2]]
         # Small steps, because the ramp filter magnifies their rounding.
-        return rays + 0.25 * change.float()
+        return sinograms + 0.25 * change.float()
 
 
 class ImageResNet(nn.Module):

@@ -1,4 +1,4 @@
-"""Giving back what a denoiser took from a part that was more than noise.
+"""Restoring the faint features that the denoising network erased along with the noise.
 
 Slices are ``[batch, row, column]``, and the main material is 1. A voxel only ever gets back what
 was taken from its own surroundings in its own slice, so nothing is drawn that was not measured.
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ctfix.corrections.metal.trace import dilate
+from ctfix.corrections.metal.trace import dilate, ramp
 
 REACH = 4  # slices on either side that count as evidence
 _REACHES = 0, 1, REACH
@@ -29,63 +29,63 @@ _TEXTURED = 0.46, 0.58  # grains over specks: 0.3 to 0.4 in a scan's noise, 0.45
 _MORE_THAN_AIR = 0.003, 0.007
 
 
-def taken(before: Tensor, after: Tensor) -> Tensor:
+def removed_detail(before: Tensor, after: Tensor, field: Tensor) -> Tensor:
     """What the denoiser removed, and exactly 0 on edges and outside the field."""
-    is_even = (dilate(after, 2) + dilate(-after, 2) < _EDGE) & (before != 0)
-    return _blurred((before - after) * is_even, _FINE_BLUR) * is_even
+    is_even = (dilate(after, 2) + dilate(-after, 2) < _EDGE) & field
+    return _blur((before - after) * is_even, _FINE_BLUR) * is_even
 
 
-def restored(after: Tensor, removed: Tensor, near: Tensor) -> Tensor:
+def restore(after: Tensor, removed: Tensor, near: Tensor) -> Tensor:
     """``after`` with its features back.
 
-    ``removed`` is its `taken`, and ``near`` is that `in_cells`, with `REACH` more slices each side.
+    ``removed`` is its `removed_detail`; ``near`` is that in cells, with `REACH` slices each side.
     In matter, local means always come back. That keeps densities, and lets averaging find what it
     would have found. Finer detail comes back where it stands out from the noise around it.
     """
     own = near[REACH:-REACH]
-    matter = _ramp(_blurred(in_cells(after) + own, _AIR_BLUR), *_MORE_THAN_AIR)
+    matter = ramp(_blur(bin_to_cells(after) + own, _AIR_BLUR), *_MORE_THAN_AIR)
     windows = near.unfold(0, 2 * REACH + 1, 1)
     means = [windows[..., REACH - reach : REACH + reach + 1].mean(-1) for reach in _REACHES]
-    flaw, texture = _evidence(torch.stack(means, 1), in_cells((removed != 0).float())[:, None])
-    share = _blurred(dilate(torch.maximum(flaw, texture * matter), 1), 0.7)
-    broad = _in_voxels(_blurred(own, _BROAD_BLUR) * matter, after)
-    return after + torch.lerp(broad, removed, _in_voxels(share, after)) * (removed != 0)
+    flaw, texture = _evidence(torch.stack(means, 1), bin_to_cells((removed != 0).float())[:, None])
+    share = _blur(dilate(torch.maximum(flaw, texture * matter), 1), 0.7)
+    broad = _cells_to_voxels(_blur(own, _BROAD_BLUR) * matter, after)
+    return after + torch.lerp(broad, removed, _cells_to_voxels(share, after)) * (removed != 0)
 
 
-def in_cells(images: Tensor) -> Tensor:
+def bin_to_cells(images: Tensor) -> Tensor:
     return functional.avg_pool2d(images, 2, ceil_mode=True)
 
 
 def _evidence(cells: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
-    """Of a flaw and of a texture, from 0 on noise to 1; ``cells`` has a channel for each reach."""
+    """Evidence of a flaw and of a texture, from 0 to 1; ``cells`` has a channel for each reach."""
     score, noise = torch.zeros_like(cells), {}
     # Each shape has its own noise, so streaks raise the bar for cracks that run their way.
-    for shape, mean in _matched(cells):
+    for shape, mean in _matched_filters(cells):
         strength = mean.abs()
-        noise[shape] = _deviation(strength, counted)
-        score = torch.maximum(score, strength / _stretched(noise[shape], cells))
-    coarseness = _stretched(noise[_GRAIN] / noise[_SPECK], cells)
-    return _ramp(score.amax(1), *_SIGNIFICANT), _ramp(coarseness.amax(1), *_TEXTURED)
+        noise[shape] = _regional_noise(strength, counted)
+        score = torch.maximum(score, strength / _regions_to_cells(noise[shape], cells))
+    coarseness = _regions_to_cells(noise[_GRAIN] / noise[_SPECK], cells)
+    return ramp(score.amax(1), *_SIGNIFICANT), ramp(coarseness.amax(1), *_TEXTURED)
 
 
-def _matched(cells: Tensor) -> Iterator[tuple[tuple[float, float, float], Tensor]]:
-    """Each shape and the mean under it, less the shading around it."""
+def _matched_filters(cells: Tensor) -> Iterator[tuple[tuple[float, float, float], Tensor]]:
+    """Yield each Gaussian shape, and the cells filtered with it after shading is removed."""
     rows, columns = cells.shape[2:]
     padded = [32 * math.ceil(count / 32 + 0.4) for count in (rows, columns)]
     down = torch.fft.fftfreq(padded[0], device=cells.device)[:, None] * math.tau
     right = torch.fft.rfftfreq(padded[1], device=cells.device) * math.tau
 
-    def passed(length: float, width: float, angle: float) -> Tensor:
+    def gaussian(length: float, width: float, angle: float) -> Tensor:
         along = right * math.cos(angle) + down * math.sin(angle)
         across = down * math.cos(angle) - right * math.sin(angle)
         return torch.exp(-0.5 * ((length * along) ** 2 + (width * across) ** 2).clamp_max(40))
 
-    spectrum = torch.fft.rfft2(cells, padded) * (1 - passed(_SHADING, _SHADING, 0))
+    spectrum = torch.fft.rfft2(cells, padded) * (1 - gaussian(_SHADING, _SHADING, 0))
     for shape in (_SPECK, _GRAIN, *_CRACKS):
-        yield shape, torch.fft.irfft2(spectrum * passed(*shape), padded)[..., :rows, :columns]
+        yield shape, torch.fft.irfft2(spectrum * gaussian(*shape), padded)[..., :rows, :columns]
 
 
-def _deviation(magnitudes: Tensor, counted: Tensor) -> Tensor:
+def _regional_noise(magnitudes: Tensor, counted: Tensor) -> Tensor:
     """Each region's standard deviation, from the mean root, which a lone feature hardly raises."""
 
     def regional(values: Tensor) -> Tensor:
@@ -97,21 +97,17 @@ def _deviation(magnitudes: Tensor, counted: Tensor) -> Tensor:
     return (root / 0.822).square() + 1e-9  # the mean root of a unit normal's magnitude
 
 
-def _stretched(regions: Tensor, cells: Tensor) -> Tensor:
+def _regions_to_cells(regions: Tensor, cells: Tensor) -> Tensor:
     return functional.interpolate(regions, cells.shape[2:], mode="bilinear")
 
 
-def _ramp(values: Tensor, low: float, high: float) -> Tensor:
-    return ((values - low) / (high - low)).clamp(0, 1)
-
-
-def _in_voxels(cells: Tensor, like: Tensor) -> Tensor:
+def _cells_to_voxels(cells: Tensor, like: Tensor) -> Tensor:
     doubled = functional.interpolate(cells[:, None], scale_factor=2, mode="bilinear")
     return doubled[:, 0, : like.shape[1], : like.shape[2]]
 
 
-def _blurred(images: Tensor, sigma: float) -> Tensor:
-    """Shifted sums: a CPU's convolution is slow on a single channel."""
+def _blur(images: Tensor, sigma: float) -> Tensor:
+    """A Gaussian blur by shifted sums; on a CPU, conv2d of one channel takes 46 times as long."""
     reach = math.ceil(2.5 * sigma)
     taps = [math.exp(-0.5 * (shift / sigma) ** 2) for shift in range(-reach, reach + 1)]
     blurred = functional.pad(images, (reach,) * 4)

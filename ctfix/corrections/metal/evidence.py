@@ -4,8 +4,6 @@ A value proves metal only if no tissue, tooth, rock or light alloy could show it
 that the scan allows. The tube's voltage, or a light body's value, sets how soft that is.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import ndimage
 
@@ -13,35 +11,34 @@ from ctfix.compute.spans import spread
 from ctfix.corrections import Request
 from ctfix.corrections.metal.scene import Scene
 from ctfix.corrections.metal.survey import Implants, Part
+from ctfix.physics import tissue
 from ctfix.physics.spectrum import KVP_RANGE, attenuation_per_mm, tube_spectrum
-from ctfix.physics.tissue import LIGHTEST_TISSUE, bone_over_water, enamel_over_bone, kev_of_water
 
 _LIGHTEST_SOLID_PER_MM = 0.015  # water at 150 keV; a body that reads less may be foam
 _THINNEST_WINDOW_MM = 0.3  # of aluminium: a tube's and a detector's own windows
 _LOWEST_KVP = 40  # of a scanner that gives HU
 _THICKEST_ENAMEL_MM = 4.0  # with a medical scanner's blur
 
-_Mineral = Callable[[np.ndarray], np.ndarray]  # attenuation per mm, by keV
-
 
 def shows_dense_metal(scene: Scene, found: Implants | Part, request: Request) -> bool:
-    if scene.plain.unit == "HU":
+    """Whether what the survey found is denser than any mineral could appear."""
+    if scene.unit == "HU":
         return isinstance(found, Implants) and _exceeds_teeth(scene, found, request.kvp)
-    if scene.plain.unit != "1/mm":
+    if scene.unit != "1/mm":
         return False
     levels = found.levels
     if isinstance(found, Implants):
         # The lighter the body's material, the softer the beam that its value implies.
-        water = request.water_per_mm or levels.usual / LIGHTEST_TISSUE
-        kev = kev_of_water(water)
-        enamel = water * bone_over_water(kev) * enamel_over_bone(kev)
+        water = request.water_per_mm or levels.usual / tissue.LIGHTEST_TISSUE
+        kev = tissue.kev_of_water(water)
+        enamel = water * tissue.bone_over_water(kev) * tissue.enamel_over_bone(kev)
         if levels.usual >= _LIGHTEST_SOLID_PER_MM and levels.peak > enamel:
             return True
     if not request.kvp:
         return False
     # A dense body may be rock, whose grains can be as dense as steel. So only its bulk counts.
     level, mineral = (
-        (levels.peak, _enamel) if isinstance(found, Implants) else (levels.bulk, _pyrite)
+        (levels.peak, "enamel") if isinstance(found, Implants) else (levels.bulk, "pyrite")
     )
     image, is_dense = _widest_section(scene, found, level / 2)
     most, _ = _in_softest_beam(mineral, image, is_dense, scene, request.kvp)
@@ -49,14 +46,14 @@ def shows_dense_metal(scene: Scene, found: Implants | Part, request: Request) ->
 
 
 def _exceeds_teeth(scene: Scene, found: Implants, kvp: float | None) -> bool:
-    """In HU. Enamel clips at 12 bits too, so clipped metal must be thicker than it."""
+    """Whether HU exceed enamel's. Enamel clips at 12 bits too, so clipped metal must be thicker."""
     level = found.threshold if found.is_clipped else found.levels.peak / 2
     image, is_dense = _widest_section(scene, found, level)
     if found.is_clipped:
-        thickness_mm = (2 * ndimage.distance_transform_edt(is_dense).max() - 1) * _voxel_mm(scene)
+        thickness_mm = (2 * ndimage.distance_transform_edt(is_dense).max() - 1) * scene.voxel_mm
         if thickness_mm < _THICKEST_ENAMEL_MM:
             return False
-    mineral = _bone if found.is_clipped else _enamel
+    mineral = "bone" if found.is_clipped else "enamel"
     most, water = _in_softest_beam(mineral, image, is_dense, scene, kvp or _LOWEST_KVP)
     return bool(np.median(image[is_dense]) > 1000 * most / water)
 
@@ -65,14 +62,15 @@ def _widest_section(
     scene: Scene, found: Implants | Part, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slice with the most above ``level``, and where. One that grazes it would read low."""
-    some = {found.slices[at] for at in spread(len(found.slices), 8)} | {found.levels.densest_slice}
-    images = (scene.raw[index : index + 1][0] * scene.clear_of_rim for index in sorted(some))
+    slices = found.slices if isinstance(found, Implants) else found.checked_slices
+    some = {slices[at] for at in spread(len(slices), 8)} | {found.levels.densest_slice}
+    images = (scene.read_slice(index) * scene.inside_rim for index in sorted(some))
     image = max(images, key=lambda one: np.count_nonzero(one > level))
     return image, image > level
 
 
 def _in_softest_beam(
-    mineral: _Mineral, image: np.ndarray, is_dense: np.ndarray, scene: Scene, kvp: float
+    mineral: str, image: np.ndarray, is_dense: np.ndarray, scene: Scene, kvp: float
 ) -> tuple[float, float]:
     """The most that ``mineral`` could read per mm in place of ``is_dense``, and what water would.
 
@@ -82,12 +80,12 @@ def _in_softest_beam(
     rows, columns = np.nonzero(is_dense)
 
     def chords(values: np.ndarray) -> np.ndarray:
-        return _voxel_mm(scene) * np.array([values.sum(1)[rows], values.sum(0)[columns]])
+        return scene.voxel_mm * np.array([values.sum(1)[rows], values.sum(0)[columns]])
 
     kev, shares = tube_spectrum(float(np.clip(kvp, *KVP_RANGE)), aluminium_mm=_THINNEST_WINDOW_MM)
     water = attenuation_per_mm("water", kev)
     around = np.median(chords(image * ~is_dense).min(0).clip(0)) / 2
-    if scene.plain.unit == "HU":
+    if scene.unit == "HU":
         water_mm = around / 1000
     else:
         depths_mm = np.append(0, np.geomspace(0.1, 500, 60))
@@ -97,21 +95,5 @@ def _in_softest_beam(
     shares = shares * np.exp(-water * min(water_mm, 500))
     shares /= shares.sum()
     own_mm = max(float(np.median(chords(is_dense))), 1e-6)
-    return float(-np.log(np.exp(-own_mm * mineral(kev)) @ shares) / own_mm), float(water @ shares)
-
-
-def _voxel_mm(scene: Scene) -> float:
-    return min((scene.plain.spacing_mm or (0, 0, 0))[1:])
-
-
-def _bone(kev: np.ndarray) -> np.ndarray:
-    return attenuation_per_mm("bone", kev)
-
-
-def _enamel(kev: np.ndarray) -> np.ndarray:
-    return _bone(kev) * enamel_over_bone(kev)
-
-
-def _pyrite(kev: np.ndarray) -> np.ndarray:
-    """An upper bound."""
-    return 1.25 * attenuation_per_mm("titanium", kev)
+    transmission = np.exp(-own_mm * tissue.mineral_per_mm(mineral, kev)) @ shares
+    return float(-np.log(transmission) / own_mm), float(water @ shares)

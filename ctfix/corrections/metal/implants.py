@@ -1,4 +1,4 @@
-"""Metal in a light body: repair its trace in the rays, then show the metal again."""
+"""Metal in a light body: inpaint its trace in the sinograms, then put the metal back."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ctfix.algorithms.fdk import fdk
-from ctfix.compute.blocks import Blocks
+from ctfix.compute.blocks import Blocks, Store
 from ctfix.corrections import Request
-from ctfix.corrections.metal.consistency import checked
+from ctfix.corrections.metal.consistency import Corrected
 from ctfix.corrections.metal.networks import IMPLANT_ROUNDS, ImplantModel
 from ctfix.corrections.metal.scene import Scene
 from ctfix.corrections.metal.survey import Implants
@@ -21,9 +20,8 @@ from ctfix.corrections.metal.trace import (
     inpaint_normalised,
     inpaint_trace,
     metal_images,
+    ramp,
     segment,
-    shown,
-    tissue_classes,
 )
 from ctfix.data import Finding, Outcome
 from ctfix.networks.blockwise import map_rows, map_slices
@@ -36,162 +34,157 @@ _STREAKED = 0.4, 0.8
 _VOLUMES_HELD, _SCANS_HELD = 5, 4  # at once, each the size of a slab
 
 
-def correct_implants(
-    scene: Scene, found: Implants, request: Request
-) -> tuple[Blocks, Outcome] | Finding:
+def correct_implants(scene: Scene, found: Implants, request: Request) -> Corrected:
+    """Correct the slabs that share rays with the metal, by the networks or by NMAR or LI."""
     text = "Metal, or a mineral as dense, was found in a lighter body. Its streaks were corrected."
-    note = Finding("info", text)
     measures = {"threshold_over_body": found.threshold / found.body}
-    outcome = Outcome("metal", request.method, True, (note,), measures)
-    repair: Callable[[Traced], Blocks]
+    outcome = Outcome("metal", request.method, True, (Finding("info", text),), measures)
+    repair = partial(_by_interpolation, normalised=request.method == "nmar")
     if request.method == "auto":
         weights = Weights.for_model("metal-implants", request.weights)
-        repair = partial(
-            _by_model, model=weights.load_into(ImplantModel(), scene.backend.model_device)
-        )
+        model = weights.load_into(ImplantModel(), scene.backend.model_device)
+        repair = partial(_by_networks, model=model)
         outcome = replace(outcome, method=weights.model, weights=weights.fingerprint())
-    else:
-        repair = partial(_by_interpolation, normalised=request.method == "nmar")
-    corrected = scene.in_slabs(lambda slab: repair(Traced(slab, found)), found.slices)
-    tested = {found.levels.densest_slice, found.slices[len(found.slices) // 2]}
-    return checked(scene, corrected, outcome, sorted(tested), request)
+    return scene.map_slabs(lambda slab: repair(_Slab(slab, found)), found.slices), outcome
 
 
-class Traced:
-    """A scene with its metal marked in the volume and in the rays, and passes over both."""
+class _Slab:
+    """A scene with its metal segmented and traced. Its arrays stay on the GPU while they fit."""
 
     def __init__(self, scene: Scene, found: Implants) -> None:
-        backend, geometry = scene.backend, scene.geometry
-        scans = _SCANS_HELD + scene.is_virtual
-        backend.check_room(*[scene.raw.shape] * _VOLUMES_HELD, *[geometry.projection_shape] * scans)
+        backend, voxel_mm, device = scene.backend, scene.grid.voxel_mm, scene.backend.model_device
+        scans = [scene.geometry.projection_shape] * (_SCANS_HELD + scene.is_stack)
+        backend.check_room(*[scene.grid.shape] * _VOLUMES_HELD, *scans)
         self.scene, self.found = scene, found
-        self.ray_unit = found.body * scene.grid.voxel_mm  # the line integral of one voxel of body
-        self.raw = backend.moved_to(scene.raw, backend.model_device)
-        self.rays = (
-            self.project(self.raw)
-            if scene.is_virtual
-            else backend.moved_to(scene.rays, backend.model_device)
+        self.body_voxel = found.body * voxel_mm  # the line integral of one voxel of the body
+        self.raw = backend.moved_to(scene.uncorrected, device)
+        self.sinograms = (
+            self.project(self.raw) if scene.is_stack else backend.moved_to(scene.sinograms, device)
         )
-        inner = torch.from_numpy(scene.clear_of_rim).to(backend.model_device)
-        self.mask = self.slices(lambda raw: segment(raw * inner, found.threshold), self.raw)
-        extent = self.slices(
-            lambda *v: metal_images(*v)[0] / scene.grid.voxel_mm, self.raw, self.mask
-        )
-        self.extent_rays = self.project(extent)
+        inner = torch.from_numpy(scene.inside_rim).to(device)
+        self.mask = self.map_slices(lambda raw: segment(raw * inner, found.threshold), self.raw)
+        # Each ray's path through the widened mask, in voxels.
+        self.paths = self.project(self.map_slices(lambda m: dilate(m, 1) / voxel_mm, self.mask))
+
+    def _allocate(self, shape: tuple[int, ...]) -> Store:
+        return self.scene.backend.allocate(shape, self.scene.backend.model_device)
 
     def project(self, volume: Blocks) -> Blocks:
-        A = self.scene.projector
-        return A.forward(
-            volume, A.backend.allocate(A.geometry.projection_shape, A.backend.model_device)
-        )
+        out = self._allocate(self.scene.geometry.projection_shape)
+        return self.scene.projector.forward(volume, out)
 
-    def fbp(self, rays: Blocks) -> Blocks:
-        A = self.scene.projector
-        return fdk(
-            A, rays, self.scene.filter, A.backend.allocate(A.grid.shape, A.backend.model_device)
-        )
-
-    def slices(self, step: Callable[..., Tensor], *volumes: Blocks) -> Blocks:
+    def map_slices(self, step: Callable[..., Tensor], *volumes: Blocks) -> Blocks:
         return map_slices("Correcting slices", step, self.scene.backend, *volumes)
 
-    def rows(self, step: Callable[..., Tensor], *scans: Blocks) -> Blocks:
-        return map_rows("Repairing the metal's trace", step, self.scene.backend, *scans)
+    def reconstruct(self, step: Callable[..., Tensor], *scans: Blocks) -> Blocks:
+        """Reconstruct what ``step`` makes of the sinograms of ``scans``."""
+        sinograms = map_rows("Repairing the metal's trace", step, self.scene.backend, *scans)
+        return self.scene.reconstruct(sinograms, self._allocate(self.scene.grid.shape))
 
-    def repaired(self, change: Callable[..., Tensor], *scans: Blocks) -> Blocks:
-        """The volume once ``change(rays, extent, *scans)`` is added to its rays."""
-        difference = self.fbp(self.rows(change, self.rays, self.extent_rays, *scans))
-        return self.slices(torch.add, self.raw, difference)
+    def repair(self, change: Callable[..., Tensor], *scans: Blocks) -> Blocks:
+        """The volume once ``change(sinograms, paths, *scans)`` is added to its sinograms."""
+        difference = self.reconstruct(change, self.sinograms, self.paths, *scans)
+        return self.map_slices(torch.add, self.raw, difference)
 
-    def with_metal(self, body: Blocks) -> Blocks:
+    def restore_metal(self, body: Blocks) -> Blocks:
+        """Put back the uncorrected metal, and what is bright on its edge or enclosed by it."""
+
         def restore(raw: Tensor, mask: Tensor, image: Tensor) -> Tensor:
-            return torch.where(shown(raw, mask, self.found.threshold), raw, image)
+            enclosed = 1 - dilate(1 - dilate(mask, 4), 4)
+            is_bright = (dilate(mask, 1) + enclosed > 0) & (raw > 0.45 * self.found.threshold)
+            return torch.where((mask > 0) | is_bright, raw, image)
 
-        return self.slices(restore, self.raw, self.mask, body)
+        return self.map_slices(restore, self.raw, self.mask, body)
 
 
-def _by_interpolation(traced: Traced, normalised: bool) -> Blocks:
-    """Linear interpolation across the trace or, if ``normalised``, NMAR."""
-    body, unit = traced.found.body, traced.ray_unit
+def _by_interpolation(slab: _Slab, normalised: bool) -> Blocks:
+    """Linear interpolation (LI; Kalender et al., 1987) or, with that as its prior, NMAR."""
+    body, unit = slab.found.body, slab.body_voxel
 
-    def guided(rays: Tensor, extent: Tensor, prior: Tensor) -> Tensor:
-        return inpaint_normalised(rays / unit, prior / unit, in_trace(extent)) * unit - rays
+    def classify(image: Tensor) -> Tensor:
+        """NMAR's prior image: air, uniform soft tissue, and bone as it is."""
+        smooth = functional.avg_pool2d(image / body, 3, 1, 1, count_include_pad=False)
+        return torch.where(smooth > 1.3, smooth, (smooth > 0.5).float()) * body
 
-    image = traced.repaired(lambda rays, extent: inpaint_trace(rays, in_trace(extent)) - rays)
+    def nmar(measured: Tensor, paths: Tensor, prior: Tensor) -> Tensor:
+        return inpaint_normalised(measured / unit, prior / unit, in_trace(paths)) * unit - measured
+
+    image = slab.repair(lambda measured, paths: inpaint_trace(measured, in_trace(paths)) - measured)
     if normalised:
-        prior = traced.slices(lambda linear: tissue_classes(linear / body) * body, image)
-        image = traced.repaired(guided, traced.project(prior))
-    return traced.with_metal(image)
+        image = slab.repair(nmar, slab.project(slab.map_slices(classify, image)))
+    return slab.restore_metal(image)
 
 
-def _by_model(traced: Traced, model: ImplantModel) -> Blocks:
-    body, unit, device = traced.found.body, traced.ray_unit, traced.scene.backend.model_device
-    virtual = torch.tensor(traced.scene.is_virtual, device=device)
+def _by_networks(slab: _Slab, model: ImplantModel) -> Blocks:
+    """Alternate the model's sinogram and image networks; each image is the next round's prior."""
+    body, unit, field = slab.found.body, slab.body_voxel, slab.scene.field_mask()
+    is_stack = torch.tensor(slab.scene.is_stack, device=slab.scene.backend.model_device)
 
-    def change(rays: Tensor, extent: Tensor, metal: Tensor, prior: Tensor | None = None) -> Tensor:
-        if not in_trace(extent).any():
-            return torch.zeros_like(rays)
+    def change(
+        measured: Tensor, paths: Tensor, metal: Tensor, prior: Tensor | None = None
+    ) -> Tensor:
+        if not in_trace(paths).any():
+            return torch.zeros_like(measured)
         prior = None if prior is None else prior / unit
-        return model.ray_change(rays / unit, extent, metal / unit, prior, virtual) * unit
+        return model.ray_change(measured / unit, paths, metal / unit, prior, is_stack) * unit
 
-    def refine(repaired: Tensor, raw: Tensor, mask: Tensor, prior: Tensor | None = None) -> Tensor:
+    def refine(
+        repaired: Tensor, raw: Tensor, mask: Tensor, field: Tensor, prior: Tensor | None = None
+    ) -> Tensor:
         has_metal = mask.amax((1, 2), keepdim=True) > 0
         if not has_metal.any():
             return repaired
         prior = None if prior is None else prior / body
-        refined = model.refine(repaired / body, raw / body, mask, prior, virtual) * body
-        low, high = _BEYOND_BONE
-        unfamiliar = ((torch.minimum(repaired, raw) / body - low) / (high - low)).clamp(0, 1)
+        refined = model.refine(repaired / body, raw / body, mask, prior, is_stack) * body
+        unfamiliar = ramp(torch.minimum(repaired, raw) / body, *_BEYOND_BONE)
         refined = torch.lerp(refined, repaired, dilate(unfamiliar * (1 - dilate(mask, 4)), 1))
-        return torch.where(has_metal & (repaired != 0), refined, repaired)
+        return torch.where(has_metal & (field > 0), refined, repaired)
 
-    metal = traced.project(traced.slices(lambda *v: metal_images(*v)[1], traced.raw, traced.mask))
+    metal = slab.project(slab.map_slices(lambda *v: metal_images(*v)[1], slab.raw, slab.mask))
     prior: list[Blocks] = []
     for _ in range(IMPLANT_ROUNDS):
-        repaired = traced.repaired(change, metal, *map(traced.project, prior))
-        prior = [traced.slices(refine, repaired, traced.raw, traced.mask, *prior)]
-    return traced.with_metal(_true_to_the_rays(traced, prior[0], repaired))
+        repaired = slab.repair(change, metal, *map(slab.project, prior))
+        prior = [slab.map_slices(refine, repaired, slab.raw, slab.mask, field, *prior)]
+    return slab.restore_metal(_enforce_data_consistency(slab, prior[0], repaired))
 
 
-def _true_to_the_rays(traced: Traced, refined: Blocks, repaired: Blocks) -> Blocks:
-    """Undo whatever detail the image network changed in rays that never met the metal."""
+def _enforce_data_consistency(slab: _Slab, refined: Blocks, repaired: Blocks) -> Blocks:
+    """Undo the detail that the image network changed in rays that never met the metal."""
 
-    def changed(after: Tensor, before: Tensor, mask: Tensor) -> Tensor:
+    def change_beside_metal(after: Tensor, before: Tensor, mask: Tensor) -> Tensor:
         return (after - before) * (1 - dilate(mask, 2))
 
-    def outside_trace(rays: Tensor, extent: Tensor) -> Tensor:
-        near = functional.max_pool1d(in_trace(extent).float(), 3, 1, 1)
-        return rays * (1 - functional.avg_pool1d(near, 3, 1, 1))
+    def outside_trace(sinograms: Tensor, paths: Tensor) -> Tensor:
+        near = functional.max_pool1d(in_trace(paths).float(), 3, 1, 1)
+        return sinograms * (1 - functional.avg_pool1d(near, 3, 1, 1))
 
-    def undone(
-        image: Tensor, unfounded: Tensor, raw: Tensor, before: Tensor, mask: Tensor
-    ) -> Tensor:
+    def undo(image: Tensor, before: Tensor, unfounded: Tensor, *others: Tensor) -> Tensor:
+        raw, mask, field, field_with_corners = others
         # The broad part comes from streaks being cut off at the edge of the field.
-        detail = (unfounded - _local_mean(unfounded, 7)) * (unfounded != 0)
+        detail = (unfounded - _local_mean(unfounded, 7)) * field
         streaks = _roughness(raw - before)
-        if traced.scene.is_virtual:
-            # Its views are not the scan's, so fine streaks spill out of the trace.
+        if slab.scene.is_stack:  # its views are not the scan's, so fine streaks leave the trace
             detail = detail - detail.clamp(-streaks, streaks)
         image = image - detail
         # The network takes noise for streaks, so the finest detail changes only where they prevail.
-        low, high = _STREAKED
-        noise = _quietest(_roughness(raw), before > traced.found.body / 2)
-        streaked = ((streaks / noise - low) / (high - low)).clamp(0, 1)
-        change = changed(image, before, mask)
-        return image - (1 - streaked) * (change - _local_mean(change, 2)) * (before != 0)
+        streaked = ramp(streaks / _noise(raw, before > slab.found.body / 2), *_STREAKED)
+        change = change_beside_metal(image, before, mask)
+        return image - (1 - streaked) * (change - _local_mean(change, 2)) * field_with_corners
 
-    rays = traced.project(traced.slices(changed, refined, repaired, traced.mask))
-    unfounded = traced.fbp(traced.rows(outside_trace, rays, traced.extent_rays))
-    return traced.slices(undone, refined, unfounded, traced.raw, repaired, traced.mask)
+    changes = slab.project(slab.map_slices(change_beside_metal, refined, repaired, slab.mask))
+    unfounded = slab.reconstruct(outside_trace, changes, slab.paths)
+    fields = slab.scene.field_mask(with_corners=False), slab.scene.field_mask()
+    return slab.map_slices(undo, refined, repaired, unfounded, slab.raw, slab.mask, *fields)
 
 
 def _roughness(image: Tensor) -> Tensor:
-    """The size of the fine detail around each voxel."""
+    """The mean size of the fine detail around each voxel."""
     return _local_mean((image - _local_mean(image, 2)).abs(), 7)
 
 
-def _quietest(roughness: Tensor, inside: Tensor) -> Tensor:
+def _noise(images: Tensor, inside: Tensor) -> Tensor:
     """Each slice's noise: the roughness of the smoothest tenth of what is ``inside``."""
-    values = torch.where(inside, roughness, torch.nan)[:, ::4, ::4].flatten(1)
+    values = torch.where(inside, _roughness(images), torch.nan)[:, ::4, ::4].flatten(1)
     return values.nanquantile(0.1, 1).nan_to_num().clamp_min(1e-12)[:, None, None]
 
 

@@ -1,4 +1,4 @@
-"""The default metal models."""
+"""The networks of the default metal methods."""
 
 import torch
 from torch import Tensor, nn
@@ -21,9 +21,10 @@ class PartModel(nn.Module):
 
 
 class ImplantModel(nn.Module):
-    """Repairs the metal's trace, then the image, which is the next round's prior.
+    """One network that inpaints the metal's trace, and one that refines the image.
 
-    Images are relative to the body's usual level, and rays are in voxels of that.
+    Images ``[batch, row, column]`` are scaled so that the body is 1, and sinograms
+    ``[batch, view, column]`` are in voxels of the body. A ``prior`` is the last round's result.
     """
 
     def __init__(self) -> None:
@@ -32,36 +33,41 @@ class ImplantModel(nn.Module):
         self.image = UNet(7, 2, (48, 72, 96, 112))
 
     def ray_change(
-        self, rays: Tensor, extent: Tensor, metal: Tensor, prior: Tensor | None, virtual: Tensor
+        self,
+        measured: Tensor,
+        extent: Tensor,
+        metal: Tensor,
+        prior: Tensor | None,
+        is_stack: Tensor,
     ) -> Tensor:
-        """What to add to ``rays`` to take the metal out; zero outside its trace.
+        """What to add to the ``measured`` sinograms to take the metal out; 0 outside its trace.
 
-        ``extent``, ``metal`` and ``prior`` are projections. ``virtual`` marks rays that were
-        projected from a slice rather than measured.
+        ``extent`` and ``metal`` are the projections of `metal_images`, and ``prior`` is projected
+        too. ``is_stack`` says that the sinograms are virtual ones.
         """
         trace = in_trace(extent)
-        residual = rays if prior is None else rays - prior
-        bridged = inpaint_trace(residual, trace)
-        excess = residual - bridged
+        residual = measured if prior is None else measured - prior
+        inpainted = inpaint_trace(residual, trace)
+        excess = residual - inpainted
         # Rays through metal still carry the tissue's detail, under the metal's own shadow.
-        detail = excess - fitted_shadow(excess, extent, metal, rays - excess) * trace
+        detail = excess - _fit_metal_shadow(excess, extent, metal, measured - excess) * trace
         planes = [
-            torch.asinh(bridged.diff(dim=2, prepend=bridged[..., :1])),
+            torch.asinh(inpainted.diff(dim=2, prepend=inpainted[..., :1])),
             torch.asinh(detail / 2),
             torch.asinh(excess / 50),
             torch.asinh(metal / 50),
             torch.asinh(extent / 3),
-            (rays - excess) / 200,
+            (measured - excess) / 200,
             trace * (-1.0 if prior is None else 1.0),
-            virtual.float().expand_as(rays),
+            is_stack.float().expand_as(measured),
         ]
-        trust, amendment = self.rays(torch.stack(planes, 1)).unbind(1)
-        return (trust * 2 * planes[1] + 2 * amendment - excess) * trace
+        trust, offset = self.rays(torch.stack(planes, 1)).unbind(1)
+        return (trust * 2 * planes[1] + 2 * offset - excess) * trace
 
     def refine(
-        self, repaired: Tensor, raw: Tensor, mask: Tensor, prior: Tensor | None, virtual: Tensor
+        self, repaired: Tensor, raw: Tensor, mask: Tensor, prior: Tensor | None, is_stack: Tensor
     ) -> Tensor:
-        """The body without its metal."""
+        """The body without metal or streaks, from the slices with and without a repaired trace."""
         streaks = torch.asinh(4 * (raw - repaired)) * (1 - mask)
         planes = [
             torch.asinh(4 * (repaired - 1)),
@@ -70,16 +76,16 @@ class ImplantModel(nn.Module):
             torch.zeros_like(raw) if prior is None else torch.asinh(8 * (prior - repaired)),
             mask * torch.asinh(raw / 4),
             dilate(mask, 1) - (1.0 if prior is None else 0.0),
-            virtual.float().expand_as(raw),
+            is_stack.float().expand_as(raw),
         ]
         stacked = torch.stack(planes, 1)
         del planes  # over 100 MB for a large slice
-        trust, amendment = self.image(stacked).unbind(1)
-        return repaired + trust * streaks / 4 + 0.1 * amendment
+        trust, offset = self.image(stacked).unbind(1)
+        return repaired + trust * streaks / 4 + 0.1 * offset
 
 
-def fitted_shadow(excess: Tensor, extent: Tensor, metal: Tensor, body: Tensor) -> Tensor:
-    """The part of ``excess`` that a hardening beam through the metal explains, slice by slice."""
+def _fit_metal_shadow(excess: Tensor, extent: Tensor, metal: Tensor, body: Tensor) -> Tensor:
+    """Fit each sinogram's ``excess`` by least squares, with beam-hardening curves of the metal."""
     length, mass, behind = (
         values / values.abs().amax((1, 2), keepdim=True).clamp_min(1e-6)
         for values in (extent, metal.relu(), body)

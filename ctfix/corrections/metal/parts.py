@@ -7,12 +7,13 @@ import numpy as np
 
 from ctfix.compute.blocks import Blocks
 from ctfix.compute.computed import Computed
-from ctfix.corrections import Request
-from ctfix.corrections.metal.beam import Fit, fit_beam, shows_metal
-from ctfix.corrections.metal.consistency import checked, dropped
+from ctfix.corrections import Request, add_finding
+from ctfix.corrections.metal.beam import fit_beam, shows_metal
+from ctfix.corrections.metal.consistency import Corrected, check_consistency, dropped
+from ctfix.corrections.metal.hardening import Linearisation
 from ctfix.corrections.metal.prefilter import average_over_voxel
 from ctfix.corrections.metal.scene import Scene
-from ctfix.corrections.metal.segment import shares
+from ctfix.corrections.metal.segment import material_fractions
 from ctfix.corrections.metal.survey import Part, undecided
 from ctfix.data import Finding, Outcome
 from ctfix.networks.weights import Weights
@@ -21,104 +22,90 @@ _LARGEST_MISFIT = 0.025
 _STARK_CONTRAST = 8  # between two materials; their outlines then take a round more to settle
 
 
-def correct_part(scene: Scene, found: Part, request: Request) -> tuple[Blocks, Outcome] | Finding:
-    if request.method == "dual-domain":
-        return checked(scene, *_by_dual_domain(scene, request), found.slices, request)
-    fit = fit_beam(scene, found.slices, request.kvp)
-    if request.method == "auto" and (reason := _declined(scene, found, fit, request)):
-        return reason
-    if found.fills_corners:  # the edge of the field would be drawn across the part as a crack
-        # Only now: once padded, a piece cut out of a larger sample would pass for a whole part.
-        scene = scene.with_corners()
-        fit = fit_beam(scene, found.slices, request.kvp)
-    traces_all = len(fit.levels) > 1 and scene.geometry.beam == "cone"  # else slab by slab
-    scene.backend.check_room(
-        *[scene.raw.shape] * 2, *[scene.geometry.projection_shape] * traces_all
-    )
-    answer = checked(scene, *_by_physics(scene, fit, request), found.slices, request)
-    if isinstance(answer, Finding) or not request.denoise:
-        return answer
-    images, physical = answer
-
-    from ctfix.corrections.metal.learned_parts import denoised
-
-    weights = Weights.for_model("metal-parts", request.weights)
-    corrected, departure = denoised(scene, images, fit.levels[0], found.slices, weights)
-    physical = replace(physical, measures=physical.measures | {"ray_departure": departure})
-    if corrected is None:  # the pipeline's own filter then removes the noise
-        text = "The denoising network disagreed with the measured rays, and was not used."
-        return images, replace(physical, findings=(*physical.findings, Finding("warn", text)))
-    text = "The denoising network can draw faint specks. Confirm small pores without --denoise."
-    physical = replace(physical, findings=(*physical.findings, Finding("info", text)))
-    used = weights.fingerprint()
-    return corrected, replace(physical, method=weights.model, weights=used, denoised=True)
-
-
-def _declined(scene: Scene, found: Part, fit: Fit, request: Request) -> Finding | None:
-    """Why the default method leaves this sample alone, if it does."""
-    if fit.misfit > _LARGEST_MISFIT:
+def fit_part(scene: Scene, part: Part, request: Request) -> Linearisation | Finding:
+    """The part's linearisation, or the reason why the default method leaves it alone."""
+    fit, misfit = fit_beam(scene, part.checked_slices, request.kvp)
+    if request.method == "auto" and misfit > _LARGEST_MISFIT:
         return dropped("no sample of one or two materials would give them", "linearise")
-    if shows_metal(scene, fit, found.known_dense):
-        return None
-    if shows_metal(scene, fit, known_dense=True):
-        return undecided(scene, request, "it hardens the beam no more than tissue or plastic can")
-    if found.levels.rise_above(2 * found.levels.bulk):
-        return undecided(scene, request, "its densest parts are too small to fit the beam to")
-    return Finding("info", "The beam hardly hardens in this sample, so nothing was corrected.")
+    if request.method == "auto" and not shows_metal(scene, fit, part.known_dense):
+        if shows_metal(scene, fit, known_dense=True):
+            return undecided(
+                scene, request, "it hardens the beam no more than tissue or plastic can"
+            )
+        if part.levels.rise_above(2 * part.levels.bulk):
+            return undecided(scene, request, "its densest parts are too small to fit the beam to")
+        return Finding("info", "The beam hardly hardens in this sample, so nothing was corrected.")
+    # Pad only after judging, or a piece cut out of a larger sample would pass for a whole part.
+    return (
+        fit_beam(scene.with_corners(), part.checked_slices, request.kvp)[0]
+        if part.fills_corners
+        else fit
+    )
 
 
-def _by_dual_domain(scene: Scene, request: Request) -> tuple[Blocks, Outcome]:
-    from ctfix.corrections.metal.dual_domain import REFERENCE_KEV
-    from ctfix.corrections.metal.learned_parts import dual_domain
+def correct_part(
+    scene: Scene, fit: Linearisation, checked_slices: list[int], request: Request
+) -> Corrected | Finding:
+    """Correct beam hardening, check the result, and run the denoising network if that is asked."""
+    holds_paths = len(fit.levels) > 1 and scene.geometry.beam == "cone"  # else only a slab's
+    scans = [scene.geometry.projection_shape] * holds_paths
+    scene.backend.check_room(scene.grid.shape, scene.grid.shape, *scans)
+    step = partial(_correct_beam_hardening, fit=fit, antialias=request.denoise)
+    images = scene.map_slabs(step, range(scene.grid.slices))
 
-    weights = Weights.for_model("dual-domain", request.weights)
-    note = Finding("info", f"The part was corrected to attenuation at {REFERENCE_KEV:.0f} keV.")
-    measures = {"kev": REFERENCE_KEV}
-    outcome = Outcome("metal", weights.model, True, (note,), measures, weights.fingerprint())
-    outcome = replace(outcome, denoised=True)
-    return dual_domain(scene, weights), outcome
-
-
-def _by_physics(scene: Scene, fit: Fit, request: Request) -> tuple[Blocks, Outcome]:
-    kev = round(fit.model.reference_kev) if request.kvp and not scene.is_virtual else None
+    kev = round(fit.model.reference_kev) if request.kvp and not scene.is_stack else None
     energy = f"about {kev} keV" if kev else "the beam's effective energy behind a typical path"
     note = Finding("info", f"The part's beam hardening was corrected. Values are at {energy}.")
-    measures = {"kev": kev, "levels": fit.levels, "hardening": max(fit.model.strengths)}
-    images = scene.in_slabs(
-        partial(_linearised, fit=fit, antialias=request.denoise), range(scene.grid.slices)
-    )
-    return images, Outcome("metal", "linearise", True, (note,), measures)
+    measures = {"kev": kev, "levels": fit.levels, "hardening": max(fit.model.hardening)}
+    outcome = Outcome("metal", "linearise", True, (note,), measures)
+    answer = check_consistency(scene, images, outcome, checked_slices, request)
+    if isinstance(answer, Finding) or not request.denoise:
+        return answer
+
+    from ctfix.corrections.metal.part_denoiser import denoise_part
+
+    weights = Weights.for_model("metal-parts", request.weights)
+    denoised, departure = denoise_part(scene, images, fit.levels[0], checked_slices, weights)
+    outcome = replace(answer[1], measures=answer[1].measures | {"ray_departure": departure})
+    if denoised is None:  # the pipeline's own filter then removes the noise
+        text = "The denoising network disagreed with the measured rays, and was not used."
+        return images, add_finding(outcome, "warn", text)
+    text = "The denoising network can draw faint specks. Confirm small pores without --denoise."
+    outcome = replace(outcome, method=weights.model, weights=weights.fingerprint(), denoised=True)
+    return denoised, add_finding(outcome, "info", text)
 
 
-def _linearised(scene: Scene, fit: Fit, antialias: bool) -> Blocks:
-    """The volume without hardening. A second material is traced through it, better each time."""
+def _correct_beam_hardening(scene: Scene, fit: Linearisation, antialias: bool) -> Blocks:
+    """Linearise and reconstruct. A second material is segmented anew in each round."""
     if len(fit.levels) == 1:
-        return _image(scene, fit, None, antialias)
-    images = scene.raw
+        return _reconstruct_linearised(scene, fit, None, antialias)
+    images = scene.uncorrected
     for _ in range(3 if max(fit.levels) > _STARK_CONTRAST * min(fit.levels) else 2):
-        paths = scene.project(_second_material(fit, images))
+        paths = scene.projector.forward(_second_material(fit, images))
         del images  # so that two are never held
-        images = _image(scene, fit, paths, antialias)
+        images = _reconstruct_linearised(scene, fit, paths, antialias)
         del paths
     return images
 
 
-def _second_material(fit: Fit, images: Blocks) -> Blocks:
-    return Computed(images.shape, lambda span: shares(images[span], *fit.levels)[1])
+def _second_material(fit: Linearisation, images: Blocks) -> Blocks:
+    return Computed(images.shape, lambda span: material_fractions(images[span], *fit.levels)[1])
 
 
-def _image(scene: Scene, fit: Fit, second_paths: Blocks | None, antialias: bool) -> Blocks:
-    """The reconstruction of the linearised rays. A stack takes only their change, to stay sharp."""
-    measured = scene.rays
+def _reconstruct_linearised(
+    scene: Scene, fit: Linearisation, second_paths: Blocks | None, antialias: bool
+) -> Blocks:
+    """Reconstruct the linearised sinograms. A stack gets only their change, to stay sharp."""
+    sinograms = scene.sinograms
 
-    def rows(span: slice) -> np.ndarray:
-        rays = measured[:, span]
-        linear = fit.linearise(rays, None if second_paths is None else second_paths[:, span])
-        if scene.is_virtual:
-            return linear - rays
+    def linearise(rows: slice) -> np.ndarray:
+        measured = sinograms[:, rows]
+        linear = fit(measured, None if second_paths is None else second_paths[:, rows])
+        if scene.is_stack:
+            return linear - measured
         return average_over_voxel(linear, scene.projector) if antialias else linear
 
-    image = scene.fbp(Computed(measured.shape, rows, axis=1))
-    if scene.is_virtual:
-        return Computed(image.shape, lambda span: scene.raw[span] + image[span])
+    image = scene.reconstruct(Computed(sinograms.shape, linearise, axis=1))
+    if scene.is_stack:
+        return Computed(image.shape, lambda span: scene.uncorrected[span] + image[span])
     return image

@@ -1,9 +1,9 @@
-"""A scan or a stack in one form: rays, their plain reconstruction, and the way back."""
+"""One form for scans and stacks, on which the metal methods work, and the way back from it."""
 
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,54 +11,61 @@ from scipy import ndimage
 
 from ctfix.algorithms.fdk import fdk, reconstruct
 from ctfix.compute.backend import Backend
-from ctfix.compute.blocks import Blocks
+from ctfix.compute.blocks import Blocks, Store
 from ctfix.compute.computed import Computed
 from ctfix.compute.cropped import crop
 from ctfix.compute.spans import split
 from ctfix.compute.threads import in_threads
-from ctfix.corrections import Subject
+from ctfix.corrections import ReconstructionCache, Subject
 from ctfix.corrections.metal.virtual import virtual_projector
-from ctfix.data import FilterName, Projections, Volume
+from ctfix.data import FilterName, Projections, Unit, Volume
 from ctfix.geometry import CircularGeometry, VolumeGrid
 from ctfix.operators import CircularProjector, Projector
 from ctfix.operators.plan import DEEPEST_FAN_SLAB, GROUP
-from ctfix.stack.grey_scale import air_value
 
 _LOWEST_HU_ABOVE_AIR = -24.0  # scanners fill the outside of their field with far less
 
 
 @dataclass(frozen=True)
 class Scene:
-    """``plain`` has air at 0, on a square grid that covers the field of view."""
+    """Sinograms and their uncorrected slices, with air at 0, on a grid over the field of view.
+
+    A stack has no measured sinograms, so it is given those of a `virtual_projector`.
+    """
 
     projector: CircularProjector
-    plain: Volume
-    measured: Blocks | None  # a stack has no rays of its own
-    filter: FilterName
+    uncorrected: Blocks
+    unit: Unit
+    voxel_mm: float  # the true width: a stack's virtual grid has voxels of 1
+    measured: Blocks | None = None
+    filter: FilterName = "ramp"
 
     @classmethod
-    def of(cls, subject: Subject, backend: Backend) -> Self:
+    def of(
+        cls,
+        subject: Subject,
+        backend: Backend,
+        air: float | None = None,
+        cache: ReconstructionCache | None = None,
+    ) -> Self:
+        """Reconstruct a scan; or make a stack's voxels and slices square, and subtract ``air``."""
         if isinstance(subject, Projections):
-            grid = _over_the_field(subject.geometry, subject.grid)
-            plain = reconstruct(replace(subject, grid=grid), backend)
-            return cls(
-                Projector(subject.geometry, grid, backend), plain, subject.data, subject.filter
+            grid = _grid_over_field(subject.geometry, subject.grid)
+            volume = (cache or ReconstructionCache()).reconstruct(
+                replace(subject, grid=grid), backend
             )
-        source, air = subject.data, np.float32(air_value(subject))
-        square = _with_square_pixels(subject)
-        A = virtual_projector(max(square), source.shape[0], backend)
+            A = Projector(subject.geometry, grid, backend)
+            return cls(A, volume.data, subject.unit, grid.voxel_mm, subject.data, subject.filter)
+        shape = _shape_with_square_voxels(subject.grid)
+        A = virtual_projector(max(shape), subject.grid.slices, backend)
         floor = _LOWEST_HU_ABOVE_AIR if subject.unit == "HU" else -math.inf
 
         def above_air(span: slice) -> np.ndarray:
-            images = _stretched(np.maximum(source[span] - air, floor), square)
-            return _recentred(images, A.grid.shape[1:])
+            images = _resize(np.maximum(subject.data[span] - np.float32(air or 0), floor), shape)
+            return _crop_or_pad(images, A.grid.shape[1:])
 
-        spacing_mm = subject.spacing_mm and (
-            subject.grid.slice_mm,
-            *[min(subject.spacing_mm[1:])] * 2,
-        )
-        plain = Volume.of(Computed(A.grid.shape, above_air), spacing_mm, subject.unit)
-        return cls(A, plain, None, "ramp")
+        voxel_mm = min(subject.spacing_mm[1:]) if subject.spacing_mm else 0.0
+        return cls(A, Computed(A.grid.shape, above_air), subject.unit, voxel_mm)
 
     @property
     def geometry(self) -> CircularGeometry:
@@ -73,11 +80,7 @@ class Scene:
         return self.projector.backend
 
     @property
-    def raw(self) -> Blocks:
-        return self.plain.data
-
-    @property
-    def is_virtual(self) -> bool:
+    def is_stack(self) -> bool:
         return self.measured is None
 
     @property
@@ -86,167 +89,163 @@ class Scene:
         return self.geometry.beam != "parallel"
 
     @cached_property
-    def rays(self) -> Blocks:
-        return self.project(self.raw) if self.measured is None else self.measured
+    def sinograms(self) -> Blocks:
+        """The measured or virtual line integrals, ``[view, row, column]``."""
+        return self.projector.forward(self.uncorrected) if self.measured is None else self.measured
 
     @cached_property
-    def clear_of_rim(self) -> np.ndarray:
-        """Where brightness means metal: truncation lights up the edge of the field."""
+    def inside_rim(self) -> np.ndarray:
+        """A slice's mask without the field's edge, which truncation makes as bright as metal."""
         return self.grid.voxel_radius_mm() < 0.96 * self.grid.field_radius_mm
 
-    def project(self, volume: Blocks) -> Blocks:
-        return self.projector.forward(volume)
+    def field_mask(self, with_corners: bool = True) -> Blocks:
+        """1 in the field of view, else 0. ``with_corners`` adds what a stack shows beyond it."""
 
-    def fbp(self, rays: Blocks) -> Blocks:
-        return fdk(self.projector, rays, self.filter)
+        def mask(span: slice) -> np.ndarray:
+            slab = self.grid.take_slices(span.start, span.stop)
+            field = self.geometry.field_of_view(slab).mask(slab)
+            return (
+                field | (self.uncorrected[span] != 0) if with_corners and self.is_stack else field
+            )
+
+        return Computed(self.grid.shape, mask)
+
+    def read_slice(self, index: int) -> np.ndarray:
+        return self.uncorrected[index : index + 1][0]
+
+    def row_through(self, index: int) -> int:
+        """The detector row in the middle of those that a slice is reconstructed from."""
+        return sum(self.geometry.rows_needed(self.grid, index, index + 1)) // 2
+
+    def reconstruct(self, sinograms: Blocks, out: Store | None = None) -> Blocks:
+        return fdk(self.projector, sinograms, self.filter, out)
 
     def with_corners(self) -> Self:
         """A stack's scene, padded with air until its field of view holds the slices' corners."""
         size = self.grid.size + 2 * math.ceil(self.grid.size * (math.sqrt(2) - 1) / 2)
         A = virtual_projector(size, self.grid.slices, self.backend)
-        raw = Computed(A.grid.shape, lambda span: _recentred(self.raw[span], (size, size)))
-        return replace(
-            self, projector=A, plain=Volume.of(raw, self.plain.spacing_mm, self.plain.unit)
-        )
+        return replace(self, projector=A, uncorrected=_on_grid(self.uncorrected, A.grid))
 
-    def in_slabs(self, step: Callable[[Self], Blocks], slices: Iterable[int]) -> Blocks:
+    def map_slabs(self, step: Callable[[Self], Blocks], slices: Iterable[int]) -> Blocks:
         """The volume, with ``step`` applied to each slab that shares rays with ``slices``."""
-        slabs = _slabs(self.projector, slices)
+        slabs = _independent_slabs(self.projector, slices)
         if slabs == [slice(0, self.grid.slices)]:
             return step(self)
-        result, done = self.backend.allocate(self.raw.shape), 0
+        result, done = self.backend.allocate(self.grid.shape), 0
 
         def copy(source: Blocks, start: int) -> None:
             for index in range(source.shape[0]):
                 result[start + index : start + index + 1] = source[index : index + 1]
 
         for slab in slabs:
-            copy(crop(self.raw, slice(done, slab.start)), done)
-            copy(step(self._slab(slab)), slab.start)
+            copy(crop(self.uncorrected, slice(done, slab.start)), done)
+            A, rows = self.projector.restrict(slab)
+            measured = None if self.measured is None else crop(self.measured, slice(None), rows)
+            images = crop(self.uncorrected, slab)
+            copy(
+                step(replace(self, projector=A, uncorrected=images, measured=measured)), slab.start
+            )
             done = slab.stop
-        copy(crop(self.raw, slice(done, self.grid.slices)), done)
+        copy(crop(self.uncorrected, slice(done, None)), done)
         return result
 
-    def _slab(self, slices: slice) -> Self:
-        A, rows = self.projector.restrict(slices)
-        rays = self.measured
-        return replace(
-            self,
-            projector=A,
-            plain=self.plain.take_slices(slices.start, slices.stop),
-            measured=None if rays is None else crop(rays, slice(None), rows),
-        )
-
     def unchanged(self, subject: Subject) -> Subject:
-        """The subject, as the reconstruction that is at hand if that is on its own voxels."""
-        return self.on_grid_of(subject, self.raw) if self._shares_voxels(subject) else subject
+        """The subject itself, or its reconstruction where the scene already holds that."""
+        is_held = not self.is_stack and subject.grid.voxel_mm == self.grid.voxel_mm
+        return self.on_grid_of(subject, self.uncorrected) if is_held else subject
 
     def on_grid_of(self, subject: Subject, corrected: Blocks) -> Volume:
-        """``corrected`` on the subject's own grid and in its own unit."""
+        """``corrected`` on the grid and in the unit of the subject that the scene was made from."""
         if isinstance(subject, Volume):
-            merge = partial(self._slice_of_stack, square=_with_square_pixels(subject))
-            return self._merged(subject, corrected, merge)
-        if not self._shares_voxels(subject):
-            step = subject.grid.voxel_mm / self.grid.voxel_mm
-            close_up = reconstruct(subject, self.backend)
-            return self._merged(close_up, corrected, partial(_slice_of_close_up, step=step))
-        shape = subject.grid.shape
-        fitted = Computed(shape, lambda span: _recentred(corrected[span], shape[1:]))
+            return self._merge(subject, corrected, self._add_change)
+        if subject.grid.voxel_mm != self.grid.voxel_mm:
+            return self._merge(reconstruct(subject, self.backend), corrected, self._enlarge)
         grid = replace(subject.grid, is_calibrated=subject.spacing_mm is not None)
-        values = corrected if corrected.shape == shape else fitted
-        return Volume(values, grid, subject.unit, subject.geometry.field_of_view(grid))
+        field = subject.geometry.field_of_view(grid)
+        return Volume(_on_grid(corrected, grid), grid, subject.unit, field)
 
-    def _shares_voxels(self, subject: Subject) -> bool:
-        own_mm = self.grid.voxel_mm
-        return isinstance(subject, Projections) and subject.grid.voxel_mm == own_mm
-
-    def _merged(self, own: Volume, corrected: Blocks, merge: Callable[..., np.ndarray]) -> Volume:
-        """``merge`` gets each slice of ``own``, and the scene's before and after its correction."""
-        result = self.backend.allocate(own.data.shape)
+    def _merge(self, own: Volume, corrected: Blocks, merge: Callable[..., np.ndarray]) -> Volume:
+        """Replace each slice of ``own`` by ``merge(that slice, the scene's before, and after)``."""
+        result = self.backend.allocate(own.grid.shape)
 
         def fill(one: slice) -> None:
-            result[one] = merge(own.data[one], self.raw[one], corrected[one])
+            piece = own.take_slices(one.start, one.stop)
+            piece = replace(piece, data=piece.data[:])
+            result[one] = merge(piece, self.uncorrected[one], corrected[one])
 
-        in_threads(fill, split(result.shape[0], 1))
+        in_threads(fill, split(own.grid.slices, 1))
         return replace(own, data=result)
 
-    def _slice_of_stack(
-        self, own: np.ndarray, before: np.ndarray, after: np.ndarray, square: tuple[int, ...]
-    ) -> np.ndarray:
-        """The filler outside a scanner's own field of view is not part of the image."""
+    def _add_change(self, stack: Volume, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """Add the correction to a stack's slice, but not to the filler around its field of view."""
         outside, change = (
-            _stretched(_recentred(images, square), own.shape[1:])
-            for images in (self._outside_field, _recentred(after, before.shape[1:]) - before)
+            _resize(
+                _crop_or_pad(images, _shape_with_square_voxels(stack.grid)), stack.grid.shape[1:]
+            )
+            for images in (self._outside_circle, _crop_or_pad(after, before.shape[1:]) - before)
         )
-        return own + change * ~(outside & (own == own[0, 0, 0]))
+        return stack.data[:] + change * (~outside | stack.field_mask(np.s_[:]))
 
     @cached_property
-    def _outside_field(self) -> np.ndarray:
+    def _outside_circle(self) -> np.ndarray:
         return self.grid.voxel_radius_mm()[None] > self.grid.size / 2 - 2
 
+    def _enlarge(self, close_up: Volume, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """Interpolate the middle of ``after`` onto a close-up's finer voxels, if it was corrected.
 
-def _with_square_pixels(stack: Volume) -> tuple[int, ...]:
-    """The rows and columns of a slice at the finer of its two pitches, so that paths are true."""
-    pitches = (stack.spacing_mm or (1, 1, 1))[1:]
-    sides = zip(stack.data.shape[1:], pitches, strict=True)
-    return tuple(round(count * pitch / min(pitches)) for count, pitch in sides)
-
-
-def _stretched(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    if images.shape[1:] == size:
-        return images
-    zoom = np.divide((len(images), *size), images.shape)
-    return ndimage.zoom(
-        images, zoom, order=int(images.dtype != bool), mode="nearest", grid_mode=True
-    )
+        Adding only the change would leave a moire of fine streaks, and a spline would overshoot.
+        """
+        if np.array_equal(before, after):
+            return close_up.data[:]
+        step, size = close_up.grid.voxel_mm / self.grid.voxel_mm, close_up.grid.size
+        first = (after.shape[1] - 1 - step * (size - 1)) / 2
+        enlarged = ndimage.affine_transform(after[0], [step, step], first, (size, size), order=1)
+        return enlarged * close_up.field_mask(np.s_[:])
 
 
-def _over_the_field(geometry: CircularGeometry, grid: VolumeGrid) -> VolumeGrid:
-    """Metal outside a grid still casts streaks into it. A close-up's voxels would be too many."""
+def _grid_over_field(geometry: CircularGeometry, grid: VolumeGrid) -> VolumeGrid:
+    """The grid widened to the field of view, since metal outside it casts streaks into it."""
     if grid.field_radius_mm > max(grid.size, 1.01 * geometry.columns) * grid.voxel_mm:
-        grid = grid.resized(grid.size, geometry.pitch_at_axis_mm)
+        grid = grid.resized(grid.size, geometry.pitch_at_axis_mm)  # a close-up's would be too many
     field = 2 * grid.field_radius_mm / grid.voxel_mm
     return grid.resized(grid.size + 2 * math.ceil((field - grid.size) / 2))
 
 
-def _slice_of_close_up(
-    own: np.ndarray, before: np.ndarray, after: np.ndarray, step: float
-) -> np.ndarray:
-    """The middle of ``after``, sampled every ``step`` voxels, unless nothing was corrected.
-
-    Adding only the change would leave a moire of fine streaks, and a spline would ring at metal.
-    """
-    if np.array_equal(before, after):
-        return own
-    first = (after.shape[1] - 1 - step * (own.shape[1] - 1)) / 2
-    enlarged = ndimage.affine_transform(after[0], [step, step], first, own.shape[1:], order=1)
-    return enlarged * (own != 0)
-
-
-def _slabs(A: CircularProjector, slices: Iterable[int]) -> list[slice]:
-    """Runs of slices that can be corrected apart from each other. A cone's cannot be split."""
-    is_cone, runs = A.geometry.beam == "cone", list[slice]()
+def _independent_slabs(A: CircularProjector, slices: Iterable[int]) -> list[slice]:
+    """Slabs around ``slices`` that can be corrected one by one. A cone's rays join neighbours."""
+    is_cone, slabs = A.geometry.beam == "cone", list[slice]()
     for index in slices:
         rows = A.geometry.rows_needed(A.grid, index - is_cone, index + 1 + is_cone)
         start, stop = A.geometry.slices_crossed(A.grid, *rows)
-        is_near = runs and start < runs[-1].stop + GROUP
-        if is_near and (is_cone or stop - runs[-1].start <= DEEPEST_FAN_SLAB):
-            runs[-1] = slice(runs[-1].start, stop)
-        else:
-            runs.append(slice(start, stop))
-    return runs
+        is_near = slabs and start < slabs[-1].stop + GROUP
+        if is_near and (is_cone or stop - slabs[-1].start <= DEEPEST_FAN_SLAB):
+            start = slabs.pop().start
+        slabs.append(slice(start, stop))
+    return slabs
 
 
-def _recentred(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """The slices, cut or padded with zeros about their middle."""
-    if images.shape[1:] == size:
+def _shape_with_square_voxels(grid: VolumeGrid) -> tuple[int, ...]:
+    """A slice's rows and columns at the finer of its two pitches, so that path lengths are true."""
+    sides = zip(grid.shape[1:], grid.spacing_mm[1:], strict=True)
+    return tuple(round(count * pitch / min(grid.spacing_mm[1:])) for count, pitch in sides)
+
+
+def _resize(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if images.shape[1:] == shape:
         return images
-    result = np.zeros((len(images), *size), images.dtype)
-    common = np.minimum(images.shape[1:], size)
-    _middle(result, common)[:] = _middle(images, common)
-    return result
+    zoom, order = np.divide((len(images), *shape), images.shape), int(images.dtype != bool)
+    return ndimage.zoom(images, zoom, order=order, mode="nearest", grid_mode=True)
 
 
-def _middle(images: np.ndarray, size: np.ndarray) -> np.ndarray:
-    top, left = (images.shape[1:] - size) // 2
-    return images[:, top : top + size[0], left : left + size[1]]
+def _on_grid(volume: Blocks, grid: VolumeGrid) -> Blocks:
+    if volume.shape == grid.shape:
+        return volume
+    return Computed(grid.shape, lambda span: _crop_or_pad(volume[span], grid.shape[1:]))
+
+
+def _crop_or_pad(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The slices, cropped or padded with zeros about their middle."""
+    top, left = np.maximum(np.subtract(images.shape[1:], shape), 0) // 2
+    images = images[:, top : top + shape[0], left : left + shape[1]]
+    spare = np.subtract((len(images), *shape), images.shape)
+    return np.pad(images, [(n // 2, n - n // 2) for n in spare]) if spare.any() else images

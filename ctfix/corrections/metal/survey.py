@@ -9,7 +9,7 @@ from scipy import ndimage
 from ctfix.compute.spans import spread
 from ctfix.compute.threads import in_threads
 from ctfix.corrections import Request
-from ctfix.corrections.metal.sample import Sample
+from ctfix.corrections.metal.few_slices import FewSlices
 from ctfix.corrections.metal.scene import Scene
 from ctfix.corrections.metal.segment import main_level
 from ctfix.data import Finding
@@ -64,18 +64,22 @@ class Implants:
     slices: list[int]  # that hold metal
     is_clipped: bool = False  # at the top of a medical scanner's range
 
+    @property
+    def checked_slices(self) -> list[int]:
+        return [self.levels.densest_slice, self.slices[len(self.slices) // 2]]
+
 
 @dataclass(frozen=True)
 class Part:
     """A sample that may be metal."""
 
     levels: Levels
-    slices: list[int]  # that show it best
+    checked_slices: list[int]  # that show it best; the beam is fitted to them
     known_dense: bool  # rather than tissue or plastic in a soft beam
-    fills_corners: bool  # of a stack that was cropped close to it
+    fills_corners: bool  # of a cropped stack; unpadded, the field's edge would look like a crack
 
 
-class _Slices(NamedTuple):
+class _SliceStatistics(NamedTuple):
     """One figure for each slice."""
 
     highest: np.ndarray
@@ -90,18 +94,18 @@ def survey(scene: Scene, request: Request) -> Implants | Part | Finding:
     if (measured := _measure(scene)) is None:
         return nothing
     slices, levels = measured
-    water = _water(scene, request)
-    lightest = _LIGHTEST_METAL_IN_HU if scene.plain.unit == "HU" else _LIGHTEST_METAL
+    water = _water_level(scene, request)
+    lightest = _LIGHTEST_METAL_IN_HU if scene.unit == "HU" else _LIGHTEST_METAL
     if water is None or min(levels.usual, levels.main) < lightest * water:
         body = water if water and levels.usual > LIGHTEST_TISSUE * water else levels.usual
-        if implants := _implants(scene, request, body, slices, levels):
+        if implants := _find_implants(scene, request, body, slices, levels):
             kev = _softest_kev(scene, request, levels.usual)
             if kev is None or levels.peak > DENSEST_BONE * levels.usual * bone_over_water(kev):
                 return implants
             if kev > _SOFTEST_KEV:
                 return undecided(scene, request, "its densest parts could also be bone")
 
-    main, per_mm = levels.main, scene.plain.unit == "1/mm"
+    main, per_mm = levels.main, scene.unit == "1/mm"
     faintest = lightest * water if water else _FAINTEST_METAL * per_mm
     if main < faintest:
         if levels.rise_above(faintest):
@@ -130,17 +134,25 @@ def as_implants(scene: Scene, found: Implants | Part | Finding) -> Implants | No
     return Implants(levels, levels.usual, threshold, holding) if holding else None
 
 
-def lacking_keys(scene: Scene, request: Request) -> str:
+def _lacking_keys(scene: Scene, request: Request) -> str:
     """What must be known to tell a material from its value, in words; empty if all is known."""
     lacking = [] if request.kvp or request.water_per_mm else ["kvp"]
-    if scene.plain.unit not in ("1/mm", "HU"):
-        lacking.append("values in HU or 1/mm" if scene.is_virtual else "pixel_mm")
+    if scene.unit not in ("1/mm", "HU"):
+        lacking.append("values in HU or 1/mm" if scene.is_stack else "pixel_mm")
     return " and ".join(lacking)
+
+
+def not_proven(scene: Scene, request: Request) -> Finding:
+    """The note that ``--correct auto`` lacked clear evidence of metal."""
+    text = "Metal was not corrected: teeth, rock or a light alloy could give the same values."
+    if lacking := _lacking_keys(scene, request):
+        text = f"Metal was not corrected: without {lacking}, it cannot be told from bone or rock."
+    return Finding("info", f"{text} If the sample holds metal, use 'ctfix metal'.")
 
 
 def undecided(scene: Scene, request: Request, reason: str) -> Finding:
     """The warning that ctfix cannot tell whether there is metal, with what would settle it."""
-    lacking = lacking_keys(scene, request)
+    lacking = _lacking_keys(scene, request)
     remedy = f"Give {lacking}, or" if lacking else "If it does,"
     return Finding(
         "warn",
@@ -149,46 +161,46 @@ def undecided(scene: Scene, request: Request, reason: str) -> Finding:
     )
 
 
-def _measure(scene: Scene) -> tuple[_Slices, Levels] | None:
-    smooth, slices = _overview(scene), _measure_slices(scene)
+def _measure(scene: Scene) -> tuple[_SliceStatistics, Levels] | None:
+    """Statistics of each slice and of the whole; None if the scene is empty."""
+    smooth, slices = _smoothed_slices(scene), _measure_slices(scene)
     if not (smooth > 0).any() or slices.mass.max() <= 0 or slices.peak.max() <= 0:
         return None
     usual, main, densest = _usual_level(smooth), main_level(smooth), int(slices.peak.argmax())
     bulk = float(np.quantile(smooth[smooth > main / 2], 1 - _ACCESSORY_SHARE))
-    noise = _noise(scene.raw[densest : densest + 1][0], min(usual, main))
+    noise = _noise(scene.read_slice(densest), min(usual, main))
     return slices, Levels(usual, main, bulk, float(slices.peak.max()), densest, noise)
 
 
-def _part(scene: Scene, slices: _Slices, levels: Levels, known_dense: bool) -> Part:
-    fills_corners = scene.is_virtual and bool(slices.corner.max() > _MORE_THAN_HAZE * levels.main)
+def _part(scene: Scene, slices: _SliceStatistics, levels: Levels, known_dense: bool) -> Part:
+    fills_corners = scene.is_stack and bool(slices.corner.max() > _MORE_THAN_HAZE * levels.main)
     return Part(levels, _best_slices(scene, slices), known_dense, fills_corners)
 
 
-def _overview(scene: Scene) -> np.ndarray:
+def _smoothed_slices(scene: Scene) -> np.ndarray:
     """Some slices, thinned to about 512 voxels a side, with less noise."""
     stride = max(1, scene.grid.size // 512)
     thinned = [
-        scene.raw[index : index + 1][0, ::stride, ::stride].copy()
+        scene.read_slice(index)[::stride, ::stride].copy()
         for index in spread(scene.grid.slices, 16)
     ]
     return ndimage.uniform_filter(np.stack(thinned), (1, 3, 3))
 
 
-def _measure_slices(scene: Scene) -> _Slices:
-    inner = scene.clear_of_rim
+def _measure_slices(scene: Scene) -> _SliceStatistics:
+    inner = scene.inside_rim
     corners = (scene.grid.voxel_radius_mm() > scene.grid.field_radius_mm)[1:, 1:]
 
     def measure(index: int) -> tuple[float, ...]:
-        image = scene.raw[index : index + 1][0]
-        corner = _solid(image)[corners].max(initial=0) if scene.is_virtual else 0.0
+        image = scene.read_slice(index)
+        corner = _minimum_of_2x2(image)[corners].max(initial=0) if scene.is_stack else 0.0
         image = image * inner
-        return image.max(), _solid(image).max(initial=0), image.sum(), corner
+        return image.max(), _minimum_of_2x2(image).max(initial=0), image.sum(), corner
 
-    return _Slices(*np.array(in_threads(measure, range(scene.grid.slices))).T)
+    return _SliceStatistics(*np.array(in_threads(measure, range(scene.grid.slices))).T)
 
 
-def _solid(image: np.ndarray) -> np.ndarray:
-    """The least of each 2 x 2 voxels."""
+def _minimum_of_2x2(image: np.ndarray) -> np.ndarray:
     pairs = np.minimum(image[1:], image[:-1])
     return np.minimum(pairs[:, 1:], pairs[:, :-1])
 
@@ -198,8 +210,8 @@ def _usual_level(smooth: np.ndarray) -> float:
     return float(np.median(smooth[smooth > 0.7 * smooth[smooth > 0].mean()]))
 
 
-def _best_slices(scene: Scene, slices: _Slices) -> list[int]:
-    """One that the part fills well, its fullest, and the one with its densest material."""
+def _best_slices(scene: Scene, slices: _SliceStatistics) -> list[int]:
+    """A slice that the part fills well, its fullest slice, and that with its densest material."""
     filled = np.flatnonzero(slices.mass > 0.3 * slices.mass.max())
     if scene.geometry.beam == "cone":  # its rows are fans only near the source's height
         nearest = np.argsort(np.abs(scene.grid.slice_z_mm()[filled]))
@@ -208,39 +220,40 @@ def _best_slices(scene: Scene, slices: _Slices) -> list[int]:
     return sorted({int(filled[index]) for index in chosen})
 
 
-def _water(scene: Scene, request: Request) -> float | None:
+def _water_level(scene: Scene, request: Request) -> float | None:
     """Water's value in the scene's unit, if that is known."""
-    if scene.plain.unit == "HU":
+    if scene.unit == "HU":
         return 1000.0
-    if scene.plain.unit != "1/mm" or not (request.water_per_mm or request.kvp):
+    if scene.unit != "1/mm" or not (request.water_per_mm or request.kvp):
         return None
     return request.water_per_mm or water_per_mm(typical_kev(request.kvp or 0))
 
 
 def _softest_kev(scene: Scene, request: Request, body: float) -> float | None:
     """The beam's energy if the body is tissue, which sets how bright bone can be. None in HU."""
-    if scene.plain.unit == "HU":
+    if scene.unit == "HU":
         return None
-    if scene.plain.unit == "1/mm":
+    if scene.unit == "1/mm":
         return kev_of_water(body)
     return typical_kev(request.kvp or _SMALL_ANIMAL_KVP)
 
 
-def _implants(
-    scene: Scene, request: Request, body: float, slices: _Slices, levels: Levels
+def _find_implants(
+    scene: Scene, request: Request, body: float, slices: _SliceStatistics, levels: Levels
 ) -> Implants | None:
+    """Metal that is far denser than bone, has a sharp edge and lies in a body; else None."""
     bone = body * bone_over_water(typical_kev(request.kvp or _MEDICAL_KVP))
     densest, peak = levels.densest_slice, levels.peak
-    image = scene.raw[densest : densest + 1][0] * scene.clear_of_rim
-    is_clipped = scene.plain.unit == "HU" and _is_clipped(image)
+    image = scene.read_slice(densest) * scene.inside_rim
+    is_clipped = scene.unit == "HU" and _is_clipped(image)
     if is_clipped:
         threshold, margin = 0.98 * float(image.max()), 0.0
     else:  # a speck that hardly rises out of the noise casts no streak that could be seen
         threshold, margin = _IMPLANT_OVER_BONE * bone, 4 * _noise(image, body)
     if (
         peak < threshold + margin
-        or (peak < DENSEST_BONE * threshold and _shades_into(image, threshold))
-        or not _has_body(Sample.of(scene, [densest]), body, threshold)
+        or (peak < DENSEST_BONE * threshold and _has_gradual_edge(image, threshold))
+        or not _has_body(FewSlices.of(scene, [densest]), body, threshold)
     ):
         return None
     holding = np.flatnonzero(slices.highest > threshold).tolist()
@@ -258,14 +271,14 @@ def _noise(image: np.ndarray, body: float) -> float:
     return float(np.median(steps)) if len(steps) else 0.0
 
 
-def _shades_into(image: np.ndarray, threshold: float) -> bool:
-    """Much of dense bone, enamel or contrast agent is just below the threshold; metal is not."""
+def _has_gradual_edge(image: np.ndarray, threshold: float) -> bool:
+    """Whether much lies just below the threshold, as in bone or contrast agent but not metal."""
     shell = ndimage.binary_dilation(image > threshold, iterations=3)
     return bool(((image > 0.7 * threshold) & ~shell).sum() > shell.sum())
 
 
-def _has_body(sample: Sample, body: float, threshold: float) -> bool:
-    """Haze around a metal part looks like a body, but rays that miss the metal meet none."""
-    trace = sample.project(sample.fbp(sample.rays) > threshold) > 0
-    shadow = sample.rays > 0.04 * body * sample.projector.grid.field_radius_mm
+def _has_body(few: FewSlices, body: float, threshold: float) -> bool:
+    """Whether rays that miss the metal are attenuated, which tells a body from mere haze."""
+    trace = few.project(few.reconstruct(few.sinograms) > threshold) > 0
+    shadow = few.sinograms > 0.04 * body * few.projector.grid.field_radius_mm
     return bool((shadow & ~trace).sum() >= 0.25 * (shadow & trace).sum())

@@ -1,4 +1,4 @@
-"""The scan that stands in for the one a reconstructed stack came from."""
+"""A virtual scanner, which gives a stack the sinograms that the metal methods need."""
 
 import math
 
@@ -8,7 +8,7 @@ from ctfix.compute.backend import Backend
 from ctfix.geometry import CircularGeometry
 from ctfix.operators import CircularProjector, Projector
 
-_PITCH = 0.7  # finer than a voxel, so that the way back blurs less
+_PITCH = 0.7  # finer than a voxel, so that projecting and reconstructing blurs less
 
 
 def virtual_projector(

@@ -24,11 +24,6 @@ _HOW_TO_FIND_AIR = (
 )
 
 
-def correct(subject: Subject, backend: Backend, request: Request) -> tuple[Subject, Outcome]:
-    cache = ReconstructionCache()
-    return apply(subject, estimate(subject, backend, request, cache), backend, cache)
-
-
 def estimate(
     subject: Subject, backend: Backend, request: Request, cache: ReconstructionCache | None = None
 ) -> Estimate:

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from ctfix.compute.backend import Backend
-from ctfix.corrections import Request, metal, truncation
-from ctfix.corrections.metal import learned_parts, scene
+from ctfix.corrections import Request
+from ctfix.corrections.metal import part_denoiser, scene
 from ctfix.data import Projections, Volume
 from ctfix.geometry import VolumeGrid
 from ctfix.networks.weights import Weights
 from ctfix.operators import Projector
 from ctfix.physics.spectrum import attenuation_per_mm, tube_spectrum
-from ctfix.pipeline.steps import as_volume, correct
+from ctfix.pipeline.steps import as_volume, correct, run_correction
 from ctfix.settings.profile import Keys
 from ctfix.stack.grey_scale import air_value
 from tests.operators import spheres
@@ -61,7 +61,7 @@ def plain(subject):
 
 
 def corrected(subject, backend=None, **request):
-    result, outcome = metal.correct(subject, backend or Backend(), Request(**request))
+    result, outcome = run_correction("metal", subject, backend or Backend(), Request(**request))
     return plain(result), outcome
 
 
@@ -123,7 +123,7 @@ def test_the_other_routes_halve_a_parts_unevenness(how):
 
 def test_a_network_that_disagrees_with_the_rays_is_dropped(monkeypatch):
     monkeypatch.setattr(
-        learned_parts.PartModel, "forward", lambda _, image: image.flip(2).roll(20, 1)
+        part_denoiser.PartModel, "forward", lambda _, image: image.flip(2).roll(20, 1)
     )
     scan = scan_of(SCANS["fan"], {"iron": [BALL, PORE]}, 240)
     volume, outcome = corrected(scan, kvp=240, denoise=True)
@@ -206,7 +206,7 @@ def test_truncation_and_metal_combine_on_one_scan(body, kvp, most):
     materials = {body: [BALL, CAVITY, *hollow(PINS)], "alloy-steel": PINS}
     scan = scan_of(geometry, materials, kvp, 1e7, scale=4 if body == "water" else 1)
     scan = enlarged(scan, 4) if body == "water" else scan
-    continued, _ = truncation.correct(scan, Backend(), Request())
+    continued, _ = run_correction("truncation", scan, Backend(), Request())
     volume, _ = corrected(continued, kvp=None if body == "water" else kvp, denoise=True)
     region = solid(geometry, [*PINS, CAVITY]) & (geometry.default_grid().voxel_radius_mm() < 8.5)
     assert unevenness(volume, region) < most < 0.5 * unevenness(plain(continued), region)
@@ -231,7 +231,7 @@ def test_a_small_grid_and_a_close_up_show_the_middle_of_the_whole_result():
     )
     assert after < before / 3
     water = replace(scan_of(SCANS["fan"], {"water": [BALL]}, 120), grid=fine)
-    assert metal.correct(water, Backend(), Request())[0] is water
+    assert run_correction("metal", water, Backend(), Request())[0] is water
 
 
 def test_a_close_up_has_no_moire_and_no_dark_ring_around_the_metal():
@@ -298,11 +298,13 @@ def test_a_plastic_holder_keeps_its_value_beside_steel_in_a_noisy_scan(name):
 def test_a_cut_scan_is_continued_before_its_metal_is_corrected_and_left_alone_without_any():
     narrow = spheres.scan("fan", np.arange(0, 360, 1.5), **FINE | {"columns": 101})
     pinned, clean = body_with_pins(narrow)
-    continued, _ = truncation.correct(pinned, Backend(), Request())
-    volume, outcome = corrected(pinned)
-    assert np.array_equal(volume, corrected(continued)[0])
-    assert (outcome.preceded_by.method, outcome.method) == ("truncation-rays", "metal-implants")
-    assert metal.correct(clean, Backend(), Request())[0] is clean
+    continued, _ = run_correction("truncation", pinned, Backend(), Request())
+    result, outcomes = correct(pinned, Backend(), Keys(), ["metal"])
+    assert np.array_equal(plain(result), corrected(continued)[0])
+    assert [outcome.method for outcome in outcomes] == ["truncation-rays", "metal-implants"]
+    result, [outcome] = correct(clean, Backend(), Keys(), ["metal"])
+    assert result is clean
+    assert (outcome.correction, outcome.applied) == ("metal", False)
 
 
 def test_what_is_left_of_truncation_is_not_taken_for_hardening():
@@ -336,10 +338,10 @@ def test_slabs_around_the_metal_give_what_the_whole_volume_would(beam, monkeypat
     geometry = spheres.scan(beam, range(0, 360, 4), rows=70, row_mm=0.5)
     pins = [(-4, 1, 5, 1.0, 1), (5, -2, -4, 1.0, 1)]
     scan = scan_of(geometry, {"water": [BALL, *hollow(pins)], "iron": pins}, 120, 1e7, scale=4)
-    assert len(scene._slabs(Projector(geometry, scan.grid), [15, 16, 51])) == 2
+    assert len(scene._independent_slabs(Projector(geometry, scan.grid), [15, 16, 51])) == 2
     in_slabs, outcome = corrected(scan, method="nmar")
     assert outcome.applied
-    monkeypatch.setattr(scene, "_slabs", lambda *_: [slice(0, scan.grid.slices)])
+    monkeypatch.setattr(scene, "_independent_slabs", lambda *_: [slice(0, scan.grid.slices)])
     np.testing.assert_allclose(in_slabs, corrected(scan, method="nmar")[0], atol=1e-4)
 
 

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from ctfix.algorithms.fdk import fdk
 from ctfix.compute.backend import Backend
-from ctfix.corrections.metal import learned_parts
+from ctfix.corrections.metal import part_denoiser
 from ctfix.corrections.metal.scene import Scene
 from ctfix.data import Volume
 from ctfix.geometry import CircularGeometry
@@ -39,7 +39,7 @@ def slices_of(features=0.0):
 
 def denoised(images):
     scene, weights = Scene.of(Volume.of(images), Backend()), Weights.for_model("metal-parts")
-    return learned_parts.denoised(scene, images, 1.0, [0], weights)[0][:]
+    return part_denoiser.denoise_part(scene, images, 1.0, [0], weights)[0][:]
 
 
 @cache
@@ -71,5 +71,5 @@ def test_noise_is_cleared_and_no_flaw_is_drawn():
 
 def test_a_gpus_batches_give_the_same_slices(monkeypatch):
     expected = flawed()
-    monkeypatch.setattr(learned_parts, "batch_length", lambda *_: 4)
+    monkeypatch.setattr(part_denoiser, "batch_length", lambda *_: 4)
     np.testing.assert_allclose(denoised(slices_of(sum(FEATURES.values()))), expected, atol=1e-3)

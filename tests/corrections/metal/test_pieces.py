@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from ctfix.corrections.metal.hardening import Hardening
+from ctfix.corrections.metal.hardening import Linearisation, fit_beam_model
 from ctfix.corrections.metal.prefilter import average_over_voxel
 from ctfix.corrections.metal.trace import dilate, inpaint_normalised, inpaint_trace
 from ctfix.physics import tissue
@@ -11,7 +11,7 @@ from ctfix.physics.spectrum import attenuation_per_mm
 from tests.operators import spheres
 
 
-def test_bridging_is_linear_interpolation():
+def test_inpainting_is_linear_interpolation():
     rng = np.random.default_rng(0)
     rays, trace = rng.random((2, 30, 20)), rng.random((2, 30, 20)) < 0.6
     trace[..., 7] = False
@@ -54,7 +54,7 @@ def test_a_voxel_two_columns_wide_averages_a_column_and_half_of_each_neighbour()
 def test_the_fit_straightens_a_beam_that_is_not_of_its_own_family(kvp):
     paths = np.linspace(0, 20, 2000)
     rays = -np.log(np.exp(-np.outer(paths, [0.6, 0.3, 0.15])) @ [0.2, 0.4, 0.4])
-    model = Hardening.fit(rays, paths[None], [0.2], kvp)
-    straight = model.linearise(rays.astype(np.float32))
+    model, _ = fit_beam_model(rays, paths[None], [0.2], kvp)
+    straight = Linearisation(model)(rays.astype(np.float32))
     assert np.abs(straight - model.levels[0] * paths).max() < 0.005 * straight.max()
-    assert model.strengths[0] > 0.2
+    assert model.hardening[0] > 0.2

@@ -11,12 +11,13 @@ from scipy import ndimage
 from ctfix.compute.backend import Backend
 from ctfix.corrections import Request
 from ctfix.corrections.metal import parts
-from ctfix.corrections.metal.consistency import checked
+from ctfix.corrections.metal.consistency import check_consistency
 from ctfix.corrections.metal.evidence import shows_dense_metal
 from ctfix.corrections.metal.scene import Scene
 from ctfix.corrections.metal.survey import survey
 from ctfix.data import Finding, Outcome, Volume
 from ctfix.physics.spectrum import attenuation_per_mm, tube_spectrum
+from ctfix.stack.grey_scale import air_value
 from tests.corrections.metal.test_correction import (
     BALL,
     BUSHES,
@@ -119,8 +120,12 @@ def with_grain(body, grain, radius, kvp, aluminium_mm=1.0, photons=1e6, scale=1)
     return enlarged(as_scan(-np.log(counts.clip(1) / photons), FAN), scale)
 
 
+def scene_of(subject):
+    return Scene.of(subject, Backend(), air_value(subject) if isinstance(subject, Volume) else None)
+
+
 def is_corrected_unasked(subject, kvp):
-    scene, request = Scene.of(subject, Backend()), Request(kvp=kvp)
+    scene, request = scene_of(subject), Request(kvp=kvp)
     found = survey(scene, request)
     return not isinstance(found, Finding) and shows_dense_metal(scene, found, request)
 
@@ -160,7 +165,7 @@ def test_auto_corrects_a_steel_ball_however_its_slices_graze_it(binning):
 def test_no_metal_is_said_only_of_a_scan_without_any(kvp, photons):
     def says_no_metal(*sample):
         scan = with_grain(*sample, kvp, aluminium_mm=kvp / 20, photons=photons)
-        found = survey(Scene.of(scan, Backend()), Request(kvp=kvp))
+        found = survey(scene_of(scan), Request(kvp=kvp))
         return isinstance(found, Finding) and found.level == "info"
 
     assert says_no_metal("water", "water", 1)
@@ -201,8 +206,8 @@ def test_the_default_keeps_the_noise_and_denoise_removes_it():
 def test_a_volume_that_the_rays_contradict_is_dropped_unless_its_method_was_named(harm, is_stack):
     bones = [(-5, 3, 0, 3.0, 0.2), (6, -4, 0, 2.0, 0.2)]
     scan = as_scan(spheres.exact_projections(FAN, [(*BALL[:4], 0.03), *bones]), FAN)
-    scene = Scene.of(Volume.of(plain(scan)) if is_stack else scan, Backend())
-    image = scene.raw[:]
+    scene = scene_of(Volume.of(plain(scan)) if is_stack else scan)
+    image = scene.uncorrected[:]
     core = ndimage.binary_erosion(image[0] > 0.1, iterations=3)
     result = {
         "none": 1.1 * image,
@@ -211,14 +216,16 @@ def test_a_volume_that_the_rays_contradict_is_dropped_unless_its_method_was_name
         "negative air": np.where((image < 0.01) & (image != 0), -0.005, image),
     }[harm].astype(np.float32)
     outcome = Outcome("metal", "linearise", True)
-    answer = checked(scene, result, outcome, [0], Request())
+    answer = check_consistency(scene, result, outcome, [0], Request())
     assert isinstance(answer, Finding) == (harm != "none")
-    _, named = checked(scene, result, outcome, [0], Request(method="linearise"))
+    _, named = check_consistency(scene, result, outcome, [0], Request(method="linearise"))
     assert [finding.level for finding in named.findings] == ["warn"] * (harm != "none")
 
 
 def test_a_dropped_correction_leaves_the_plain_result_and_a_warning(monkeypatch):
-    monkeypatch.setattr(parts, "_linearised", lambda scene, **_: scene.raw[:] - np.float32(0.03))
+    monkeypatch.setattr(
+        parts, "_correct_beam_hardening", lambda scene, **_: scene.uncorrected[:] - np.float32(0.03)
+    )
     scan = scan_of(FAN, {"iron": [BALL, PORE]}, 240)
     volume, outcome = corrected(scan, kvp=240)
     assert np.array_equal(volume, plain(scan))
