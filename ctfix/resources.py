@@ -5,7 +5,7 @@ from typing import Literal
 
 
 def shipped(folder: Literal["profiles", "weights"]) -> Path:
-    """The folder inside an installed wheel, or at the top of a checkout."""
+    """The path of that data folder: inside an installed wheel, or at the top of a checkout."""
     package = Path(__file__).parent
     installed = package / "shipped" / folder
     return installed if installed.is_dir() else package.parent / folder

@@ -10,9 +10,8 @@ from typing import Any
 from ctfix.batch.discover import read_in_subprocess
 from ctfix.errors import InputError
 from ctfix.io.readers import is_flat_dark_file, vendors
-from ctfix.io.readers.files import HDF5, files_in, fold_case
+from ctfix.io.readers.files import HDF5, files_in, fold_case, images_in
 from ctfix.io.readers.flat_dark import names
-from ctfix.io.readers.flat_dark.beside import images_in
 from ctfix.io.readers.sidecar import own_profile
 from ctfix.pipeline.job import Options
 from ctfix.settings.profile import load_user_settings, split_dataset_path
@@ -47,7 +46,7 @@ def _holds_no_scan(candidate: tuple[Path, bool]) -> bool:
 
 
 def _has_flat_dark_name(path: Path) -> bool:
-    return names.is_flat_dark_name(fold_case(path.stem))
+    return names.kind_in_name(fold_case(path.stem)) is not None
 
 
 def _are_flats_or_darks(path: Path, is_named: bool, found: Mapping[Path, Options]) -> bool:

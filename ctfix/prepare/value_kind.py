@@ -21,14 +21,14 @@ def resolve_fully(found: Scan | Stack, choices: UserSettings) -> tuple[Settings,
     try:
         return resolve(found, choices)
     except MissingKeysError as error:
-        scan, choices = error.scan, error.choices
+        scan, choices = error.scan, error.user
         present = np.delete(np.arange(len(scan.frames)), scan.absent_views)
         if "values" not in {**scan.hints, **scan.metadata, **choices.values} and present.size:
             sample = sample_frames(scan.frames.take(present))
             try:
                 detect_value_kind(scan, choices.keys, sample, [])
             except InputError:
-                raise error.with_key("values") from None
+                error.keys.append("values")
         raise
 
 

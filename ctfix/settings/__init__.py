@@ -1,1 +1,1 @@
-"""The keys that describe a scanner and a scan: profiles, their precedence, and what is lacking."""
+"""The keys that describe a scanner and a scan: profiles, ``--set``, and their precedence."""

@@ -12,24 +12,20 @@ from ctfix.data import Finding
 from ctfix.scan import Scan
 from ctfix.settings.profile import Keys
 
-KEYS = ("rotation", "flip_columns", "flip_rows")
-_DEFAULTS = {key: Keys.model_fields[key].default for key in KEYS}
+_KEYS = ("rotation", "flip_columns", "flip_rows")
+_DEFAULTS = {key: Keys.model_fields[key].default for key in _KEYS}
 
 
 def reconcile_orientation(
     scan: Scan, stated: Mapping[str, Any], is_parallel: bool
 ) -> tuple[dict[str, Any], tuple[Finding, ...]]:
-    """Defaults for the convention's keys that must go, and a finding if the volume is mirrored.
+    """Return default values for the assumed keys that the user contradicts, and any finding.
 
-    Parameters
-    ----------
-    stated
-        The keys from the profile and ``--set``. Stating all of `KEYS` confirms the hand.
-    is_parallel
-        In parallel beam no combination blurs, so the convention always fills in the rest.
+    ``stated`` holds the keys from profiles and ``--set``. Stating the rotation and both flips
+    confirms the handedness. In parallel beam no combination blurs, so nothing is contradicted.
     """
-    stated = {key: stated[key] for key in KEYS if key in stated}
-    if not scan.convention or len(stated) == len(KEYS):
+    stated = {key: stated[key] for key in _KEYS if key in stated}
+    if not scan.convention or len(stated) == len(_KEYS):
         return {}, ()
     found = {**scan.hints, **scan.metadata}
     usual = {key: found.get(key) or default for key, default in _DEFAULTS.items()}
@@ -38,23 +34,23 @@ def reconcile_orientation(
     unstated = {key: _DEFAULTS[key] for key in scan.convention if key not in stated}
     dropped = unstated if is_contradicted else {}
     used = usual | dropped | stated
-    is_mirrored = _hand(used) != _hand(usual)
+    is_mirrored = _handedness(used) != _handedness(usual)
     if not is_mirrored and used["flip_rows"] == usual["flip_rows"]:
         return dropped, ()
     note = (
-        f"With {_listed(differing)}, the volume is {'mirrored' if is_mirrored else 'upside down'} "
+        f"With {_format(differing)}, the volume is {'mirrored' if is_mirrored else 'upside down'} "
         f"compared with the usual reading of {scan.format} scans. Remove that from the profile "
         "or --set. If a sample of known handedness shows that this volume is right, state all "
-        f"three keys: {_listed(used)}."
+        f"three keys: {_format(used)}."
     )
     is_settled = "rotation" not in scan.hints
     return dropped, (Finding("warn" if is_settled and is_mirrored else "info", note),)
 
 
-def _hand(keys: Mapping[str, Any]) -> bool:
-    """Of a sharp volume. Mirrored columns alone only turn it half a turn about the axis."""
+def _handedness(keys: Mapping[str, Any]) -> bool:
+    """Which of two mirror images a sharp volume is. ``flip_columns`` only turns it by 180°."""
     return bool((keys["rotation"] == "clockwise") ^ keys["flip_rows"])
 
 
-def _listed(keys: Mapping[str, Any]) -> str:
+def _format(keys: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={str(value).lower()}" for key, value in keys.items())

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -19,7 +19,7 @@ from ctfix.geometry import Beam
 from ctfix.geometry.angles import MOST_ARC_DEG
 from ctfix.resources import shipped
 from ctfix.scan import MAX_SIDE, MAX_VIEWS
-from ctfix.settings.flat_yaml import read_flat_yaml
+from ctfix.settings.text_files import read_flat_yaml
 
 MAX_PROFILE_BYTES = 64 << 10
 SUFFIXES = (".yaml", ".yml")
@@ -29,7 +29,7 @@ Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Values = Literal["counts", "transmission", "line_integrals"]
 
 
-def _quarter_turns(degrees: int) -> int:
+def _validate_quarter_turns(degrees: int) -> int:
     if degrees % 90 or abs(degrees) > 360:
         raise ValueError("0, 90, 180 or 270")
     return degrees % 360
@@ -53,7 +53,7 @@ class Keys(BaseModel):
     arc_deg: Annotated[float, Field(ge=-MOST_ARC_DEG, le=MOST_ARC_DEG)] | None = None
     start_deg: float = 0.0
     angles_file: Path | None = None
-    turn_frames_deg: Annotated[int, AfterValidator(_quarter_turns)] = 0
+    turn_frames_deg: Annotated[int, AfterValidator(_validate_quarter_turns)] = 0
     detector: Literal["flat", "curved"] = "flat"
     axis_column: float | Literal["auto"] = "auto"
     axis_tilt_deg: Annotated[float, Field(ge=-15, le=15)] | Literal["auto"] = "auto"
@@ -106,17 +106,14 @@ class Keys(BaseModel):
 
 
 _PATH_KEYS = ("truncation_weights", "metal_weights", "angles_file")
-_REFERENCE_KEYS = ("flats", "darks")
-_TEXT_KEYS = (
-    *_PATH_KEYS,
-    *_REFERENCE_KEYS,
-    *("description", "frames_dataset", "angles_dataset", "series"),
-)
+_FLAT_DARK_KEYS = ("flats", "darks")
+_NAME_KEYS = ("description", "frames_dataset", "angles_dataset", "series")
+_TEXT_KEYS = (*_PATH_KEYS, *_FLAT_DARK_KEYS, *_NAME_KEYS)  # letter case matters in these
 
 
 @dataclass(frozen=True)
 class Profile:
-    """Checked values for some of the keys."""
+    """Validated values for some of the keys, usually from a YAML file."""
 
     name: str
     values: Mapping[str, Any]
@@ -132,9 +129,9 @@ class UserSettings:
     """What the user said: ``--profile``, ``--set``, and the profile beside the scan."""
 
     profile: Profile | None = None
-    overrides: Mapping[str, Any] = field(default_factory=dict)
-    own: Profile | None = None
-    is_profile_first: bool = False  # a file that was named for this one input precedes ``own``
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # from --set
+    own: Profile | None = None  # NAME.yaml beside the scan
+    is_profile_first: bool = False  # `profile` is a file given for this one input, and beats `own`
 
     @property
     def values(self) -> dict[str, Any]:
@@ -147,14 +144,13 @@ class UserSettings:
         """The keys as far as they are known before a scan is opened."""
         return Keys(**self.values)
 
-    @property
-    def is_sideways(self) -> bool:
-        """Whether the stored frames' rows become columns."""
-        return self.values.get("turn_frames_deg") in (90, 270)
+    def without_profile(self) -> "UserSettings":
+        """Only what was said about this very scan, and not about its scanner."""
+        return replace(self, profile=None)
 
     def describes(self, profile: Profile, shape: tuple[int, ...]) -> bool:
         """Whether frames of this shape have the profile's ``columns``, as stored or as turned."""
-        widths = shape[1:] if self.is_sideways else shape[2:]
+        widths = shape[1:] if self.values.get("turn_frames_deg") in (90, 270) else shape[2:]
         return profile.values.get("columns") in (None, *widths)
 
 
@@ -173,15 +169,17 @@ def load_user_settings(
     if not profile:
         return UserSettings(None, overrides)
     is_general = str(profile).lower() in named_profiles() or profile == os.getenv("CTFIX_PROFILE")
-    return UserSettings(
-        load_profile(profile), overrides, is_profile_first=not (is_general or is_batch)
-    )
+    is_first = not (is_general or is_batch)
+    return UserSettings(load_profile(profile), overrides, is_profile_first=is_first)
 
 
 def validate_keys(
     values: Mapping[str, Any], origin: str | Path, folder: Path = Path()
 ) -> dict[str, Any]:
-    """The values in their proper types, with paths taken from ``folder``."""
+    """Convert values to their keys' types, or raise an error that names ``origin``.
+
+    Empty values are dropped, and relative paths start at ``folder``.
+    """
     tidy = {}
     for spelling, value in values.items():
         key = spelling.strip().lower()
@@ -192,26 +190,27 @@ def validate_keys(
     try:
         keys = Keys(**tidy)
     except ValidationError as error:
-        raise InputError(f"{origin}: {_explain(error, tidy)}") from None
+        raise InputError(f"{origin}: {_describe_error(error, tidy)}") from None
     checked = {key: getattr(keys, key) for key in tidy}
     for key in checked.keys() & _PATH_KEYS:
         checked[key] = (folder / checked[key].expanduser()).absolute()
-    for key in checked.keys() & _REFERENCE_KEYS:
+    for key in checked.keys() & _FLAT_DARK_KEYS:
         path, dataset = split_dataset_path(checked[key])
         place = path if path.root else (folder / path.expanduser()).absolute()
         checked[key] = f"{place}:{dataset}" if dataset else str(place)
     return checked
 
 
-def split_dataset_path(text: str) -> tuple[Path, str | None]:
-    """The file and the dataset in ``FILE:/dataset``; anything else is a path alone."""
+def split_dataset_path(text: str) -> tuple[Path, str]:
+    """Split ``FILE:/dataset`` into its file and its HDF5 dataset; a plain path has no dataset."""
     match = re.fullmatch(r"(.{2,}):(/.*)|(.+\.(?:h5|hdf5?|nxs?)):(.+)", text, re.IGNORECASE)
     if not match or Path(text).exists():
-        return Path(text), None
+        return Path(text), ""
     return Path(match[1] or match[3]), match[2] or match[4]
 
 
-def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
+def _describe_error(error: ValidationError, values: Mapping[str, Any]) -> str:
+    """Word pydantic's first complaint for the user."""
     key = str(error.errors()[0]["loc"][0])
     if key not in Keys.model_fields:
         if close := difflib.get_close_matches(key, Keys.model_fields, n=1):
@@ -245,14 +244,13 @@ def named_profiles() -> dict[str, Path]:
 
 
 def load_profile(name: str | Path) -> Profile:
-    """The profile of that name, else the file at that path."""
+    """Load the profile of that name, or else the file at that path."""
     named = named_profiles()
     path = named.get(str(name).lower(), Path(name).expanduser())
     if not path.is_file():
         raise InputError(f"{name}: no such profile. Give a YAML file or one of {', '.join(named)}.")
-    return Profile(
-        path.stem, validate_keys(read_flat_yaml(path, MAX_PROFILE_BYTES), path, path.parent), path
-    )
+    values = read_flat_yaml(path, MAX_PROFILE_BYTES)
+    return Profile(path.stem, validate_keys(values, path, path.parent), path)
 
 
 def usable_profiles() -> list[Profile]:
@@ -265,7 +263,7 @@ def usable_profiles() -> list[Profile]:
 
 
 def path_to_save(name: str) -> Path:
-    """A YAML file's path as it is; a plain name in the user's folder."""
+    """Where to save a profile: at ``name`` if that is a YAML file, else in the user's folder."""
     if Path(name).suffix.lower() in SUFFIXES:
         return Path(name)
     if not re.fullmatch(r"\w[\w .-]*", name):

@@ -1,4 +1,4 @@
-"""Which of a profile's values hold for one input, and what to say of those from a shipped one."""
+"""Which of a profile's values apply to one input, and warnings about those of shipped profiles."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,24 +8,21 @@ from ctfix.scan import Scan, Stack
 from ctfix.settings.missing_keys import LENGTHS, missing_keys
 from ctfix.settings.profile import Keys, Profile, UserSettings
 
-# What a profile that states `columns` keeps back from data of another width.
-_ONE_MACHINE = (
-    *LENGTHS,
-    *("detector", "axis_column", "axis_tilt_deg", "centre_row"),
-    *("size", "voxel_mm", "kvp", "flats", "darks"),
-)
+# A profile that states `columns` does not apply these to data of another width.
+_DETECTOR_KEYS = ("views", "rows", "columns", "detector", "axis_column", "axis_tilt_deg")
+_SCANNER_KEYS = (*LENGTHS, "centre_row", "size", "voxel_mm", "kvp", "flats", "darks")
 
 
 def applicable_values(
-    profile: Profile, found: Scan | Stack, choices: UserSettings, known: Mapping[str, Any]
+    profile: Profile, found: Scan | Stack, user: UserSettings, known: Mapping[str, Any]
 ) -> tuple[dict[str, Any], tuple[Finding, ...]]:
-    """The profile's values that hold for an input of which ``known`` is known already."""
+    """The profile's values that apply to an input, given the keys already ``known`` for it."""
     values, stated = dict(profile.values), profile.values.get("columns")
     if isinstance(found, Stack):
         width = found.volume.data.shape[2]
         fits = stated is None or width == values.get("size", stated)
     else:
-        width, fits = found.frames.shape[2], choices.describes(profile, found.frames.shape)
+        width, fits = found.frames.shape[2], user.describes(profile, found.frames.shape)
         if profile.is_shipped:  # a reference scanner only fills in what the scan leaves open
             is_described = set(missing_keys(Keys(**known))) <= {"arc_deg"}
             open_keys = ({"arc_deg"} if is_described else values.keys()) - known.keys()
@@ -33,32 +30,29 @@ def applicable_values(
             fits |= is_described
     if fits:
         return values, ()
-    withheld = {*_ONE_MACHINE, "views", "rows", "columns"} | (known.keys() & {"beam"})
+    withheld = {*_DETECTOR_KEYS, *_SCANNER_KEYS} | (known.keys() & {"beam"})
     withheld |= {"description"} if profile.is_shipped else set()
-    lent = {key: value for key, value in values.items() if key not in withheld}
+    kept = {key: value for key, value in values.items() if key not in withheld}
     if isinstance(found, Stack):
-        return lent, ()
+        return kept, ()
     note = (
         f"Profile {profile.name} describes a detector of {stated} columns and this one has "
         f"{width}, so its distances, pitch and grid were not used."
     )
-    return lent, (Finding("info", note),)
+    return kept, (Finding("info", note),)
 
 
-def values_from_shipped(sources: Mapping[str, str], choices: UserSettings) -> dict[str, Any]:
-    """The keys whose values only a shipped profile gives."""
-    profile, own = choices.profile, choices.own.values if choices.own else {}
+def values_from_shipped(sources: Mapping[str, str], user: UserSettings) -> dict[str, Any]:
+    """The values that come from a shipped profile alone; ``sources`` gives each key's origin."""
+    profile, own = user.profile, user.own.values if user.own else {}
     if profile is None or not profile.is_shipped:
         return {}
-    return {
-        key: value
-        for key, value in profile.values.items()
-        if sources.get(key) == f"profile {profile.name}" and key not in own
-    }
+    used = {key for key, source in sources.items() if source == f"profile {profile.name}"}
+    return {key: value for key, value in profile.values.items() if key in used and key not in own}
 
 
 def warn_of_shipped_values(profile: Profile, borrowed: Mapping[str, Any]) -> tuple[Finding, ...]:
-    """A shipped profile describes a reference scanner, which is seldom the user's."""
+    """Report lengths and arcs from a shipped profile, whose scanner is seldom the user's."""
     findings = []
     if scale := ", ".join(f"{key}={borrowed[key]:g}" for key in LENGTHS if key in borrowed):
         note = (

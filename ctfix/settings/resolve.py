@@ -75,7 +75,7 @@ def resolve(found: Scan | Stack, choices: UserSettings) -> tuple[Settings, list[
         settings, findings = _guess_geometry(found, choices, settings, findings)
     shipped = values_from_shipped(settings.sources, choices)
     if lacking := missing_keys(settings.keys):
-        notes = (finding.text for finding in (*found.findings, *findings))
+        notes = [finding.text for finding in (*found.findings, *findings)]
         assumed = {key: value for key, value in shipped.items() if key in ("beam", "arc_deg")}
         raise MissingKeysError(found, choices, lacking, assumed, notes)
     _check_possible(found, settings)

@@ -12,13 +12,13 @@ from ctfix.compute.computed import Computed
 from ctfix.data import Unit, Volume
 
 
-def holds(image: np.ndarray, value: float) -> np.ndarray:
-    """Where the image has this value, which may be NaN."""
+def has_value(image: np.ndarray, value: float) -> np.ndarray:
+    """Mask of the pixels that equal ``value``, which may be NaN."""
     return np.isnan(image) if np.isnan(value) else image == np.float32(value)
 
 
-def from_border(mask: np.ndarray) -> np.ndarray:
-    """The part of a mask that runs unbroken from either end of its rows."""
+def touching_row_ends(mask: np.ndarray) -> np.ndarray:
+    """Keep only the runs of True that touch either end of a row."""
     columns, is_clear = np.arange(mask.shape[-1]), ~mask
     first = is_clear.argmax(-1, keepdims=True)
     last = columns[-1] - is_clear[..., ::-1].argmax(-1, keepdims=True)
@@ -27,20 +27,20 @@ def from_border(mask: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Filler:
-    """The value that a stack's padding holds, and the value that results show it with."""
+    """The value that a stack's padding has_value, and the value that results show it with."""
 
     value: float
     shown_as: float
     is_declared: bool = False
 
     def find(self, image: np.ndarray, air: float) -> np.ndarray:
-        """The padding of one slice.
+        """Mask of the padding in one slice.
 
-        Inside the field, the same value may be water, a clipped streak or saturated metal. It is
-        padding there only if it was declared and no other value comes near it.
+        Inside the field of view, the same value may be water, a clipped streak or saturated metal.
+        It is padding there only if it was declared and no other value comes near it.
         """
-        equal = holds(image, self.value)
-        outside = from_border(equal)
+        equal = has_value(image, self.value)
+        outside = touching_row_ends(equal)
         if self.is_declared and np.count_nonzero(equal) > np.count_nonzero(outside):
             reach = (image[~equal] - air) / (self.value - air)
             if reach.max() < 0.5:
@@ -53,16 +53,16 @@ class Encoding:
     """How a stack's source differs from the volume that is corrected and measured."""
 
     unit: Unit  # of the source
-    offset: float  # which the source adds to every value
+    offset: float  # added to every value in the source
     filler: Filler | None
     _masks: dict[int, bytes] = field(default_factory=dict, repr=False)
 
     def remember(self, index: int, mask: np.ndarray) -> None:
-        """Keep the padding of the volume's slice ``index``, in a few hundred bytes."""
+        """Keep the padding mask of the volume's slice ``index``, in a few hundred bytes."""
         self._masks[index] = zlib.compress(np.packbits(mask).tobytes(), 1)
 
     def restore(self, index: int, image: np.ndarray) -> np.ndarray:
-        """The volume's slice ``index``, with the source's offset and padding."""
+        """Put the source's offset and padding back into the volume's slice ``index``."""
         image = image + np.float32(self.offset)
         if self.filler:
             bits = np.frombuffer(zlib.decompress(self._masks[index]), np.uint8)
@@ -72,7 +72,7 @@ class Encoding:
 
 
 def restore_source_values(volume: Volume) -> Volume:
-    """The volume in its source's own values, and with its padding."""
+    """Put the source's offset and padding back into a volume, slice by slice as it is read."""
     if not (encoding := volume.encoding):
         return volume
 

@@ -108,7 +108,7 @@ def test_hounsfield_values_without_rescale_tags(tmp_path, offset, unit, filler):
 def test_bone_in_a_hounsfield_tiff_is_not_metal_and_values_are_kept(tmp_path, dtype, offset):
     stored = (HU + offset).astype(dtype)
     tifffile.imwrite(tmp_path / "a.tif", stored, photometric="minisblack")
-    assert loaded(tmp_path / "a.tif", tiffs="stack").subject.unit == "HU"
+    assert loaded(tmp_path / "a.tif", kind="stack").subject.unit == "HU"
     report = reconstruct(tmp_path / "a.tif", tmp_path / "out", ("metal",), input_kind="stack")
     assert not any(one["applied"] for one in report["corrections"])
     np.testing.assert_array_equal(read_tiffs(tmp_path / "out/tiff"), stored)
@@ -160,7 +160,7 @@ def test_a_filler_that_is_no_usable_number_becomes_air(tmp_path, filler):
 def test_slices_with_bright_padding_are_not_taken_for_radiographs(tmp_path):
     stored = np.where(OUTSIDE, 65535, HU + 1024).astype("u2")
     tifffile.imwrite(tmp_path / "a.tif", stored, photometric="minisblack")
-    prepared = loaded(tmp_path / "a.tif", tiffs="stack")
+    prepared = loaded(tmp_path / "a.tif", kind="stack")
     np.testing.assert_array_equal(prepared.subject.data[:], AIR_OUTSIDE)
 
 

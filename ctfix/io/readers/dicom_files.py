@@ -1,14 +1,30 @@
-"""Which files make up a DICOM input: a folder's, or those that a DICOMDIR lists."""
+"""Finding the files of a DICOM input. This is apart from `dicom`, whose pydicom is slow to load."""
 
+import re
 from pathlib import Path
 
 from ctfix.errors import InputError
-from ctfix.io.readers.files import child, files_in, fold_case, is_dicom
+from ctfix.io.readers.files import PICTURES, RAW, files_in, find_child, fold_case
+
+# A file without a preamble starts with a group's length, the character set or the image type.
+_FIRST_TAG = re.compile(rb"[\x02\x08]\0\0\0(UL|\x04\0\0\0)|\x08\0[\x05\x08]\0")
 
 
-def dicom_files(path: Path, files: list[Path]) -> list[Path]:
+def is_dicom(path: Path) -> bool:
+    """Whether a file is DICOM, by its suffix or its first bytes."""
+    suffix = path.suffix.lower()
+    if suffix in (".dcm", *PICTURES, *RAW):
+        return suffix == ".dcm"
+    if not path.is_file():  # opening a pipe would wait for ever
+        return False
+    with path.open("rb") as file:
+        start = file.read(132)
+    return start[128:] == b"DICM" or bool(_FIRST_TAG.match(start))
+
+
+def find_dicom_files(path: Path, files: list[Path]) -> list[Path]:
     """The DICOM files among ``files``, whatever their names; with a DICOMDIR, subfolders' too."""
-    if path.is_dir() and child(path, "DICOMDIR"):
+    if path.is_dir() and find_child(path, "DICOMDIR"):
         files = _files_below(path)
     elif not path.is_dir() and _disc_name(path.name) == "dicomdir":
         files = _listed_files(path)
@@ -20,7 +36,7 @@ def _files_below(top: Path) -> list[Path]:
 
 
 def _disc_name(name: str) -> str:
-    """Systems show a disc's names in either case, and some with ISO 9660's dot and version."""
+    """A name on a CD without its letter case and ISO 9660's dot and version, which systems vary."""
     return fold_case(name).removesuffix(";1").removesuffix(".")
 
 

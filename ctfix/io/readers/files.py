@@ -1,4 +1,4 @@
-"""Finding files by name, and turning a parser's failure into a message."""
+"""Finding files by their names, and turning a parser's failure into a message."""
 
 import os
 import re
@@ -15,13 +15,13 @@ TIFF = (".tif", ".tiff")
 PICTURES = (*TIFF, ".png", ".bmp")
 RAW = (".raw", ".bin")
 HDF5 = (".h5", ".hdf5", ".hdf", ".nxs", ".nx")
-# A group's length, the character set or the image type.
-_FIRST_DICOM_TAG = re.compile(rb"[\x02\x08]\0\0\0(UL|\x04\0\0\0)|\x08\0[\x05\x08]\0")
+IMAGES = (*PICTURES, *RAW)
+FRAME_FILES = (*HDF5, *IMAGES)
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Third-party parsers fail on a damaged file with any exception at all."""
+    """Turn any exception into an `InputError`: parsers raise all kinds on a damaged file."""
     try:
         yield
     except (CtfixError, MemoryError):
@@ -36,14 +36,13 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def refuse(path: Path, kind: str) -> InputError:
-    return InputError(
-        f"{path}: this is a {kind} scan. ctfix reconstructs single circular scans only."
-    )
+def unsupported_scan(path: Path, kind: str) -> InputError:
+    limit = "ctfix reconstructs single circular scans only."
+    return InputError(f"{path}: this is a {kind} scan. {limit}")
 
 
 def check_alike(path: Path, own: tuple[int, int, str], first: tuple[int, int, str]) -> None:
-    """Each is an image's rows, columns and type."""
+    """Refuse an image whose ``(rows, columns, type)`` differ from the first of its series."""
     if own != first:
         found, wanted = ("{1} x {0} pixels of {2}".format(*each) for each in (own, first))
         raise InputError(
@@ -53,15 +52,19 @@ def check_alike(path: Path, own: tuple[int, int, str], first: tuple[int, int, st
 
 
 def fold_case(name: str) -> str:
-    """Names as Windows and macOS compare them."""
+    """A name in the form in which Windows and macOS compare names."""
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def folded_stem(path: Path) -> str:
+    return fold_case(path.stem)
 
 
 def files_in(folder: Path, suffixes: tuple[str, ...] = ("",)) -> list[Path]:
     """The visible files whose names end in one of ``suffixes``; none if there is no such folder."""
     if not folder.is_dir():
         return []
-    with os.scandir(folder) as entries:  # which know their kind without a call to stat for each
+    with os.scandir(folder) as entries:  # unlike iterdir, this needs no stat call per file
         names = [entry.name for entry in entries if entry.name[0] != "." and entry.is_file()]
     return [folder / name for name in sorted(names) if fold_case(name).endswith(suffixes)]
 
@@ -71,40 +74,41 @@ def folders_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("[!.]*/") if path.is_dir())
 
 
-def child(folder: Path, *names: str) -> Path | None:
+def images_in(path: Path) -> list[Path]:
+    """A folder's TIFF, PNG and BMP files, or else its raw files; or the file ``path`` itself."""
+    return (files_in(path, PICTURES) or files_in(path, RAW)) if path.is_dir() else [path]
+
+
+def is_hdf5_file(path: Path) -> bool:
+    return path.suffix.lower() in HDF5 and path.is_file()
+
+
+def find_child(folder: Path, *names: str) -> Path | None:
     """The first of ``names`` that is in the folder, in any letter case."""
-    present = {fold_case(name): name for name in os.listdir(folder)}  # noqa: PTH208 (no Path each)
+    present = {fold_case(name): name for name in os.listdir(folder)}  # noqa: PTH208 (is faster)
     return next((folder / present[name] for name in map(fold_case, names) if name in present), None)
 
 
-def is_dicom(path: Path) -> bool:
-    """By its suffix, by its marker, or by its first tag if it has no preamble."""
-    suffix = path.suffix.lower()
-    if suffix in (".dcm", *PICTURES, *RAW):
-        return suffix == ".dcm"
-    if not path.is_file():  # opening a pipe would wait for ever
-        return False
-    with path.open("rb") as file:
-        start = file.read(132)
-    return start[128:] == b"DICM" or bool(_FIRST_DICOM_TAG.match(start))
-
-
-def numbered(paths: Iterable[Path], prefix: str, tail: str = "") -> dict[int, Path]:
+def numbered_files(paths: Iterable[Path], prefix: str, tail: str = "") -> dict[int, Path]:
     """The files named ``prefix`` + digits + ``tail``, by their number."""
-    pattern = re.compile(
-        f"{re.escape(fold_case(prefix))}([0-9]{{1,18}}){re.escape(fold_case(tail))}"
-    )
+    pattern = re.compile("([0-9]{1,18})".join(re.escape(fold_case(end)) for end in (prefix, tail)))
     found: dict[int, Path] = {}
     for path in paths:
-        if match := pattern.fullmatch(fold_case(path.stem)):
+        if match := pattern.fullmatch(folded_stem(path)):
             other = found.setdefault(int(match[1]), path)
             if other != path:
                 raise InputError(f"{path}: has the same number as {other.name}. Remove one.")
     return dict(sorted(found.items()))
 
 
-def absences(numbers: Sequence[int], is_there: Iterable[object]) -> dict[str, Any]:
-    """The `Scan` fields for those of the views with these numbers that are not there."""
+def find_series(folder: Path, *prefixes: str, suffixes: tuple[str, ...] = TIFF) -> dict[int, Path]:
+    """A folder's `numbered_files` with the first of ``prefixes`` that has any."""
+    files = files_in(folder, suffixes)
+    return next(filter(None, (numbered_files(files, prefix) for prefix in prefixes)), {})
+
+
+def missing_views(numbers: Sequence[int], is_there: Iterable[object]) -> dict[str, Any]:
+    """`Scan.absent_views` and `Scan.missing`, given each view's number and whether it exists."""
     absent = tuple(view for view, there in enumerate(is_there) if not there)
     gaps = as_ranges([numbers[view] for view in absent])
     missing = (f"{len(absent)} of {len(numbers)} projections (number {gaps})",) if absent else ()
@@ -112,7 +116,7 @@ def absences(numbers: Sequence[int], is_there: Iterable[object]) -> dict[str, An
 
 
 def as_ranges(numbers: Sequence[int]) -> str:
-    """``3, 7 to 9``, cut short when long."""
+    """Word rising numbers as ``3, 7 to 9``, cut short when long."""
     runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda x: x[1] - x[0])]
     words = [f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs]
     return ", ".join(words[:8]) + (" and more" if len(words) > 8 else "")

@@ -16,14 +16,14 @@ _TOP_KEY = re.compile(r"^[\"']?(\w[\w .-]*)[\"']?\s*:", re.MULTILINE)
 
 def sidecar_path(source: Path) -> Path | None:
     """The YAML file of the input's name, if there is one."""
-    path = Path(os.path.normpath(source.absolute()))
+    path = Path(os.path.abspath(source))  # noqa: PTH100 (resolve would follow links)
     name = path.name if path.is_dir() else path.stem
     suffixes = (*SUFFIXES, *map(str.upper, SUFFIXES))
     return next(filter(os.path.isfile, (path.parent / f"{name}{each}" for each in suffixes)), None)
 
 
 def own_profile(source: Path) -> tuple[Profile | None, tuple[Finding, ...]]:
-    """The profile beside the input, and what to say of a YAML file there that is none.
+    """Load the profile beside the input; a YAML file there that is no profile gives a finding.
 
     Acquisition software writes YAML files of the scan's name too, which must not stop ctfix.
     Only a file that is plainly meant as a profile is refused for a mistake in it.
@@ -33,7 +33,7 @@ def own_profile(source: Path) -> tuple[Profile | None, tuple[Finding, ...]]:
     try:
         profile = load_profile(path)
     except InputError as error:
-        names = _names_in(path)
+        names = _top_level_keys(path)
         near = [difflib.get_close_matches(name, Keys.model_fields, 1, 0.8) for name in names]
         ours = [key for keys in near for key in keys]
         # Any program may write `views` or `filter`; `pixel_mm` and its like are ctfix's spelling.
@@ -43,15 +43,15 @@ def own_profile(source: Path) -> tuple[Profile | None, tuple[Finding, ...]]:
         reason = str(error).removeprefix(str(path)).strip(":, ").split(" The keys are")[0]
         note = f"{path.name} beside the scan was not used, since it is no profile: {reason}"
         return None, (Finding("warn" if is_meant else "info", note),)
-    references = (Path(profile.values[key]) for key in profile.values.keys() & {"flats", "darks"})
-    if any(each.name.isdigit() and not each.exists() for each in references):
+    places = (Path(profile.values[key]) for key in profile.values.keys() & {"flats", "darks"})
+    if any(place.name.isdigit() and not place.exists() for place in places):  # as in `flats: 20`
         note = f"{path.name} beside the scan was not used, since it counts flats and is no profile."
         return None, (Finding("info", note),)
     return profile, ()
 
 
-def yielding(own: Profile, named: Profile) -> tuple[Profile | None, tuple[Finding, ...]]:
-    """The input's own profile without what a file that was named for that input says otherwise."""
+def drop_overruled_keys(own: Profile, named: Profile) -> tuple[Profile | None, tuple[Finding, ...]]:
+    """Remove from the input's own profile the keys that a ``--profile`` file gives otherwise."""
     lost = [key for key, value in own.values.items() if named.values.get(key, value) != value]
     if not lost:
         return own, ()
@@ -60,7 +60,7 @@ def yielding(own: Profile, named: Profile) -> tuple[Profile | None, tuple[Findin
     return replace(own, values=kept) if kept else None, (Finding("info", note),)
 
 
-def _names_in(path: Path) -> list[str]:
+def _top_level_keys(path: Path) -> list[str]:
     try:
         return [name.strip().lower() for name in _TOP_KEY.findall(read_start(path))]
     except OSError:

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ctfix.compute.spans import split
 from ctfix.scan import Frames, Scan
 
 # Turning a few rows reads whole frames, which are dropped again after this many pixels.
 _PIXELS_AT_ONCE = 1 << 20
 
 
-def turned_scan(scan: Scan, degrees: int) -> Scan:
+def turn_scan(scan: Scan, degrees: int) -> Scan:
     """The scan as if its frames had been stored turned clockwise by ``degrees``."""
     if not degrees:
         return scan
@@ -22,18 +23,18 @@ def turned_scan(scan: Scan, degrees: int) -> Scan:
     axis = scan.stored_axis_column if degrees == 180 else None
     return replace(
         scan,
-        frames=turned_frames(scan.frames, degrees),
-        flats={view: turned_frames(flats, degrees) for view, flats in scan.flats.items()},
-        darks=scan.darks and turned_frames(scan.darks, degrees),
-        metadata=_turned_keys(scan.metadata, rows, columns, degrees),
-        hints=_turned_keys(scan.hints, rows, columns, degrees),
+        frames=turn_frames(scan.frames, degrees),
+        flats={view: turn_frames(flats, degrees) for view, flats in scan.flats.items()},
+        darks=scan.darks and turn_frames(scan.darks, degrees),
+        metadata=_turn_keys(scan.metadata, rows, columns, degrees),
+        hints=_turn_keys(scan.hints, rows, columns, degrees),
         stored_axis_column=None if axis is None else columns - 1 - axis,
         warps=None if scan.warps is None else to_turned @ scan.warps @ np.linalg.inv(to_turned),
     )
 
 
-def turned_frames(frames: Frames, degrees: int) -> Frames:
-    """Each frame turned clockwise, as it is read."""
+def turn_frames(frames: Frames, degrees: int) -> Frames:
+    """Turn each frame clockwise as it is read."""
     count, height, width = frames.shape
 
     def read_inverted(views: np.ndarray, rows: slice) -> np.ndarray:
@@ -44,20 +45,19 @@ def turned_frames(frames: Frames, degrees: int) -> Frames:
     def read_sideways(views: np.ndarray, rows: slice) -> np.ndarray:
         step = max(frames.chunk_frames, _PIXELS_AT_ONCE // (height * width))
         pieces = [
-            np.rot90(frames.read(some, slice(None)), -degrees // 90, (1, 2))[:, rows].copy()
-            for some in np.split(views, range(step, len(views), step))
+            np.rot90(frames.read(views[span], slice(None)), -degrees // 90, (1, 2))[:, rows].copy()
+            for span in split(len(views), step)
         ]
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     if degrees == 180:
         return replace(frames, read=read_inverted)
-    return replace(
-        frames, shape=(count, width, height), read=read_sideways, reads_whole_frames=True
-    )
+    shape = count, width, height
+    return replace(frames, shape=shape, read=read_sideways, reads_whole_frames=True)
 
 
 def _turning_matrix(rows: int, columns: int, degrees: int) -> np.ndarray:
-    """From (column, row, 1) in a stored frame to the same in the turned one."""
+    """The matrix from (column, row, 1) in a stored frame to the same pixel in the turned one."""
     upper = {
         90: [[0, -1, rows - 1], [1, 0, 0]],
         180: [[-1, 0, columns - 1], [0, -1, rows - 1]],
@@ -66,8 +66,8 @@ def _turning_matrix(rows: int, columns: int, degrees: int) -> np.ndarray:
     return np.array([*upper[degrees], [0, 0, 1]], float)
 
 
-def _turned_keys(keys: Mapping[str, Any], rows: int, columns: int, degrees: int) -> dict[str, Any]:
-    """What the scanner said of the stored frames, said of the turned ones.
+def _turn_keys(keys: Mapping[str, Any], rows: int, columns: int, degrees: int) -> dict[str, Any]:
+    """Convert keys that describe the stored frames so that they describe the turned ones.
 
     The pitch is left to `ctfix.settings.resolve`, which turns it whichever source it came from.
     """

@@ -1,4 +1,3 @@
-
 import imagecodecs
 import numpy as np
 import pytest

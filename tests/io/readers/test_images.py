@@ -4,7 +4,7 @@ import tifffile
 from PIL import Image
 
 from ctfix.errors import InputError
-from ctfix.io.readers.images.frames import file_frames, series_frames
+from ctfix.io.readers.images.frames import frames_in_files, series_frames
 from tests.io.readers.opening import assert_reads_as, ramp
 
 DATA = ramp((5, 70, 40)) % 4096
@@ -37,7 +37,10 @@ def tiffs(folder, images, **how):
 )
 def test_tiff_layouts(tmp_path, data, how, reads_whole_frames):
     tifffile.imwrite(tmp_path / "all.tif", data, **how)
-    for frames in (series_frames(tiffs(tmp_path, data, **how)), file_frames(tmp_path / "all.tif")):
+    for frames in (
+        series_frames(tiffs(tmp_path, data, **how)),
+        frames_in_files([tmp_path / "all.tif"]),
+    ):
         assert_reads_as(frames, data)
         assert frames.reads_whole_frames == reads_whole_frames
 
@@ -69,4 +72,4 @@ def test_grey_pictures_in_any_mode(tmp_path, monkeypatch, mode):
     if mode == "P":
         picture = picture.remap_palette(np.random.default_rng(0).permutation(256).tolist())
     picture.save(tmp_path / "a.png")
-    assert_reads_as(file_frames(tmp_path / "a.png"), image[None])
+    assert_reads_as(frames_in_files([tmp_path / "a.png"]), image[None])

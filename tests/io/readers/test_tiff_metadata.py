@@ -9,7 +9,7 @@ DATA = ramp((6, 5, 8))
 
 
 def volume_in(path):
-    return opened(path, tiffs="stack")[0].volume
+    return opened(path, kind="stack")[0].volume
 
 
 @pytest.mark.parametrize(
@@ -80,5 +80,5 @@ def test_an_ome_file_that_was_written_page_by_page_is_one_stack(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
         for image in images:
             file.write(image)
-    stack, _ = opened(tmp_path / "a.ome.tif", tiffs="stack")
+    stack, _ = opened(tmp_path / "a.ome.tif", kind="stack")
     np.testing.assert_array_equal(stack.volume.data[:], images)

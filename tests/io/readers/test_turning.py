@@ -7,7 +7,7 @@ import pytest
 
 import ctfix
 from ctfix.errors import InputError
-from ctfix.io.readers.turning import turned_frames, turned_scan
+from ctfix.io.readers.turning import turn_frames, turn_scan
 from ctfix.scan import Frames, Scan
 from ctfix.settings.profile import as_yaml, load_user_settings
 from tests.io.readers.opening import PARALLEL, assert_reads_as, opened, ramp
@@ -23,16 +23,16 @@ from tests.io.readers.test_hdf5 import ANGLES, DATA, write
     ],
 )
 def test_the_turn_is_clockwise(degrees, expected, monkeypatch):
-    assert turned_frames(Frames.of(ramp((1, 2, 3))), degrees)[:].tolist() == [expected]
+    assert turn_frames(Frames.of(ramp((1, 2, 3))), degrees)[:].tolist() == [expected]
     monkeypatch.setattr("ctfix.io.readers.turning._PIXELS_AT_ONCE", 50)
-    assert_reads_as(turned_frames(Frames.of(DATA), degrees), np.rot90(DATA, -degrees // 90, (1, 2)))
+    assert_reads_as(turn_frames(Frames.of(DATA), degrees), np.rot90(DATA, -degrees // 90, (1, 2)))
 
 
 @pytest.mark.parametrize("degrees", [90, 180, 270])
 def test_a_warp_points_at_the_same_pixel_after_the_turn(degrees):
     data, shift = ramp((1, 7, 9)), np.array([[[1, 0, 2], [0, 1, 1], [0, 0, 1]]], float)
     scan = Scan(path=Path(), format="", frames=Frames.of(data), warps=shift, stored_axis_column=3)
-    turned = turned_scan(scan, degrees)
+    turned = turn_scan(scan, degrees)
     steady = np.rot90(np.roll(data[0], (-1, -2), (0, 1)), -degrees // 90)
     column, row, _ = (turned.warps[0] @ [3, 3, 1]).round().astype(int)
     assert turned.frames[:][0, row, column] == steady[3, 3]

@@ -11,14 +11,14 @@ from ctfix.data import Finding, Volume
 from ctfix.errors import InputError
 from ctfix.io.readers.dicom.slices import Slice, slices_in
 from ctfix.io.readers.dicom.values import padding_value, unit_of
-from ctfix.io.readers.images.raw import one_by_one
-from ctfix.scan import Stack, check_size
+from ctfix.scan import Frames, Stack, check_size
 
 
 def read(path: Path, files: list[Path], wanted: str | None) -> Stack:
+    """Read the series in ``files``. Of several, ``wanted`` gives the number or UID of one."""
     seen: dict[Any, Any] = {}
-    slices = _one_series(path, [each for file in files for each in slices_in(file, seen)], wanted)
-    slices, gaps = _in_order(path, slices)
+    slices = [each for file in files for each in slices_in(file, seen)]
+    slices, gaps = _sort_by_position(path, _choose_series(path, slices, wanted))
     first = slices[0].header
     shape = (len(slices), int(first.Rows), int(first.Columns))
     check_size(path, *shape)
@@ -26,11 +26,11 @@ def read(path: Path, files: list[Path], wanted: str | None) -> Stack:
     if not (0 < row_mm < np.inf and 0 < column_mm < np.inf and np.isfinite(gaps).all()):
         raise InputError(f"{slices[0].path}: its PixelSpacing or its position is not usable.")
     step_mm = float(np.median(gaps) if gaps.size else first.get("SliceThickness") or row_mm)
-    # ctfix states in its own series what DICOM has no attribute for.
+    # DICOM has no attribute for an unknown pixel size, so ctfix notes that in its own series.
     derivation = str(first.get("DerivationDescription", ""))
     spacing = None if derivation.endswith("uncalibrated") else (step_mm, row_mm, column_mm)
     padding = padding_value(each.header for each in slices)
-    frames = one_by_one(shape, lambda index, rows: slices[index].values(rows, padding))
+    frames = Frames.one_at_a_time(shape, lambda index, rows: slices[index].values(rows, padding))
     frames = replace(frames, files=tuple(each.path for each in slices))
     scanner = f"{first.get('Manufacturer') or ''} {first.get('ManufacturerModelName') or ''}"
     kvp = float(np.max(first.get("KVP") or 0))  # a dual-energy scan may state both
@@ -41,11 +41,12 @@ def read(path: Path, files: list[Path], wanted: str | None) -> Stack:
         padding_value=padding,
         headers=tuple(each.header for each in slices),
         metadata={"kvp": kvp or None, "description": scanner.strip()},
-        findings=_on_spacing(gaps),
+        findings=_check_spacing(gaps),
     )
 
 
-def _on_spacing(gaps: np.ndarray) -> tuple[Finding, ...]:
+def _check_spacing(gaps: np.ndarray) -> tuple[Finding, ...]:
+    """Report uneven gaps between slices; whole multiples of one gap suggest missing files."""
     if not gaps.size or np.ptp(gaps) <= 0.02 * np.median(gaps):
         return ()
     note = f"Slices lie {gaps.min():.4g} to {gaps.max():.4g} mm apart; DICOM output keeps this."
@@ -55,7 +56,7 @@ def _on_spacing(gaps: np.ndarray) -> tuple[Finding, ...]:
     return (Finding("info", note),)
 
 
-def _one_series(path: Path, slices: list[Slice], wanted: str | None) -> list[Slice]:
+def _choose_series(path: Path, slices: list[Slice], wanted: str | None) -> list[Slice]:
     by_uid = defaultdict(list)
     for each in slices:
         by_uid[str(each.header.get("SeriesInstanceUID"))].append(each)
@@ -74,27 +75,23 @@ def _one_series(path: Path, slices: list[Slice], wanted: str | None) -> list[Sli
     raise InputError("\n".join([f"{path}: holds {len(by_uid)} series. Choose one:", *lines[:20]]))
 
 
-def _in_order(path: Path, slices: list[Slice]) -> tuple[list[Slice], np.ndarray]:
-    """Without copies of the same instance, and with the distances between neighbours."""
+def _sort_by_position(path: Path, slices: list[Slice]) -> tuple[list[Slice], np.ndarray]:
+    """Sort slices along their normal and drop duplicates. Also returns the gaps between, in mm."""
     # The place counts too, since some exporters give every slice the same UID.
     instances = {
         (each.header.get("SOPInstanceUID"), each.frame, *each.header.ImagePositionPatient): each
         for each in slices
     }
     slices = list(instances.values())
-    grids = np.array(
-        [
-            [*header.ImageOrientationPatient, *header.PixelSpacing, header.Rows, header.Columns]
-            for header in (each.header for each in slices)
-        ],
-        float,
-    )
+    headers = [each.header for each in slices]
+    layouts = [[*h.ImageOrientationPatient, *h.PixelSpacing, h.Rows, h.Columns] for h in headers]
+    grids = np.array(layouts, float)
     if (odd := np.abs(grids - grids[0]).max(axis=1) > 1e-3).any():
         raise InputError(
             f"{slices[odd.argmax()].path}: differs in size, spacing or orientation from "
             f"{slices[0].path.name} of the same series. Move one kind to another folder."
         )
-    positions = np.array([each.header.ImagePositionPatient for each in slices], float)
+    positions = np.array([header.ImagePositionPatient for header in headers], float)
     heights = positions @ np.cross(grids[0, :3], grids[0, 3:6])
     order = np.argsort(heights, kind="stable")
     gaps = np.diff(heights[order])

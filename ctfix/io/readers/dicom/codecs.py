@@ -1,16 +1,18 @@
 """A pydicom plugin for the JPEG families, whose decoders let other threads run meanwhile."""
 
+from collections.abc import Callable
 from functools import cache
 
 import imagecodecs
+import numpy as np
 from pydicom import uid
 from pydicom.pixels import get_decoder
 from pydicom.pixels.decoders.base import Decoder, DecodeRunner
 
-_CODECS = {
-    **dict.fromkeys(uid.JPEGTransferSyntaxes, "jpeg_decode"),
-    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls_decode"),
-    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "jpeg2k_decode"),
+_CODECS: dict[uid.UID, Callable[[bytes], np.ndarray]] = {
+    **dict.fromkeys(uid.JPEGTransferSyntaxes, imagecodecs.jpeg_decode),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, imagecodecs.jpegls_decode),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, imagecodecs.jpeg2k_decode),
 }
 
 
@@ -24,7 +26,7 @@ def decoder_for(syntax: uid.UID) -> Decoder:
 
 
 def is_available(syntax: uid.UID) -> bool:
-    """pydicom asks every plugin this."""
+    """Part of pydicom's plugin interface, as is `decode_frame`."""
     return syntax in _CODECS
 
 
@@ -32,6 +34,6 @@ def decode_frame(data: bytes, runner: DecodeRunner) -> bytes:
     # libjpeg would make up the rest of an image that is cut short.
     if b"\xff\xd9" not in data.rstrip(b"\0")[-16:]:
         raise EOFError("its image ends early")
-    image = getattr(imagecodecs, _CODECS[runner.transfer_syntax])(data)
+    image = _CODECS[runner.transfer_syntax](data)
     runner.set_option("bits_allocated", 8 * image.itemsize)
     return image.tobytes()

@@ -13,7 +13,7 @@ from pydicom.pixels import as_pixel_options, pixel_array
 
 from ctfix.errors import InputError
 from ctfix.io.readers.dicom.codecs import decoder_for
-from ctfix.io.readers.dicom.values import padding_range, rescaled
+from ctfix.io.readers.dicom.values import padding_range, rescale
 from ctfix.io.readers.files import reading
 
 # Scanners break small rules of the standard all the time. What matters is raised as an error.
@@ -26,11 +26,11 @@ _FRAME_GROUPS = (
 _GROUP_LISTS = ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")
 _PLANE = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
 _AXIAL = (1, 0, 0, 0, 1, 0)
-_FUNCTIONAL_GROUPS = 0x5200
+_FUNCTIONAL_GROUPS = 0x5200  # the tag group of `_GROUP_LISTS`
 
 
 @dataclass(frozen=True)
-class _Pixels:
+class _PixelData:
     """Where a file's pixels start, and how pydicom is to decode them."""
 
     offset: int
@@ -42,19 +42,19 @@ class _Pixels:
 class Slice:
     path: Path
     header: Dataset
-    pixels: _Pixels
+    pixels: _PixelData
     frame: int = 0  # within a file of several
 
     def values(self, rows: slice, padding_value: float | None) -> np.ndarray:
-        """As float32, in the unit of the series. Declared padding becomes ``padding_value``."""
+        """Read rows as rescaled float32 values. Declared padding becomes ``padding_value``."""
         with reading(self.path):
-            stored = self._stored()[rows]
-            values = rescaled(stored, self.header)
+            stored = self._decode()[rows]
+            values = rescale(stored, self.header)
             if padding_value is not None and (limits := padding_range(self.header)):
                 values[(stored >= limits[0]) & (stored <= limits[1])] = padding_value
             return values
 
-    def _stored(self) -> np.ndarray:
+    def _decode(self) -> np.ndarray:
         if self.pixels.syntax.is_deflated:
             return pixel_array(dcmread(self.path, force=True), index=self.frame)
         with self.path.open("rb") as file:
@@ -64,19 +64,20 @@ class Slice:
 
 
 def slices_in(path: Path, seen: dict[Any, Any]) -> list[Slice]:
-    """Reports, localisers and screenshots have none. Headers share the elements ``seen`` so far."""
+    """The CT slices in a file; none in a report, a localiser or a screenshot."""
     with reading(path), path.open("rb") as file:
         whole = dcmread(file, stop_before_pixels=True, force=True)  # the preamble may be missing
-        if not _holds_slices(whole):
+        if not _is_ct_image(whole):
             return []
-        header = _without_private(whole, seen)
+        header = _public_header(whole, seen)
         if "Rows" not in header:
             raise EOFError("it ends before its image")
         pixels = _locate_pixels(whole, file)
         shared, each = (whole.get(name) or [] for name in _GROUP_LISTS)
         headers = [_frame_header(header, [*shared, own], n) for n, own in enumerate(each)]
         count = pixels.options["number_of_frames"]
-        headers = headers or (_classic_frames(path, header, count) if count > 1 else [header])
+        if not headers:
+            headers = _classic_frame_headers(path, header, count) if count > 1 else [header]
         if len(headers) != count:
             raise InputError(f"{path}: has {count} frames, but the places of {len(headers)}.")
         if lacking := [name for name in _PLANE for own in headers if not own.get(name)]:
@@ -86,7 +87,7 @@ def slices_in(path: Path, seen: dict[Any, Any]) -> list[Slice]:
         return [Slice(path, own, pixels, frame) for frame, own in enumerate(headers)]
 
 
-def _holds_slices(whole: FileDataset) -> bool:
+def _is_ct_image(whole: FileDataset) -> bool:
     kind = whole.file_meta.get("MediaStorageSOPClassUID") or whole.get("SOPClassUID")
     if not kind:
         raise ValueError("it has no DICOM header")
@@ -96,8 +97,8 @@ def _holds_slices(whole: FileDataset) -> bool:
     return is_ct and "LOCALIZER" not in (whole.get("ImageType") or ())
 
 
-def _without_private(whole: Dataset, seen: dict[Any, Any]) -> Dataset:
-    """The elements stay as bytes until they are used, which most never are."""
+def _public_header(whole: Dataset, seen: dict[Any, Any]) -> Dataset:
+    """Copy the public elements, undecoded. To save memory, equal ones are shared via ``seen``."""
     elements = {}
     for tag, element in whole.items():
         if not tag.is_private and tag.group != _FUNCTIONAL_GROUPS:
@@ -108,11 +109,12 @@ def _without_private(whole: Dataset, seen: dict[Any, Any]) -> Dataset:
     return Dataset(elements)
 
 
-def _locate_pixels(whole: FileDataset, file: BinaryIO) -> _Pixels:
-    """They are the element at which parsing stopped. A length is even, so never spells a type."""
+def _locate_pixels(whole: FileDataset, file: BinaryIO) -> _PixelData:
+    """Locate the pixel data, the element at which parsing has just stopped in ``file``."""
     start, head = file.tell(), file.read(8)
+    # An explicit type makes the element's header longer. A length is even, so never spells one.
     offset = file.seek(start + (12 if head[4:6] in (b"OB", b"OW", b"UN") else 8))
-    syntax = _syntax(whole)
+    syntax = _transfer_syntax(whole)
     options = as_pixel_options(whole, pixel_keyword="PixelData", pixel_vr="OW")
     count = options["number_of_frames"]
     # Without a table of offsets, pydicom would walk through the whole file for each frame.
@@ -122,17 +124,17 @@ def _locate_pixels(whole: FileDataset, file: BinaryIO) -> _Pixels:
             file.seek(starts[-1] + 4)
             lengths = [*(np.diff(starts) - 8).tolist(), int.from_bytes(file.read(4), "little")]
             options["extended_offsets"] = [each - starts[0] for each in starts], lengths
-    return _Pixels(offset, syntax, options)
+    return _PixelData(offset, syntax, options)
 
 
-def _syntax(whole: FileDataset) -> uid.UID:
+def _transfer_syntax(whole: FileDataset) -> uid.UID:
     is_implicit, is_little_endian = whole.original_encoding
     explicit = uid.ExplicitVRLittleEndian if is_little_endian else uid.ExplicitVRBigEndian
     found = uid.ImplicitVRLittleEndian if is_implicit else explicit
     return whole.file_meta.get("TransferSyntaxUID") or found
 
 
-def _classic_frames(path: Path, whole: Dataset, count: int) -> list[Dataset]:
+def _classic_frame_headers(path: Path, whole: Dataset, count: int) -> list[Dataset]:
     """A header for each frame of a file without functional groups, as dental programs export.
 
     The frames follow each other along the normal, from the one position that the file states.

@@ -14,8 +14,8 @@ from ctfix.io.readers.units import is_hounsfield
 _HIGHEST_AIR_HU = -900
 
 
-def rescaled(stored: np.ndarray, header: Dataset) -> np.ndarray:
-    """The stored numbers as float32 values in the unit that `unit_of` gives."""
+def rescale(stored: np.ndarray, header: Dataset) -> np.ndarray:
+    """Convert stored numbers to float32 values in the unit that `unit_of` gives."""
     if header.get("ModalityLUTSequence"):
         return apply_modality_lut(stored, header).astype(np.float32)
     slope, intercept = header.get("RescaleSlope") or 1, header.get("RescaleIntercept") or 0
@@ -30,7 +30,7 @@ def rescaled(stored: np.ndarray, header: Dataset) -> np.ndarray:
 
 
 def unit_of(header: Dataset) -> Unit:
-    """The unit of the rescaled values.
+    """The unit of the rescale values.
 
     DICOM's default is HU, but many exporters leave out the rescale tags, or fill them with 1 and 0
     for unsigned grey values. Such a scale, which cannot express air, is not HU.
@@ -47,7 +47,7 @@ def unit_of(header: Dataset) -> Unit:
         return "HU" if is_hounsfield(header.RescaleType) else "unknown"
     levels = 1 << int(header.get("BitsStored") or 16)
     ends = np.array([0, levels - 1]) - (levels // 2 if header.get("PixelRepresentation") else 0)
-    holds_air = rescaled(ends, header).min() < _HIGHEST_AIR_HU
+    holds_air = rescale(ends, header).min() < _HIGHEST_AIR_HU
     return "HU" if holds_air and is_hounsfield(header.get("RescaleType") or "HU") else "unknown"
 
 
@@ -63,8 +63,8 @@ def padding_range(header: Dataset) -> tuple[int, int] | None:
 
 
 def padding_value(headers: Iterable[Dataset]) -> float | None:
-    """The one rescaled value that stands for all the declared padding of a series."""
+    """The one rescale value that stands for all the declared padding of a series."""
     for header in headers:
         if limits := padding_range(header):
-            return float(rescaled(np.array(limits), header)[0])
+            return float(rescale(np.array(limits), header)[0])
     return None

@@ -1,95 +1,79 @@
-"""Completes a scan of any format with what lies outside it: angles, flats, darks and a turn."""
+"""Gives a scan the flats and darks that a key names, or that lie among or beside its files."""
 
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from ctfix.data import Finding
 from ctfix.errors import InputError
-from ctfix.io.readers.angle_lists import read_angles
-from ctfix.io.readers.files import HDF5, fold_case
-from ctfix.io.readers.flat_dark.beside import find_beside, images_in
-from ctfix.io.readers.flat_dark.content import could_calibrate, lack_pattern
-from ctfix.io.readers.flat_dark.load import frames_at, named_frames
-from ctfix.io.readers.flat_dark.names import (
-    KINDS,
-    MAX_FLAT_DARK_FRAMES,
-    Kind,
-    is_from_after,
-    kind_in_name,
-)
-from ctfix.io.readers.turning import turned_scan
+from ctfix.io.readers.files import FRAME_FILES, HDF5, files_in, folded_stem, images_in, is_hdf5_file
+from ctfix.io.readers.flat_dark import names
+from ctfix.io.readers.flat_dark.beside import find_beside
+from ctfix.io.readers.flat_dark.content import is_plausible, views_lack_pattern
+from ctfix.io.readers.flat_dark.names import KINDS, Kind
+from ctfix.io.readers.images.frames import frames_in_files
+from ctfix.io.readers.images.raw import RawLayout, raw_layout
 from ctfix.scan import Frames, Scan
 from ctfix.settings.profile import Keys, UserSettings, split_dataset_path
 
-Found = dict[Path, Frames]
-
-SAME_ANGLE_DEG = 0.01
-# A vendor's folder is whole in itself; these formats' flats may lie beside them.
+# A vendor's folder is complete in itself; these formats' flats may lie beside them.
 _LOOSE_FORMATS = ("Data Exchange", "NeXus", "HDF5", "TIFF projections", "raw projections")
 
 
-def complete_scan(scan: Scan, choices: UserSettings) -> Scan:
-    """Apply ``angles_file``, ``flats``, ``darks`` and ``turn_frames_deg``, in that order."""
-    choices = replace(choices, own=scan.own_profile)
-    scan = _with_references(_with_angles(scan, choices), choices)
-    return turned_scan(scan, choices.keys.turn_frames_deg)
-
-
-def _with_angles(scan: Scan, choices: UserSettings) -> Scan:
-    """A scan's own angles yield to a list that was named for it, but not to a general profile's."""
-    path, views = choices.keys.angles_file, len(scan.frames)
-    is_for_this_scan = "angles_file" in replace(choices, profile=None).values
-    if path is None or ("arc_deg" in choices.overrides and "angles_file" not in choices.overrides):
-        return scan
-    if scan.angles_deg is None or is_for_this_scan:
-        scan = replace(scan, angles_deg=read_angles(path, views), angles_file=path)
-        return replace(scan, companions=(*scan.companions, path))
-    try:
-        apart = (read_angles(path, views) - scan.angles_deg + 180) % 360 - 180
-    except InputError:  # the list is for other scans
-        return _noted(scan, "info", f"The scan's own angles were used, not those in {path.name}.")
-    if np.abs(apart).max() <= SAME_ANGLE_DEG:
-        return scan
-    return _noted(
-        scan,
-        "warn",
-        f"The scan's own angles were used, which differ from the profile's in {path.name}. "
-        f"To use those, add --set angles_file={path}",
-    )
-
-
-def _with_references(scan: Scan, choices: UserSettings) -> Scan:
-    """Those that a key names come first, then the scan's own, then those that lie beside it."""
-    if choices.profile and not choices.describes(choices.profile, scan.frames.shape):
-        choices = replace(choices, profile=None)
-    keys = choices.keys
+def attach_flats_and_darks(scan: Scan, user: UserSettings) -> Scan:
+    """Use the frames that a key names, or else the scan's own, or else those found beside it."""
+    if user.profile and not user.describes(user.profile, scan.frames.shape):
+        user = user.without_profile()
+    keys = user.keys
     if keys.values not in (None, "counts"):
-        if scan.flats or keys.flats:
-            note = f"The flats were not used, since the key values says {keys.values}."
-            scan = _noted(scan, "info", note)
-        return scan
+        note = f"The flats were not used, since the key values says {keys.values}."
+        return scan.with_finding("info", note) if scan.flats or keys.flats else scan
     if keys.dark_level and scan.darks and not scan.darks[:1].any():  # only a placeholder
         scan = replace(scan, darks=None)
-    places: list[Path] = []
+    sources: list[Path] = []
     for kind in KINDS:
+        found = {}
         if text := getattr(keys, kind):
-            scan, found = _named(scan, kind, text, keys)
+            if getattr(scan, kind):
+                scan = scan.with_finding("info", f"The {kind} in {text} replaced the scan's own.")
+            found[split_dataset_path(text)[0]] = _load_from_key(scan, kind, keys)
         elif _lacks(scan, kind, keys) and scan.format in _LOOSE_FORMATS:
-            scan, found = _beside(scan, kind, keys)
-        else:
-            continue
-        scan, places = _with(scan, kind, found), [*places, *found]
-    for kind in (kind for kind in KINDS if _lacks(scan, kind, keys)):
-        scan = _with_those_stored_along(scan, kind, places, keys)
+            scan, found = _load_beside(scan, kind, keys)
+        if found:
+            scan = _attach(scan, kind, found)
+            sources += found
     for kind in KINDS:
-        if not getattr(scan, kind) and (unused := scan.unused_references.get(kind)):
+        if _lacks(scan, kind, keys):
+            scan = _attach_from_same_source(scan, kind, sources, keys)
+    for kind in KINDS:
+        if not getattr(scan, kind) and (unused := scan.unused_flat_dark.get(kind)):
             note = f"{unused} may hold {kind}, but was not used. If it does, name it with the key"
-            scan = _noted(scan, "warn", f"{note} {kind}.")
+            scan = scan.with_finding("warn", f"{note} {kind}.")
     return scan
+
+
+def attach_among_images(
+    scan: Scan, first: Path, others: list[Path], raw: RawLayout | None, keys: Keys
+) -> Scan:
+    """Add the flats and darks of a series of images: ``others`` in its folder, or in subfolders."""
+    flats, darks = defaultdict[float, list[Path]](list), []
+    for file, name in names.name_other_images(scan.path, first, others).items():
+        if (kind := names.kind_in_name(name)) == "flats":
+            flats[names.flat_position(name, len(scan.frames))].append(file)
+        elif kind:
+            darks.append(file)
+    if others and not (flats or keys.flats or find_beside(scan.path, "flats").own):
+        note = f"No flats were found. If {others[0].name} is one, put the word flat in its name."
+        scan = scan.with_finding("info", note)
+    hdf5_kinds = {f.name: names.kind_in_name(folded_stem(f)) for f in files_in(scan.path, HDF5)}
+    return replace(
+        scan,
+        flats={view: frames_in_files(flats[view], raw) for view in sorted(flats)},
+        darks=frames_in_files(darks, raw) if darks else None,
+        unused_flat_dark={kind: name for name, kind in hdf5_kinds.items() if kind},
+    )
 
 
 def _lacks(scan: Scan, kind: Kind, keys: Keys) -> bool:
@@ -97,110 +81,139 @@ def _lacks(scan: Scan, kind: Kind, keys: Keys) -> bool:
     return not (getattr(scan, kind) or has_level)
 
 
-def _named(scan: Scan, kind: Kind, text: str, keys: Keys) -> tuple[Scan, Found]:
-    if getattr(scan, kind):
-        scan = _noted(scan, "info", f"The {kind} in {text} replaced the scan's own.")
-    return scan, {split_dataset_path(text)[0]: named_frames(scan, kind, keys)}
-
-
-def _beside(scan: Scan, kind: Kind, keys: Keys) -> tuple[Scan, Found]:
-    """Those that are named after the scan or after none, and look like what they are named."""
-    if not _present(scan):
+def _load_beside(scan: Scan, kind: Kind, keys: Keys) -> tuple[Scan, dict[Path, Frames]]:
+    """Load the plausible flats or darks beside the scan, and record in it what was passed over."""
+    views = scan.frames.take(np.setdiff1d(np.arange(len(scan.frames)), scan.absent_views))
+    if not views:
         return scan, {}
-    siblings = find_beside(scan.path, kind)
+    own, unclaimed = find_beside(scan.path, kind)
     found, unused = {}, []
-    for path in siblings.own or siblings.unclaimed:
+    for path in own or unclaimed:
         try:
-            frames = _references_at(path, kind, scan, keys)
+            frames = _load_frames(path, scan, kind, keys) if _holds_no_scan(path) else None
+            is_fit = frames and len(frames) < len(scan.frames) and is_plausible(frames, views, kind)
         except InputError as error:
-            if siblings.own:
+            if own:
                 unused.append(f"{path.name} ({str(error).split(': ', 1)[-1].split('. ')[0]})")
             continue
-        if frames and siblings.own:
+        if frames and is_fit and own:
             found[path] = frames
-        elif frames:
+        elif is_fit:
             unused.append(path.name)
-        elif siblings.own:
-            scan = _noted(scan, "info", f"{path.name} does not look like this scan's {kind}.")
-    scan = replace(scan, sought={**scan.sought, kind: tuple(siblings.own)})
+        elif own:
+            scan = scan.with_finding("info", f"{path.name} does not look like this scan's {kind}.")
+    scan = replace(scan, sought={**scan.sought, kind: tuple(own)})
     if not found:
         doubts: dict[str, str] = {kind: unused[0]} if unused else {}
-        return replace(scan, unused_references={**doubts, **scan.unused_references}), {}
-    names = ", ".join(path.name for path in list(found)[:3]) + " and more" * (len(found) > 3)
-    if kind == "flats" and lack_pattern(_present(scan), Frames.joined(list(found.values()))):
+        return replace(scan, unused_flat_dark={**doubts, **scan.unused_flat_dark}), {}
+    listed = ", ".join(path.name for path in list(found)[:3]) + " and more" * (len(found) > 3)
+    note = f"The {kind} were read from {listed}, beside the scan."
+    if kind == "flats" and views_lack_pattern(views, Frames.joined(list(found.values()))):
+        found = {}
         note = (
-            f"The flats in {names} were not used: the views lack their pattern, so they are "
+            f"The flats in {listed} were not used: the views lack their pattern, so they are "
             "corrected already or from another detector. The key flats would insist on them."
         )
-        return _noted(scan, "info", note), {}
-    return _noted(scan, "info", f"The {kind} were read from {names}, beside the scan."), found
+    return scan.with_finding("info", note), found
 
 
-def _present(scan: Scan) -> Frames:
-    """The views that are on disk."""
-    return scan.frames.take(np.setdiff1d(np.arange(len(scan.frames)), scan.absent_views))
-
-
-def _references_at(path: Path, kind: Kind, scan: Scan, keys: Keys) -> Frames | None:
-    """None for what is only named like them, such as the scan of a reference part."""
-    if not _holds_references(path):
-        return None
-    frames = frames_at(path, None, kind, scan, keys)
-    is_fit = len(frames) < len(scan.frames) and could_calibrate(frames, _present(scan), kind)
-    return frames if is_fit else None
-
-
-def _with_those_stored_along(scan: Scan, kind: Kind, places: list[Path], keys: Keys) -> Scan:
-    """With the darks in the file or folder that the flats came from, or the other way round."""
-    for path in places:
+def _attach_from_same_source(scan: Scan, kind: Kind, sources: list[Path], keys: Keys) -> Scan:
+    """Take darks from the file or folder that the flats came from, or the other way round."""
+    for path in sources:
         with suppress(InputError):  # they do not fit the scan
             if path != scan.path and _marks_frames_as(path, kind):
-                scan = _with(scan, kind, {path: frames_at(path, None, kind, scan, keys)})
-                return _noted(scan, "info", f"The {kind} were read from {path.name} too.")
+                scan = _attach(scan, kind, {path: _load_frames(path, scan, kind, keys)})
+                return scan.with_finding("info", f"The {kind} were read from {path.name} too.")
     return scan
 
 
 def _marks_frames_as(path: Path, kind: Kind) -> bool:
-    if path.suffix.lower() in HDF5 and path.is_file():
+    """Whether something in an HDF5 file or a folder is labelled as that kind."""
+    if is_hdf5_file(path):
         from ctfix.io.readers.hdf5.flat_dark import marks_frames_as
 
         return marks_frames_as(path, kind)
-    return path.is_dir() and any(
-        kind_in_name(fold_case(file.stem)) == kind for file in images_in(path)
-    )
+    return path.is_dir() and kind in map(names.kind_in_name, map(folded_stem, images_in(path)))
 
 
-def _holds_references(path: Path) -> bool:
+def _holds_no_scan(path: Path) -> bool:
     """Whether what is named like a flat or a dark is one, and no scan of a flat or dark thing."""
-    if path.suffix.lower() in HDF5 and not path.is_dir():
-        from ctfix.io.readers.hdf5.flat_dark import holds_only_references
+    if is_hdf5_file(path):
+        from ctfix.io.readers.hdf5.flat_dark import holds_only_flat_dark
 
-        return holds_only_references(path)
-    return 0 < len(images_in(path)) <= MAX_FLAT_DARK_FRAMES
+        return holds_only_flat_dark(path)
+    return 0 < len(images_in(path)) <= names.MAX_FLAT_DARK_FRAMES
 
 
-def _with(scan: Scan, kind: Kind, found: Found) -> Scan:
-    if not found:
-        return scan
+def _attach(scan: Scan, kind: Kind, found: dict[Path, Frames]) -> Scan:
     scan = replace(scan, companions=(*scan.companions, *filter(Path.exists, found)))
     if kind == "darks":
         return replace(scan, darks=Frames.joined(list(found.values())))
     by_view: dict[float, list[Frames]] = {}
     for path, frames in found.items():
-        view = len(scan.frames) - 1 if is_from_after(fold_case(path.stem)) else 0
+        view = names.flat_position(folded_stem(path), len(scan.frames))
         by_view.setdefault(view, []).append(frames)
     flats = {view: Frames.joined(some) for view, some in by_view.items()}
     return replace(scan, flats=flats, flat_exposure=_flat_exposure(scan, next(iter(found))))
 
 
 def _flat_exposure(scan: Scan, path: Path) -> float:
-    """Of the flats at ``path`` over the views', where both files state their exposure times."""
-    if not all(each.suffix.lower() in HDF5 and each.is_file() for each in (scan.path, path)):
+    """The exposure time of the flats at ``path`` over the views'; 1 unless both are stated."""
+    if not (is_hdf5_file(scan.path) and is_hdf5_file(path)):
+        # A path that does not exist is a dataset in the scan's own file.
         return scan.flat_exposure if not (scan.flats or path.exists()) else 1.0
     from ctfix.io.readers.hdf5.acquisition import flat_exposure_between
 
     return flat_exposure_between(path, scan.path)
 
 
-def _noted(scan: Scan, level: Literal["info", "warn"], text: str) -> Scan:
-    return replace(scan, findings=(*scan.findings, Finding(level, text)))
+def _load_from_key(scan: Scan, kind: Kind, keys: Keys) -> Frames:
+    """Load the frames that the key ``flats`` or ``darks`` names."""
+    path, dataset = split_dataset_path(getattr(keys, kind))
+    if path.exists():
+        return _load_frames(path, scan, kind, keys, dataset)
+    if path.name.replace(".", "", 1).isdigit():
+        level = "dark_level" if kind == "darks" else "white_level"
+        raise InputError(f"{kind} names a file. For a number, use --set {level}={path.name}")
+    if dataset or path.suffix.lower() in FRAME_FILES or not is_hdf5_file(scan.path):
+        raise InputError(f"{path}: no such file or folder. Check the key {kind}.")
+    from ctfix.io.readers.hdf5.flat_dark import has_array
+
+    if not has_array(scan.path, path.as_posix()):
+        raise InputError(
+            f"{path}: no such file or folder, and no such array in {scan.path}.\n"
+            "The keys flats and darks take a file, a folder, FILE:/dataset or /dataset."
+        )
+    return _load_frames(scan.path, scan, kind, keys, path.as_posix())
+
+
+def _load_frames(path: Path, scan: Scan, kind: Kind, keys: Keys, dataset: str = "") -> Frames:
+    """Load flats or darks from a file or a folder. They must be the size of the scan's views."""
+    size = scan.frames.shape[1:]
+    files = _files_of_kind(path, kind) if path.is_dir() else [path]
+    if files[0].suffix.lower() in HDF5 or dataset:
+        from ctfix.io.readers.hdf5.flat_dark import frames_in_file
+
+        frames = Frames.joined([frames_in_file(file, dataset, kind, size) for file in files])
+    elif files[0].suffix.lower() in FRAME_FILES:
+        frames = frames_in_files(files, raw_layout(files[0], keys))
+    else:
+        raise InputError(f"{path}: {kind} must be HDF5, TIFF, PNG, BMP or raw frames.")
+    if size[0] == 1 and frames.shape[1] > 1 and frames.shape[2] == size[1] and len(frames) == 1:
+        # A sinogram's flats are one image too, with one exposure in each row.
+        frames = Frames.of(frames.read(np.arange(1), slice(None)).swapaxes(0, 1))
+    if frames.shape[1:] != size:
+        raise InputError(
+            f"{path}: these {kind} are {frames.shape[2]} x {frames.shape[1]} pixels, but the "
+            f"scan's views are {size[1]} x {size[0]}. Name {kind} of that size."
+        )
+    return frames
+
+
+def _files_of_kind(folder: Path, kind: Kind) -> list[Path]:
+    """The files named like that kind, or else like neither: flats and darks may share a folder."""
+    files = images_in(folder) or files_in(folder, HDF5)
+    for wanted in (kind, None):
+        if chosen := [file for file in files if names.kind_in_name(folded_stem(file)) == wanted]:
+            return chosen
+    raise InputError(f"{folder}: holds no {kind}. Name their file, or a folder of them alone.")

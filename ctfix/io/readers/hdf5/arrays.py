@@ -1,9 +1,11 @@
 """HDF5 arrays as `Frames`, knowing which were never written: HDF5 reads those as zeros."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import h5py
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 from ctfix.errors import InputError
 from ctfix.io.readers.files import reading
 from ctfix.io.readers.hdf5 import chunks
-from ctfix.io.readers.hdf5.values import plain
+from ctfix.io.readers.hdf5.values import to_python
 from ctfix.scan import MAX_VIEWS, Frames, check_size
 
 # [view, row, column], [row, view, column], or [row, column, view]; a 2-D array has no rows.
@@ -20,27 +22,27 @@ Order = Literal["views", "rows", "views last"]
 MAX_NESTING = 8  # of virtual datasets
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(NamedTuple):
     frames: Frames
-    is_written: np.ndarray  # of each frame
-
-    def written(self) -> Frames | None:
-        chosen = np.flatnonzero(self.is_written)
-        return self.frames.take(chosen) if chosen.size else None
+    is_written: np.ndarray  # for each frame, whether all of it is in the file
 
 
-def open_file(path: Path) -> h5py.File:
-    """Unlocked, so as not to hold up a scanner; uncached, since each chunk is read only once."""
-    try:
-        return h5py.File(path, "r", locking=False, rdcc_nbytes=0)
-    except OSError as error:
-        if "locking" not in str(error):
-            raise
-        return h5py.File(path, "r")  # this process, perhaps a notebook, has it open with a lock
+@contextmanager
+def open_file(path: Path) -> Iterator[h5py.File]:
+    """Open without a lock, which would hold up a scanner, or a cache: chunks are read once."""
+    with reading(path):
+        try:
+            file = h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+        except OSError as error:
+            if "locking" not in str(error):
+                raise
+            file = h5py.File(path, "r")  # this process, perhaps a notebook, holds it with a lock
+        with file:
+            yield file
 
 
-def find_dataset(path: Path, group: h5py.Group, name: str) -> h5py.Dataset:
+def find_dataset(path: Path | str, group: h5py.Group, name: str) -> h5py.Dataset:
+    """Get an array, or say which linked file or compression filter it lacks."""
     dataset = group.get(name)
     if not isinstance(dataset, h5py.Dataset):
         link = group.get(name, getlink=True)
@@ -71,10 +73,11 @@ def source_path(dataset: h5py.Dataset, name: str) -> Path:
     return next((place for place in places if place.is_file()), places[0])
 
 
-def stored_frames(
-    path: Path, file: h5py.File, name: str, one_frame: tuple[int, ...] = (), order: Order = "views"
+def open_frames(
+    file: h5py.File, name: str, one_frame: tuple[int, ...] = (), order: Order = "views"
 ) -> Stored:
-    """A 2-D array is a sinogram, unless it has the shape ``one_frame``."""
+    """Open the array ``name`` as frames. A 2-D array is a sinogram, unless it is ``one_frame``."""
+    path = Path(file.filename)
     dataset = find_dataset(path, file, name)
     if dataset.shape in (one_frame, one_frame[1:]) and dataset.ndim:
         image = dataset[()].reshape(1, *one_frame).astype(dataset.dtype.newbyteorder("="))
@@ -85,61 +88,51 @@ def stored_frames(
             "but projections are numbers [view, row, column] or [view, column]."
         )
     if order == "views last":
-        return _views_last(path, name, dataset)
-    by_rows = dataset.ndim == 3 and (
-        order == "rows" or plain(dataset.attrs.get("axes")) == "y:theta:x"
-    )
-    return _stored(path, name, dataset, by_rows, MAX_NESTING)
+        return _open_views_last(path, name, dataset)
+    by_rows = order == "rows" or to_python(dataset.attrs.get("axes")) == "y:theta:x"
+    return _open_array(path, name, dataset, by_rows and dataset.ndim == 3, MAX_NESTING)
 
 
-def _views_last(path: Path, name: str, dataset: h5py.Dataset) -> Stored:
-    """Each index of the first axis is one row's transposed sinogram, and is read whole."""
-    stored = _stored(path, name, dataset, dataset.ndim == 2, MAX_NESTING)
+def _open_views_last(path: Path, name: str, dataset: h5py.Dataset) -> Stored:
+    """Open a ``[row, column, view]`` array, in which each row is a transposed sinogram."""
+    stored = _open_array(path, name, dataset, dataset.ndim == 2, MAX_NESTING)
     rows, columns, views = stored.frames.shape
     check_size(path, views, rows, columns)
 
-    def read(indices: np.ndarray, chosen: slice) -> np.ndarray:
-        lines = (stored.frames.read(np.array([row]), slice(None))[0] for row in range(rows)[chosen])
-        return np.stack([line.T[indices] for line in lines], axis=1)
+    def read(indices: np.ndarray, span: slice) -> np.ndarray:
+        return stored.frames.read(indices, slice(None)).swapaxes(1, 2)[:, span]
 
-    frames = replace(
-        stored.frames,
-        shape=(views, rows, columns),
-        read=read,
-        chunk_frames=views,
-        reads_whole_frames=True,
-    )
-    return Stored(frames, np.full(views, stored.is_written.all()))
+    sinograms = replace(stored.frames, shape=(rows, views, columns), read=read)
+    return Stored(Frames.from_sinograms(sinograms), np.full(views, stored.is_written.all()))
 
 
-def _stored(path: Path, name: str, dataset: h5py.Dataset, by_rows: bool, depth: int) -> Stored:
-    """``by_rows`` says that the array is ``[row, view, column]``, or one ``[row, column]``."""
-    shape = _by_view(dataset.shape, by_rows)
+def _open_array(path: Path, name: str, dataset: h5py.Dataset, by_rows: bool, depth: int) -> Stored:
+    """Open ``[view, row, column]``; with ``by_rows``, ``[row, view, column]`` or one 2-D frame."""
+    shape = _as_view_row_column(dataset.shape, by_rows)
     check_size(path, *shape)
     files = (path, Path(dataset.file.filename))  # the second differs behind an external link
     frames = Frames(shape, partial(_read, path.absolute(), name, by_rows), files=files)
     if dataset.is_virtual:
-        return _virtual(path, dataset, by_rows, frames, depth)
+        return _open_virtual(path, dataset, by_rows, frames, depth)
     if chunks.are_read_whole(dataset):
-        chunk_frames, band, _ = _by_view(dataset.chunks, by_rows)
-        frames = replace(
-            frames, chunk_frames=chunk_frames, reads_whole_frames=4 * chunk_frames * band > shape[1]
-        )
+        chunk_frames, band, _ = _as_view_row_column(dataset.chunks, by_rows)
+        is_whole = 4 * chunk_frames * band > shape[1]
+        frames = replace(frames, chunk_frames=chunk_frames, reads_whole_frames=is_whole)
     is_written = chunks.written(dataset, int(by_rows))
     return Stored(frames, np.array([is_written.all()]) if len(frames) == 1 else is_written)
 
 
-def _by_view(shape: tuple[int, ...], by_rows: bool) -> tuple[int, int, int]:
+def _as_view_row_column(shape: tuple[int, ...], by_rows: bool) -> tuple[int, int, int]:
     first, second = shape[0], shape[1] if len(shape) == 3 else 1
     return (second, first, shape[-1]) if by_rows else (first, second, shape[-1])
 
 
 def _read(path: Path, name: str, by_rows: bool, indices: np.ndarray, rows: slice) -> np.ndarray:
-    """The file is open only meanwhile, which costs little beside the reading."""
+    """Read rows of some views. The file is opened each time, which costs little beside reading."""
     views, order = np.unique(indices, return_inverse=True)  # HDF5 reads in rising order only
-    with reading(path), open_file(path) as file:
+    with open_file(path) as file:
         dataset = file[name]
-        lines = np.arange(_by_view(dataset.shape, by_rows)[1])[rows]
+        lines = np.arange(_as_view_row_column(dataset.shape, by_rows)[1])[rows]
         wanted = (lines, views) if by_rows else (views, lines)
         block = chunks.read(dataset, wanted[: dataset.ndim - 1]).reshape(*map(len, wanted), -1)
     block = block.swapaxes(0, int(by_rows))
@@ -147,54 +140,54 @@ def _read(path: Path, name: str, by_rows: bool, indices: np.ndarray, rows: slice
     return np.ascontiguousarray(block, block.dtype.newbyteorder("="))
 
 
-def _virtual(path: Path, dataset: h5py.Dataset, by_rows: bool, whole: Frames, depth: int) -> Stored:
-    """Whole frames are read from their own files, and only other patterns through HDF5.
+def _open_virtual(
+    path: Path, dataset: h5py.Dataset, by_rows: bool, whole: Frames, depth: int
+) -> Stored:
+    """Open a virtual dataset, reading whole frames directly from their source files.
 
-    It would keep every file open, and silently read zeros once the system allows no more.
+    HDF5 itself would keep every file open, and silently read zeros once the system allows no more.
+    So only other patterns are read through it.
     """
     if not depth:
         raise InputError(f"{path}: the virtual dataset {dataset.name} refers to itself.")
-    parts, is_written = [whole], np.zeros(len(whole), bool)
-    owner, place = np.zeros(len(whole), int), np.arange(len(whole))
+    sources, is_written = [whole], np.zeros(len(whole), bool)
+    owner, place = np.zeros(len(whole), int), np.arange(len(whole))  # each frame's source and index
     homes = []
     for source in dataset.virtual_sources():
         homes.append(home := source_path(dataset, source.file_name))
-        with reading(home), open_file(home) as file:
+        with open_file(home) as file:
             array = find_dataset(home, file, source.dset_name)
             is_one_frame = array.shape == dataset.shape[1:] and array.ndim == 2
-            target = _whole_frames(source.vspace, dataset.shape)
-            origin = _whole_frames(source.src_space, array.shape)
+            target = _selected_frames(source.vspace, dataset.shape)
+            origin = _selected_frames(source.src_space, array.shape)
             is_alike = is_one_frame or array.shape[1:] == dataset.shape[1:]
             if by_rows or not (is_alike and target.size and origin.size):
-                is_written[_extent(source.vspace, int(by_rows))] = True
+                is_written[_selected_span(source.vspace, int(by_rows))] = True
                 continue
-            part = _stored(home, source.dset_name, array, is_one_frame, depth - 1)
+            stored = _open_array(home, source.dset_name, array, is_one_frame, depth - 1)
         # A detector that was stopped leaves fewer frames than were planned.
-        origin = origin[: min(len(target), len(part.frames))]
+        origin = origin[: min(len(target), len(stored.frames))]
         target = target[: len(origin)]
-        owner[target], place[target] = len(parts), origin
-        is_written[target] = part.is_written[origin]
-        parts.append(part.frames)
+        owner[target], place[target] = len(sources), origin
+        is_written[target] = stored.is_written[origin]
+        sources.append(stored.frames)
     dtype = dataset.dtype.newbyteorder("=")
 
     def read(indices: np.ndarray, rows: slice) -> np.ndarray:
         block = np.empty((len(indices), len(range(whole.shape[1])[rows]), whole.shape[2]), dtype)
         for each in np.unique(owners := owner[indices]):
-            block[owners == each] = parts[each].read(place[indices[owners == each]], rows)
+            block[owners == each] = sources[each].read(place[indices[owners == each]], rows)
         return block
 
-    chunk_frames, reads_whole_frames = (
-        max(part.chunk_frames for part in parts),
-        any(part.reads_whole_frames for part in parts),
-    )
-    files = tuple({*homes, *(file for part in parts for file in part.files)})
-    return Stored(
-        Frames(whole.shape, read, chunk_frames, reads_whole_frames, files=files), is_written
-    )
+    chunk_frames = max(each.chunk_frames for each in sources)
+    reads_whole_frames = any(each.reads_whole_frames for each in sources)
+    files = tuple({*homes, *(file for each in sources for file in each.files)})
+    frames = Frames(whole.shape, read, chunk_frames, reads_whole_frames, files=files)
+    return Stored(frames, is_written)
 
 
-def _extent(space: h5py.h5s.SpaceID, axis: int) -> slice:
-    """From the first index selected to the last. HDF5 gives no bounds for an unlimited one."""
+def _selected_span(space: h5py.h5s.SpaceID, axis: int) -> slice:
+    """The span of a selection along ``axis``. HDF5 gives no bounds for an unlimited one."""
     if space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and space.is_regular_hyperslab():
         start, stride, count, block = (each[axis] for each in space.get_regular_hyperslab())
         return slice(start, start + stride * (count - 1) + block)
@@ -202,8 +195,8 @@ def _extent(space: h5py.h5s.SpaceID, axis: int) -> slice:
     return slice(first, last + 1)
 
 
-def _whole_frames(space: h5py.h5s.SpaceID, shape: tuple[int, ...]) -> np.ndarray:
-    """The indices along the first axis that are selected; none unless all else is selected too."""
+def _selected_frames(space: h5py.h5s.SpaceID, shape: tuple[int, ...]) -> np.ndarray:
+    """The frames in a selection; none unless it covers them whole."""
     indices = np.arange(min(shape[0], MAX_VIEWS))
     if space.get_select_type() == h5py.h5s.SEL_ALL:
         return indices

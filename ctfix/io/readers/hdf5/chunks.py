@@ -12,18 +12,18 @@ from ctfix.compute.threads import in_threads
 THREADED_BYTES = 16 << 20  # smaller reads are pieces of a pass, which has its own threads
 _GZIP, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 
-# Along one axis: where a chunk starts, its share of the result, and what is wanted of it.
-_Share = tuple[int, slice, slice | np.ndarray]
+# Along one axis: where a chunk starts, its place in the result, and the indices wanted within it.
+_Overlap = tuple[int, slice, slice | np.ndarray]
 
 
 def filters(dataset: h5py.Dataset) -> list[int]:
-    """Their numbers, in the order in which they were applied."""
+    """The codes of a dataset's filters, in the order in which they were applied."""
     properties = dataset.id.get_create_plist()
     return [properties.get_filter(index)[0] for index in range(properties.get_nfilters())]
 
 
 def are_read_whole(dataset: h5py.Dataset) -> bool:
-    """Uncompressed chunks are read in part, unless that takes a call for each piece of a row."""
+    """Whether chunks are best read whole: if they are compressed, or narrower than a row."""
     return bool(dataset.chunks and (filters(dataset) or dataset.chunks[-1] < dataset.shape[-1]))
 
 
@@ -42,25 +42,25 @@ def written(dataset: h5py.Dataset, axis: int) -> np.ndarray:
 
 
 def read(dataset: h5py.Dataset, wanted: tuple[np.ndarray, ...]) -> np.ndarray:
-    """These rising indices along all axes but the last. Only one axis may have gaps."""
+    """Read these rising indices along all axes but the last. Only one axis may have gaps."""
     applied = filters(dataset)
     is_simple = applied in ([], [_GZIP], [_SHUFFLE, _GZIP])
     is_plain_type = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
     if is_simple and is_plain_type and are_read_whole(dataset):
-        return _unpack(dataset, (*wanted, np.arange(dataset.shape[-1])), applied)
+        return _decode_chunks(dataset, (*wanted, np.arange(dataset.shape[-1])), applied)
     return dataset[tuple(map(_as_index, wanted))]
 
 
-def _unpack(
+def _decode_chunks(
     dataset: h5py.Dataset, wanted: tuple[np.ndarray, ...], applied: list[int]
 ) -> np.ndarray:
-    """HDF5 would inflate with a slower library, holding h5py's one lock."""
+    """Decode chunks in threads. HDF5 would use a slower library, while holding h5py's one lock."""
     block, shape = np.empty(tuple(map(len, wanted)), dataset.dtype), dataset.chunks
     planes = np.moveaxis(block[..., None].view(np.uint8), -1, 0)
     size = block.itemsize * math.prod(shape)
 
-    def fill(shares: tuple[_Share, ...]) -> None:
-        corner, target, within = zip(*shares, strict=True)
+    def fill(overlaps: tuple[_Overlap, ...]) -> None:
+        corner, target, within = zip(*overlaps, strict=True)
         skipped_filters, data = dataset.id.read_direct_chunk(corner)
         if skipped_filters:
             whole = tuple(slice(at, at + side) for at, side in zip(corner, shape, strict=True))
@@ -74,7 +74,7 @@ def _unpack(
         else:
             block[target] = values.view(block.dtype).reshape(shape)[within]
 
-    needed = list(product(*map(_shares, wanted, shape)))
+    needed = list(product(*map(_overlaps, wanted, shape)))
     if len(needed) > 1 and block.nbytes > THREADED_BYTES:
         in_threads(fill, needed)
     else:
@@ -82,7 +82,7 @@ def _unpack(
     return block
 
 
-def _shares(indices: np.ndarray, side: int) -> list[_Share]:
+def _overlaps(indices: np.ndarray, side: int) -> list[_Overlap]:
     numbers, firsts = (each.tolist() for each in np.unique(indices // side, return_index=True))
     spans = map(slice, firsts, [*firsts[1:], None])
     within = indices % side

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from posixpath import basename, dirname
 from typing import Any
 
@@ -16,19 +15,19 @@ from ctfix.io.readers.files import fold_case
 from ctfix.io.readers.flat_dark.names import Kind, kind_in_name
 from ctfix.io.readers.hdf5.arrays import find_dataset
 from ctfix.io.readers.hdf5.values import unit_of
-from ctfix.io.readers.units import angle_unit_in
+from ctfix.io.readers.units import angle_unit_in, to_degrees
 from ctfix.scan import MAX_VIEWS
 
 MAX_DEPTH = 6
 MAX_OBJECTS = 20_000
-IMAGE_KEYS = {"views": 0, "flats": 1, "darks": 2}
+IMAGE_KEYS = {"views": 0, "flats": 1, "darks": 2}  # NXtomo's; alignment views have -1
 _ANGLE_NAME = re.compile("theta|angle|(?<!p)rot|^omega$|^phi$", re.IGNORECASE)
 _ABOUT_ANGLES = re.compile("err|speed|veloc|offset|step|time", re.IGNORECASE)
 _VIEWS_NAME = re.compile("proj|sino|radio|^(data|counts|frames|raw|tomo|views)$")
 
 
 def objects_in(group: h5py.Group) -> dict[str, Any]:
-    """Everything below, by path. Unlike h5py's visit, this follows links; broken ones are None."""
+    """All objects below, by path. Unlike h5py's visit, it follows links; broken ones are None."""
 
     def walk(parent: h5py.Group, prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
         for name in parent:
@@ -40,7 +39,7 @@ def objects_in(group: h5py.Group) -> dict[str, Any]:
 
 
 def arrays_in(objects: dict[str, Any], prefix: str = "") -> dict[str, h5py.Dataset]:
-    """The arrays of numbers, each under the first of its names."""
+    """The numeric arrays among ``objects``, each under the first of its names."""
     names: dict[h5py.Dataset, str] = {}
     for name, item in objects.items():
         if isinstance(item, h5py.Dataset) and item.ndim and item.dtype.kind in "uif":
@@ -49,50 +48,44 @@ def arrays_in(objects: dict[str, Any], prefix: str = "") -> dict[str, h5py.Datas
 
 
 def array_kind(name: str) -> Kind | None:
-    """What an array holds, by its name or its groups'; ``flat_corrected`` holds no flats."""
+    """Whether an array's path says flats or darks; ``flat_corrected`` says neither."""
     if re.search("correct|normal", name, re.IGNORECASE):
         return None
     words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name)
     return next(filter(None, map(kind_in_name, reversed(fold_case(words).split("/")))), None)
 
 
-def keyed_frames(objects: dict[str, Any]) -> dict[str, str]:
-    """Each NeXus entry's frames: the ``data`` that has an ``image_key`` beside it."""
-    keyed = [
-        name
-        for name in objects
-        if basename(name) == "data" and name.removesuffix("data") + "image_key" in objects
-    ]
+def nexus_stacks(objects: dict[str, Any]) -> dict[str, str]:
+    """By NeXus entry, the path of its frames: the ``data`` that has an ``image_key`` beside it."""
+    data = (name for name in objects if basename(name) == "data")
+    keyed = [name for name in data if name.removesuffix("data") + "image_key" in objects]
     # An entry often shows its frames twice; the detector's group has the geometry beside them.
     keyed.sort(key=lambda name: ("instrument/" in name, "detector/" in name))
     return {name.split("/")[0]: name for name in keyed}
 
 
-def find_frames(path: Path, file: h5py.File, series: str | None) -> str:
+def find_frames(file: h5py.File, series: str | None) -> str:
     """The name of the projections: by a standard, or the one array that is no flat or dark."""
     if "data" in file.get("exchange", ()):
         return "exchange/data"
     objects = objects_in(file)
-    entries = keyed_frames(objects)
+    entries = nexus_stacks(objects)
     if series in entries or len(entries) == 1:
         return entries.get(series or "") or next(iter(entries.values()))
     if entries:
         raise InputError(
-            f"{path}: holds several scans: {', '.join(entries)}.\n"
+            f"{file.filename}: holds several scans: {', '.join(entries)}.\n"
             f"Choose one, as in --set series={next(iter(entries))}"
         )
     arrays = [name for name, item in objects.items() if getattr(item, "ndim", 0) in (2, 3)]
-    images = [
-        name
-        for name, item in arrays_in(objects).items()
-        if name in arrays and sorted(item.shape)[-2] > 1 and not array_kind(name)
-    ]
+    numeric = (name for name in arrays_in(objects) if name in arrays and not array_kind(name))
+    images = [name for name in numeric if sorted(objects[name].shape)[-2] > 1]
     named = [name for name in images if _VIEWS_NAME.search(fold_case(basename(name)))]
     for candidates in (arrays, images, named):
         if len(candidates) == 1:
             return candidates[0]
     raise InputError(
-        f"{path}: is neither Data Exchange nor NXtomo, and holds {len(arrays)} arrays"
+        f"{file.filename}: is neither Data Exchange nor NXtomo, and holds {len(arrays)} arrays"
         f"{': ' if arrays else ''}{', '.join(arrays[:6])}.\n"
         "Name the projections with --set frames_dataset=/path/in/the/file"
     )
@@ -125,24 +118,14 @@ def find_angles(file: h5py.File, frames_name: str, counts: tuple[int, ...]) -> s
     return None
 
 
-def read_angles(
-    path: Path, file: h5py.File, name: str, count: int
-) -> tuple[np.ndarray, tuple[Finding, ...]]:
-    """In degrees, for ``count`` frames."""
-    dataset = find_dataset(path, file, name)
+def read_angles(file: h5py.File, name: str, count: int) -> tuple[np.ndarray, tuple[Finding, ...]]:
+    """Read the angles of ``count`` frames, in degrees."""
+    dataset = find_dataset(path := file.filename, file, name)
     if not count <= dataset.size <= MAX_VIEWS:
         raise InputError(f"{path}: has {count} frames, but {dataset.size} angles in {name}.")
     unit = unit_of(dataset) or angle_unit_in(basename(name))
-    angles = in_degrees(np.asarray(dataset, np.float64).ravel()[:count], unit)
+    angles = to_degrees(np.asarray(dataset, np.float64).ravel()[:count], unit)
     if dataset.size == count:
         return angles, ()
     note = f"The file has {dataset.size} angles for {count} frames; the first {count} were used."
     return angles, (Finding("warn", note),)
-
-
-def in_degrees(angles: np.ndarray, unit: str) -> np.ndarray:
-    """Angles without a unit are radians if they span too little to be a scan in degrees."""
-    finite = angles[np.isfinite(angles)]
-    if unit.startswith("rad") or (not unit and finite.size and np.ptp(finite) < 7):
-        return np.degrees(angles)
-    return angles

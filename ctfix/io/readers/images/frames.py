@@ -1,5 +1,6 @@
 """Image files as `Frames`: TIFF, PNG, BMP and headerless raw."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,60 +9,64 @@ from typing import Any
 import numpy as np
 
 from ctfix.errors import InputError
-from ctfix.io.readers.files import TIFF, absences, as_ranges, reading
-from ctfix.io.readers.images import tiff
-from ctfix.io.readers.images.raw import RawLayout, one_by_one
+from ctfix.io.readers.files import TIFF, as_ranges, missing_views, reading
+from ctfix.io.readers.images.raw import RawLayout, SeriesReader
 from ctfix.scan import Frames, check_size
 
 
 def series_frames(paths: Sequence[Path | None], raw: RawLayout | None = None) -> Frames:
-    """One frame a file. None stands for a file that is missing, and must never be read."""
-    first = next(path for path in paths if path)
+    """One frame from each file. None stands for a missing file, and must never be read."""
+    first = next(filter(None, paths))
     if raw:
-        frames = _raw_series(paths, raw)
+        reader: SeriesReader = (raw.rows, raw.columns), raw.read_only_frame, False
     elif first.suffix.lower() in TIFF:
-        frames = tiff.series(paths, first)
+        from ctfix.io.readers.images import tiff
+
+        reader = tiff.series_reader(first)
     else:
         from ctfix.io.readers.images import png_bmp
 
-        frames = png_bmp.series(paths, first)
-    check_size(first, *frames.shape)
-    return replace(frames, files=tuple(filter(None, paths)))
+        reader = png_bmp.series_reader(first)
+    size, read_file, reads_whole_frames = reader
+    check_size(first, len(paths), *size)
+
+    def read_one(index: int, rows: slice) -> np.ndarray:
+        path = paths[index]
+        assert path
+        with reading(path):
+            return read_file(path, rows)
+
+    frames = Frames.one_at_a_time((len(paths), *size), read_one)
+    return replace(frames, reads_whole_frames=reads_whole_frames, files=tuple(filter(None, paths)))
 
 
-def file_frames(path: Path, raw: RawLayout | None = None) -> Frames:
-    """All the images in one file."""
-    if raw is None and path.suffix.lower() not in TIFF:
-        return series_frames([path])
+def frames_in_files(paths: Sequence[Path], raw: RawLayout | None = None) -> Frames:
+    """All the images in one file, or one from each of several."""
+    path = paths[0]
+    if len(paths) > 1 or not (raw or path.suffix.lower() in TIFF):
+        return series_frames(paths, raw)
+    from ctfix.io.readers.images import tiff
+
     with reading(path):
-        frames = raw.frames(path, raw.frames_in(path)) if raw else tiff.pages(path)
+        frames = raw.frames(path, raw.count_frames(path)) if raw else tiff.read_pages(path)
     check_size(path, *frames.shape)
     return replace(frames, read=reading(path)(frames.read), files=(path,))
 
 
 def stack_frames(path: Path, series: Mapping[int, Path], raw: RawLayout | None = None) -> Frames:
-    """One file's pages, or numbered files without a gap."""
-    if len(series) == 1:
-        return file_frames(series[min(series)], raw)
-    if gaps := [number for number in numbering(path, series) if number not in series]:
+    """One file's pages, or numbered files, of which none may be missing."""
+    if gaps := [number for number in number_range(path, series) if number not in series]:
         raise InputError(f"{path}: slice number {as_ranges(gaps)} is missing. Copy it again.")
-    return series_frames(list(series.values()), raw)
+    return frames_in_files(list(series.values()), raw)
 
 
-def numbering(path: Path, series: Mapping[int, Path]) -> range:
-    """From the first number to the last; a series may count in twos or tens."""
+def number_range(path: Path, series: Mapping[int, Path]) -> range:
+    """All the numbers from a series' first to its last; it may count in twos or tens."""
     numbers = list(series)
-    span = range(numbers[0], numbers[-1] + 1, int(np.gcd.reduce(np.diff(numbers))))
+    span = range(numbers[0], numbers[-1] + 1, math.gcd(*np.diff(numbers).tolist()) or 1)
     if len(span) > 4 * len(series):
         raise InputError(f"{path}: the numbers in the file names do not count the images in order.")
     return span
-
-
-def reference_frames(paths: Sequence[Path], raw: RawLayout | None = None) -> Frames | None:
-    """Flats or darks: one file of several pages, or several files."""
-    if len(paths) == 1:
-        return file_frames(paths[0], raw)
-    return series_frames(paths, raw) if paths else None
 
 
 def numbered_views(
@@ -70,7 +75,7 @@ def numbered_views(
     size: tuple[int, int] | None = None,
     raw: RawLayout | None = None,
 ) -> dict[str, Any]:
-    """The `Scan` fields for views that have these file numbers, and should be of this size."""
+    """The `Scan` fields for the views with these file numbers; ``size`` is rows and columns."""
     paths = [found.get(number) for number in numbers]
     if any(paths):
         frames = series_frames(paths, raw)
@@ -79,19 +84,7 @@ def numbered_views(
                 f"{next(filter(None, paths))}: is {frames.shape[2]} x {frames.shape[1]} pixels, "
                 f"but the scan's metadata says {size[1]} x {size[0]}. Use the original frames."
             )
-    else:
+    else:  # the scan can still be inspected
         assert size
         frames = Frames((len(paths), *size), lambda indices, rows: np.empty((0, *size)))
-    return {"frames": frames, **absences(numbers, paths)}
-
-
-def _raw_series(paths: Sequence[Path | None], raw: RawLayout) -> Frames:
-    def read_one(index: int, rows: slice) -> np.ndarray:
-        path = paths[index]
-        assert path
-        with reading(path):
-            if raw.frames_in(path) > 1:
-                raise InputError(f"{path}: holds several frames. Check rows, columns and raw_type.")
-            return raw.read(path, 0, rows)
-
-    return one_by_one((len(paths), raw.rows, raw.columns), read_one)
+    return {"frames": frames, **missing_views(numbers, paths)}

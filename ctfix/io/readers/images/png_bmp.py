@@ -1,6 +1,5 @@
 """PNG and BMP files as `Frames`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,30 +9,28 @@ from PIL.PngImagePlugin import PngImageFile
 
 from ctfix.errors import InputError
 from ctfix.io.readers.files import check_alike, reading
-from ctfix.io.readers.images.raw import one_by_one
-from ctfix.scan import Frames
+from ctfix.io.readers.images.raw import SeriesReader
 
 
-def series(paths: Sequence[Path | None], first: Path) -> Frames:
+def series_reader(first: Path) -> SeriesReader:
+    """A reader for files of the same size and type as ``first``."""
     with reading(first), _open(first) as picture:
-        kind = _kind(picture)
+        expected = _size_and_type(picture)
 
-    def read_one(index: int, rows: slice) -> np.ndarray:
-        path = paths[index]
-        assert path
-        with reading(path), _open(path) as picture:
-            check_alike(path, _kind(picture), kind)
+    def read(path: Path, rows: slice) -> np.ndarray:
+        with _open(path) as picture:
+            check_alike(path, _size_and_type(picture), expected)
             return _grey_values(path, picture)[rows]
 
-    return one_by_one((len(paths), *kind[:2]), read_one, reads_whole_frames=True)
+    return expected[:2], read, True
 
 
 def _open(path: Path) -> ImageFile:
-    """``Image.open`` has a limit on pixels that is lower than ours."""
+    """Open a picture without ``Image.open``, whose limit on pixels is lower than ctfix's."""
     return (PngImageFile if path.suffix.lower() == ".png" else BmpImageFile)(str(path))
 
 
-def _kind(picture: ImageFile) -> tuple[int, int, str]:
+def _size_and_type(picture: ImageFile) -> tuple[int, int, str]:
     return picture.height, picture.width, "uint16" if picture.mode.startswith("I") else "uint8"
 
 

@@ -1,4 +1,4 @@
-"""Pixels that lie in a file just as they do in memory."""
+"""Uncompressed pixels at a known place in a file: raw frames, and most TIFF pages."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,15 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from ctfix.errors import InputError
+from ctfix.io.readers.files import RAW
 from ctfix.scan import Frames, check_size
 from ctfix.settings.profile import Keys
 
-ReadOne = Callable[[int, slice], np.ndarray]
+# For a series with one frame a file: rows and columns, ``read(path, rows)``, and whether that has
+# to decode the whole frame.
+SeriesReader = tuple[tuple[int, int], Callable[[Path, slice], np.ndarray], bool]
 
 
 @dataclass(frozen=True)
 class RawLayout:
-    """What a headerless file cannot say for itself."""
+    """The type, size and position of the frames in a file."""
 
     dtype: np.dtype
     rows: int
@@ -27,7 +30,7 @@ class RawLayout:
     def frame_bytes(self) -> int:
         return self.rows * self.columns * self.dtype.itemsize
 
-    def frames_in(self, path: Path) -> int:
+    def count_frames(self, path: Path) -> int:
         size = path.stat().st_size
         count, rest = divmod(size - self.header_bytes, self.frame_bytes)
         if rest or count < 1:
@@ -46,12 +49,19 @@ class RawLayout:
                 raise EOFError("the file ends early")
         return image[::step]
 
+    def read_only_frame(self, path: Path, rows: slice) -> np.ndarray:
+        if self.count_frames(path) > 1:
+            raise InputError(f"{path}: holds several frames. Check rows, columns and raw_type.")
+        return self.read(path, 0, rows)
+
     def frames(self, path: Path, count: int) -> Frames:
-        return one_by_one((count, self.rows, self.columns), partial(self.read, path))
+        return Frames.one_at_a_time((count, self.rows, self.columns), partial(self.read, path))
 
 
-def raw_layout(path: Path, keys: Keys) -> RawLayout:
-    """The layout that the keys give for the headerless file at ``path``."""
+def raw_layout(path: Path, keys: Keys) -> RawLayout | None:
+    """The layout that the keys give for a headerless file; None for a file of another format."""
+    if path.suffix.lower() not in RAW:
+        return None
     if not (keys.raw_type and keys.rows and keys.columns):
         raise InputError(
             f"{path}: raw frames have no header. Describe them in a profile, or add: "
@@ -60,16 +70,3 @@ def raw_layout(path: Path, keys: Keys) -> RawLayout:
     check_size(path, 1, keys.rows, keys.columns)
     dtype = np.dtype(keys.raw_type).newbyteorder(keys.raw_byte_order)
     return RawLayout(dtype, keys.rows, keys.columns, keys.raw_header_bytes)
-
-
-def one_by_one(
-    shape: tuple[int, int, int], read_one: ReadOne, reads_whole_frames: bool = False
-) -> Frames:
-    """Frames from a function that reads some rows of one, in any byte order."""
-
-    def read(indices: np.ndarray, rows: slice) -> np.ndarray:
-        images = [read_one(index, rows) for index in indices.tolist()]
-        block = images[0][None] if len(images) == 1 else np.stack(images)
-        return np.require(block, block.dtype.newbyteorder("="), ["C", "W"])
-
-    return Frames(shape, read, reads_whole_frames=reads_whole_frames)

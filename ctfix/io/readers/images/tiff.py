@@ -3,24 +3,17 @@
 Values are taken as stored, as ImageJ takes them: a palette or MinIsWhite is only for display.
 """
 
-import json
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from tifffile import TiffFile, TiffFrame, TiffPage, imread
 
 from ctfix.errors import InputError
 from ctfix.io.readers.files import check_alike, reading
-from ctfix.io.readers.images.raw import RawLayout, one_by_one
-from ctfix.io.readers.images.tiff_metadata import (
-    check_one_stack,
-    imagej_calibration,
-    ome_calibration,
-)
+from ctfix.io.readers.images.raw import RawLayout, SeriesReader
+from ctfix.io.readers.images.tiff_metadata import check_one_stack
 from ctfix.scan import Frames
 
 # What tifffile would log about a damaged file is raised as an error here.
@@ -28,7 +21,7 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)
-class _Kind:
+class _PageFormat:
     """What all the pages of a series have in common."""
 
     size: tuple[int, int]
@@ -36,44 +29,41 @@ class _Kind:
     reads_whole_frames: bool
 
     @classmethod
-    def of(cls, path: Path, page: TiffPage) -> "_Kind":
+    def of(cls, path: Path, page: TiffPage) -> "_PageFormat":
         if page.samplesperpixel > 1 or page.dtype is None or page.dtype.kind not in "uif":
             raise InputError(f"{path}: is a colour or bilevel picture. Export it with grey values.")
         reads_whole_frames = not page.is_final and 4 * _segment_size(page)[0] > page.imagelength
         return cls((page.imagelength, page.imagewidth), page.dtype, reads_whole_frames)
 
     def layout(self, path: Path, page: TiffPage) -> RawLayout | None:
-        """Where the pixels of a page of this kind lie, unless they are compressed."""
+        """Check that a page has this format, and locate its pixels; None if they are compressed."""
         own = self.of(path, page)
         check_alike(path, (*own.size, own.dtype.name), (*self.size, self.dtype.name))
         dtype = own.dtype.newbyteorder(page.parent.byteorder)
         return RawLayout(dtype, *self.size, page.dataoffsets[0]) if page.is_final else None
 
 
-def series(paths: Sequence[Path | None], first: Path) -> Frames:
-    """One page a file."""
+def series_reader(first: Path) -> SeriesReader:
+    """A reader for single-page files of the same size and type as ``first``."""
     with reading(first), TiffFile(first) as tiff:
         if sum(not _is_thumbnail(page) for page in tiff.pages[:3]) > 1:
             raise InputError(f"{first}: has several pages. Give that file as the input.")
         check_one_stack(first, tiff)
-        kind = _Kind.of(first, tiff.pages.first)
-    layouts: dict[int, RawLayout] = {}  # a header costs more than a few rows, so it is read once
+        page_format = _PageFormat.of(first, tiff.pages.first)
+    layouts: dict[Path, RawLayout] = {}  # a header costs more than a few rows, so it is read once
 
-    def read_one(index: int, rows: slice) -> np.ndarray:
-        path = paths[index]
-        assert path
-        with reading(path):
-            if index not in layouts:
-                with TiffFile(path) as tiff:
-                    if not (layout := kind.layout(path, tiff.pages.first)):
-                        return _decode(tiff.pages.first, rows)
-                layouts[index] = layout
-            return layouts[index].read(path, 0, rows)
+    def read(path: Path, rows: slice) -> np.ndarray:
+        if path not in layouts:
+            with TiffFile(path) as tiff:
+                if not (layout := page_format.layout(path, tiff.pages.first)):
+                    return _decode(tiff.pages.first, rows)
+            layouts[path] = layout
+        return layouts[path].read(path, 0, rows)
 
-    return one_by_one((len(paths), *kind.size), read_one, kind.reads_whole_frames)
+    return page_format.size, read, page_format.reads_whole_frames
 
 
-def pages(path: Path) -> Frames:
+def read_pages(path: Path) -> Frames:
     """All the images in one file."""
     with TiffFile(path) as tiff:
         check_one_stack(path, tiff)
@@ -85,10 +75,10 @@ def pages(path: Path) -> Frames:
                 return Frames(shape, lambda some, rows: imread(path)[some, rows], count, True)
             dtype = whole.dtype.newbyteorder(tiff.byteorder)
             return RawLayout(dtype, height, width, whole.dataoffset).frames(path, count)
-        kind = _Kind.of(path, tiff.pages.first)
+        page_format = _PageFormat.of(path, tiff.pages.first)
         # Remembered, since finding page n from the start each time would take quadratic time.
         places = [
-            kind.layout(path, page.aspage()) or page.offset
+            page_format.layout(path, page.aspage()) or page.offset
             for page in tiff.pages
             if not _is_thumbnail(page)
         ]
@@ -101,20 +91,12 @@ def pages(path: Path) -> Frames:
             tiff.filehandle.seek(place)
             return _decode(TiffPage(tiff, index), rows)
 
-    return one_by_one((len(places), *kind.size), read_one, kind.reads_whole_frames)
-
-
-def tags(path: Path) -> dict[str, Any]:
-    """Voxel size and value scale, from ctfix, ImageJ or OME. Others' dots per inch lie."""
-    with reading(path), TiffFile(path) as tiff:
-        page = tiff.pages.first
-        if page.software.startswith("ctfix"):
-            return {"unit": "unknown", **json.loads(page.description)}
-        return imagej_calibration(tiff) | ome_calibration(tiff)
+    frames = Frames.one_at_a_time((len(places), *page_format.size), read_one)
+    return replace(frames, reads_whole_frames=page_format.reads_whole_frames)
 
 
 def _check_complete(tiff: TiffFile, count: int) -> None:
-    """tifffile only logs a chain of pages that leads past the end of the file."""
+    """Raise if the file is cut short, which tifffile would only log."""
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
         raise EOFError(f"the file ends after page {count}")
@@ -130,13 +112,14 @@ def _is_thumbnail(page: TiffPage | TiffFrame) -> bool:
 
 
 def _segment_size(page: TiffPage) -> tuple[int, int]:
-    return (
-        (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, page.imagewidth)
-    )
+    """The rows and columns of one tile or strip."""
+    if page.is_tiled:
+        return page.tilelength, page.tilewidth
+    return page.rowsperstrip, page.imagewidth
 
 
 def _decode(page: TiffPage, rows: slice) -> np.ndarray:
-    """Only the strips or tiles that hold these rows."""
+    """Decode only the strips or tiles that hold these rows."""
     start, stop, step = rows.indices(page.imagelength)
     height, width = _segment_size(page)
     first, last, across = start // height, (stop - 1) // height, -(-page.imagewidth // width)

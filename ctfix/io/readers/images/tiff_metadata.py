@@ -1,5 +1,6 @@
 """What ImageJ's and OME's descriptions say about a TIFF's voxels, values and dimensions."""
 
+import json
 import math
 from pathlib import Path
 from typing import Any
@@ -8,20 +9,31 @@ from xml.etree import ElementTree
 from tifffile import TiffFile
 
 from ctfix.errors import InputError
-from ctfix.io.readers.units import in_mm
+from ctfix.io.readers.files import reading
+from ctfix.io.readers.units import mm_per_unit
 
-_MOST_CHANNELS = 4
+_MAX_CHANNELS = 4
 _STRAIGHT_LINE = 0  # ImageJ's number for this calibration function
 
 
-def imagej_calibration(tiff: TiffFile) -> dict[str, Any]:
+def read_calibration(path: Path) -> dict[str, Any]:
+    """Voxel size and value scale as ctfix, ImageJ or OME state them. DPI tags are unreliable."""
+    with reading(path), TiffFile(path) as tiff:
+        page = tiff.pages.first
+        if page.software.startswith("ctfix"):
+            return {"unit": "unknown", **json.loads(page.description)}
+        return _imagej_calibration(tiff) | _ome_calibration(tiff)
+
+
+def _imagej_calibration(tiff: TiffFile) -> dict[str, Any]:
     """Voxel size and value scale, as far as ImageJ's description states them."""
     imagej = tiff.imagej_metadata or {}
     found: dict[str, Any] = {"value_unit": str(imagej.get("vunit"))}
     if imagej.get("cf") == _STRAIGHT_LINE:  # which is also how it stores signed values
         found |= {"intercept": imagej["c0"], "slope": imagej["c1"]}
     slice_unit, row_unit, column_unit = (
-        in_mm(str(imagej.get(name, imagej.get("unit")))) for name in ("zunit", "yunit", "unit")
+        mm_per_unit(str(imagej.get(name, imagej.get("unit"))))
+        for name in ("zunit", "yunit", "unit")
     )
     per_column, per_row = tiff.pages.first.resolution
     if not (per_column and per_row):
@@ -31,16 +43,13 @@ def imagej_calibration(tiff: TiffFile) -> dict[str, Any]:
     return found | _voxel_size(spacing * slice_unit, row_unit / per_row, column_unit / per_column)
 
 
-def ome_calibration(tiff: TiffFile) -> dict[str, Any]:
+def _ome_calibration(tiff: TiffFile) -> dict[str, Any]:
     """Voxel size, as far as the OME-XML states it. Its default unit is the micrometre."""
     if not (images := _ome_images(tiff)):
         return {}
-    return _voxel_size(
-        *(
-            float(images[0].get(name, 0)) * in_mm(images[0].get(f"{name}Unit", "um"))
-            for name in ("PhysicalSizeZ", "PhysicalSizeY", "PhysicalSizeX")
-        )
-    )
+    sizes = [float(images[0].get(f"PhysicalSize{axis}", 0)) for axis in "ZYX"]
+    units = [mm_per_unit(images[0].get(f"PhysicalSize{axis}Unit", "um")) for axis in "ZYX"]
+    return _voxel_size(*(size * unit for size, unit in zip(sizes, units, strict=True)))
 
 
 def check_one_stack(path: Path, tiff: TiffFile) -> None:
@@ -54,7 +63,7 @@ def check_one_stack(path: Path, tiff: TiffFile) -> None:
     has_channels = counts[0] > 1 and imagej.get("mode") in ("composite", "color")
     # Writing page by page makes each plane an image of its own.
     planes = {math.prod(int(each.get(f"Size{axis}", 1)) for axis in "CZT") for each in images}
-    if len(images) > 1 and not (planes == {1} and len(images) > _MOST_CHANNELS):
+    if len(images) > 1 and not (planes == {1} and len(images) > _MAX_CHANNELS):
         raise InputError(f"{path}: holds {len(images)} separate images. Save each on its own.")
     if images:
         counts = [int(images[0].get(f"Size{axis}", 1)) for axis in "CZT"]
@@ -75,7 +84,7 @@ def _ome_images(tiff: TiffFile) -> list[ElementTree.Element]:
 
 
 def _voxel_size(slice_mm: float, row_mm: float, column_mm: float) -> dict[str, Any]:
-    """Nothing without a pixel size. Slices without a spacing are taken as one pixel apart."""
+    """The spacing, if a pixel size is known. Slices without a spacing are one pixel apart."""
     if not (0 < row_mm < math.inf and 0 < column_mm < math.inf):
         return {}
     is_stated = 0 < slice_mm < math.inf

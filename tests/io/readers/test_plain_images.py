@@ -109,7 +109,7 @@ def test_a_single_image_is_a_sinogram(tmp_path):
 )
 def test_multi_page_stacks(tmp_path, how, dtype):
     tifffile.imwrite(tmp_path / "v.tif", ramp((6, 5, 8), dtype), **how)
-    volume = loaded(tmp_path / "v.tif", tiffs="stack", options={"slices": slice(2, 5)}).subject
+    volume = loaded(tmp_path / "v.tif", kind="stack", options={"slices": slice(2, 5)}).subject
     np.testing.assert_array_equal(volume.data[:], ramp((6, 5, 8), dtype)[2:5])
 
 
@@ -119,7 +119,7 @@ def test_a_cut_multi_page_file_is_not_read_as_a_shorter_one(tmp_path, how, share
     tifffile.imwrite(path := tmp_path / "v.tif", DATA, **how)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(InputError, match="cannot be read"):
-        loaded(path, tiffs="stack")
+        loaded(path, kind="stack")
 
 
 @pytest.mark.parametrize("suffix", ["png", "bmp"])
@@ -127,7 +127,7 @@ def test_picture_stacks_and_binning(tmp_path, suffix):
     images = ramp((4, 8, 8), np.uint8)
     for index, image in enumerate(images):
         Image.fromarray(image).save(tmp_path / f"s{index}.{suffix}")
-    volume = loaded(tmp_path, "voxel_mm=0.5", tiffs="stack", options={"binning": 2}).subject
+    volume = loaded(tmp_path, "voxel_mm=0.5", kind="stack", options={"binning": 2}).subject
     np.testing.assert_allclose(
         volume.data[:], images.reshape(2, 2, 4, 2, 4, 2).mean(axis=(1, 3, 5))
     )
@@ -140,9 +140,7 @@ def test_imagej_calibration_is_read_and_dots_per_inch_are_not(tmp_path):
         tmp_path / "a.tif", DATA, imagej=True, resolution=(0.1, 0.05), metadata=metadata
     )
     tifffile.imwrite(tmp_path / "b.tif", DATA, resolution=(72, 72), resolutionunit="inch")
-    spacings = [
-        opened(tmp_path / n, tiffs="stack")[0].volume.spacing_mm for n in ("a.tif", "b.tif")
-    ]
+    spacings = [opened(tmp_path / n, kind="stack")[0].volume.spacing_mm for n in ("a.tif", "b.tif")]
     assert spacings == [pytest.approx((0.03, 0.02, 0.01)), None]
 
 
@@ -186,9 +184,9 @@ def disc_slice():
 def test_images_that_contradict_the_reading_are_refused(tmp_path, image, wrong, right):
     tifffile.imwrite(path := tmp_path / "a.tif", image)
     with pytest.raises(InputError, match=f"--input {right}"):
-        opened(path, *PARALLEL, tiffs=wrong)
-    assert opened(path, *PARALLEL, tiffs=wrong, insist=True)[0].findings[0].level == "warn"
-    assert not opened(path, *PARALLEL, tiffs=right)[0].findings
+        opened(path, *PARALLEL, kind=wrong)
+    assert opened(path, *PARALLEL, kind=wrong, insist=True)[0].findings[0].level == "warn"
+    assert not opened(path, *PARALLEL, kind=right)[0].findings
 
 
 @pytest.mark.parametrize(
@@ -205,7 +203,7 @@ def test_images_that_contradict_the_reading_are_refused(tmp_path, image, wrong, 
 def test_a_damaged_file_is_named(tmp_path, damage, message):
     damage(series(tmp_path, "p{}.tif") / "p9.tif")
     with pytest.raises(InputError, match=message):
-        loaded(tmp_path, tiffs="stack")
+        loaded(tmp_path, kind="stack")
 
 
 @pytest.mark.parametrize(
@@ -234,7 +232,7 @@ def test_what_a_batch_finds_in_a_folder(tmp_path, names, entries):
 def test_imagej_stores_signed_values_with_an_offset(tmp_path):
     metadata = {"cf": 0, "c0": -32768.0, "c1": 1.0, "vunit": "Gray Value", "unit": "microns"}
     tifffile.imwrite(tmp_path / "a.tif", DATA + 32000, imagej=True, metadata=metadata)
-    volume = opened(tmp_path / "a.tif", tiffs="stack")[0].volume
+    volume = opened(tmp_path / "a.tif", kind="stack")[0].volume
     np.testing.assert_array_equal(volume.data[:], DATA - 768.0)
     assert volume.spacing_mm == (0.001,) * 3
 
@@ -242,4 +240,4 @@ def test_imagej_stores_signed_values_with_an_offset(tmp_path):
 def test_an_imagej_time_series_is_not_one_stack(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", ramp((2, 6, 5, 8)), imagej=True, metadata={"axes": "TZYX"})
     with pytest.raises(InputError, match="time points"):
-        opened(tmp_path / "a.tif", tiffs="stack")
+        opened(tmp_path / "a.tif", kind="stack")

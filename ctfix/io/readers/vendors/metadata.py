@@ -1,10 +1,10 @@
-"""Vendors' INI and XML files as named values, and the `Scan` that most of them describe."""
+"""Vendors' INI and XML files as named values, and the cone-beam `Scan` that they describe."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any, Self
 from xml.etree import ElementTree
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from ctfix.data import Finding
 from ctfix.errors import InputError
-from ctfix.io.readers.files import TIFF, files_in, numbered, reading
+from ctfix.io.readers.files import RAW, reading, unsupported_scan
 from ctfix.io.readers.images.frames import numbered_views
 from ctfix.io.readers.images.raw import RawLayout
 from ctfix.scan import Scan, check_size
@@ -20,7 +20,7 @@ from ctfix.settings.text_files import read_text
 
 
 @dataclass(frozen=True)
-class Fields:
+class MetadataFile:
     """Values by ``section/key`` or by XML path, in any letter case; the first of a name counts."""
 
     path: Path
@@ -41,16 +41,16 @@ class Fields:
 
     @classmethod
     def from_xml(cls, path: Path) -> Self:
-        """Elements are ``parent/name`` and attributes ``parent/name@attribute``."""
+        """Read XML: elements become ``parent/name``, and attributes ``parent/name@attribute``."""
         with reading(path):
             root = ElementTree.fromstring(read_text(path).strip())
         values: dict[str, str] = {}
         for parent in root.iter():
             for element in parent:
-                name = f"{_local(parent.tag)}/{_local(element.tag)}"
+                name = f"{_without_namespace(parent.tag)}/{_without_namespace(element.tag)}"
                 values.setdefault(name, (element.text or "").strip())
                 for attribute, value in element.attrib.items():
-                    values.setdefault(f"{name}@{_local(attribute)}", value)
+                    values.setdefault(f"{name}@{_without_namespace(attribute)}", value)
         return cls(path, values)
 
     def text(self, key: str) -> str:
@@ -72,6 +72,12 @@ class Fields:
     def is_on(self, key: str) -> bool:
         return self.text(key).lower() in ("1", "true", "yes", "on")
 
+    def refuse_modes(self, modes: Mapping[str, str]) -> None:
+        """Refuse the scan if one of these switches is on; each maps to the name of its mode."""
+        for key, mode in modes.items():
+            if self.is_on(key):
+                raise unsupported_scan(self.path, mode)
+
     def shape(self, views: str, rows: str, columns: str) -> tuple[int, int, int]:
         shape = round(self[views]), round(self[rows]), round(self[columns])
         check_size(self.path, *shape)
@@ -81,13 +87,37 @@ class Fields:
         """Profile keys from the vendor's names for them. Zero stands for not recorded."""
         return {key: self.get(name) or None for key, name in names.items()}
 
+    def cone_scan(
+        self,
+        vendor: str,
+        found: Mapping[int, Path],
+        first: int,
+        shape: tuple[int, int, int],
+        keys: Mapping[str, Any],
+        convention: Mapping[str, Any] = {},
+    ) -> Scan:
+        """A flat-panel scan whose frames are the ``found`` files, numbered from ``first``.
 
-def _local(tag: str) -> str:
+        ``keys`` are the profile keys that the files state; ``convention`` has those only assumed.
+        """
+        numbers = range(first, first + shape[0])
+        is_raw = any(file.suffix.lower() in RAW for file in found.values())
+        raw = RawLayout(np.dtype("<u2"), *shape[1:]) if is_raw else None  # as all vendors store it
+        fields = numbered_views(found, numbers, shape[1:], raw)
+        fields["metadata"] = {"beam": "cone", "detector": "flat", **keys, **convention}
+        scan = Scan(path=self.path, format=vendor, convention=tuple(convention), **fields)
+        if len(found.keys() - numbers) <= 1:  # one more is usual: the first view again
+            return scan
+        note = f"There are {len(found)} frames, but {self.path.name} lists {len(numbers)}."
+        return scan.with_finding("warn", f"{note} The rest were left out.")
+
+
+def _without_namespace(tag: str) -> str:
     return tag.rpartition("}")[2].lower()
 
 
 def parse_number(text: str, where: str) -> float:
-    """Machines write no thousands separators, so a comma is a decimal one."""
+    """Parse a number. Scanners write no thousands separators, so a comma is a decimal one."""
     try:
         value = float(text.replace(",", "."))
     except ValueError:
@@ -97,7 +127,7 @@ def parse_number(text: str, where: str) -> float:
     return value
 
 
-def angle_table(path: Path, column: int, count: int) -> np.ndarray:
+def read_angles(path: Path, column: int, count: int) -> np.ndarray:
     """The angles of views 1 to ``count``, from the lines that start with those numbers."""
     lines = (re.split(r"[\s:;]+", line.strip()) for line in read_text(path).splitlines())
     # A later line wins, since a header may hold a line of numbers too.
@@ -108,56 +138,14 @@ def angle_table(path: Path, column: int, count: int) -> np.ndarray:
     return np.array([parse_number(cell, f"{path}: an angle") for cell in cells])
 
 
-def last_part(windows_path: str) -> str:
-    """Embedded paths belong to another computer."""
-    return PureWindowsPath(windows_path).name
-
-
-def unapplied(what: str, is_there: object) -> tuple[Finding, ...]:
-    """For a correction of the vendor's whose sign or unit is not known."""
+def note_unapplied(what: str, is_there: object) -> tuple[Finding, ...]:
+    """A finding for a vendor's correction whose sign or unit is unknown, if it ``is_there``."""
     note = f"The scanner's {what} was not applied, so edges may be a little soft."
     return (Finding("info", note),) if is_there else ()
 
 
-def only(files: Sequence[Path]) -> Path:
+def only_file(files: Sequence[Path]) -> Path:
     if len(files) > 1:
         listed = ", ".join(file.name for file in files[:6])
         raise InputError(f"{files[0].parent}: holds several scans: {listed}. Name one of them.")
     return files[0]
-
-
-def find_frames(folder: Path, *prefixes: str, suffixes: tuple[str, ...] = TIFF) -> dict[int, Path]:
-    """The numbered files of the first prefix that has any."""
-    files = files_in(folder, suffixes)
-    return next(filter(None, (numbered(files, prefix) for prefix in prefixes)), {})
-
-
-def cone_scan(
-    fields: Fields,
-    vendor: str,
-    found: Mapping[int, Path],
-    first: int,
-    shape: tuple[int, int, int],
-    metadata: Mapping[str, Any],
-    raw: RawLayout | None = None,
-    findings: tuple[Finding, ...] = (),
-    **rest: Any,
-) -> Scan:
-    """A flat-panel scan whose frames are numbered from ``first``."""
-    numbers = range(first, first + shape[0])
-    # One more is usual: the first view again, at the end of the turn.
-    if len(found.keys() - numbers) > 1:
-        note = f"There are {len(found)} frames, but {fields.path.name} lists {len(numbers)}."
-        findings += (Finding("warn", f"{note} The rest were left out."),)
-    return Scan(
-        path=fields.path,
-        format=vendor,
-        metadata={"beam": "cone", "detector": "flat", **metadata},
-        findings=findings,
-        **numbered_views(found, numbers, shape[1:], raw),
-        **rest,
-    )
-
-
-def pitch(row_mm: float, column_mm: float) -> float | tuple[float, float]:
-    return column_mm if row_mm == column_mm else (row_mm, column_mm)
