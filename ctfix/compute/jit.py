@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -21,4 +22,15 @@ def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]
         with contextlib.suppress(OSError, RuntimeError):
             numba.config.CACHE_DIR = str(private_folder())  # type: ignore[attr-defined]
             kernel.enable_caching()
+    if kernel.stats.cache_path:
+        _remove_stale_index(function, Path(kernel.stats.cache_path))
     return kernel
+
+
+def _remove_stale_index(function: Callable[..., Any], folder: Path) -> None:
+    """Numba reads an index before it checks its age, and crashes if a class in it was renamed."""
+    source = Path(function.__code__.co_filename)
+    for index in folder.glob(f"{source.stem}.{function.__qualname__}-*.nbi"):
+        with contextlib.suppress(OSError):
+            if index.stat().st_mtime < source.stat().st_mtime:
+                index.unlink()

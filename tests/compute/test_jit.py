@@ -37,3 +37,23 @@ def test_a_folder_that_others_can_write_is_not_used(run_with_nowhere_to_write, t
     folder.chmod(0o777)
     assert run_with_nowhere_to_write() == ["42", "0"]
     assert not list(folder.iterdir())
+
+
+def test_a_cache_from_before_a_class_was_renamed_is_no_obstacle(tmp_path):
+    source = """
+from typing import NamedTuple
+from ctfix.compute.jit import compiled
+
+class {0}(NamedTuple):
+    value: int
+
+@compiled
+def double(boxed):
+    return 2 * boxed.value
+"""
+    for name in ("Old", "Renamed"):
+        (tmp_path / "kernel.py").write_text(source.format(name))
+        script = f"import kernel; print(kernel.double(kernel.{name}(21)))"
+        assert (
+            subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b"42"
+        )
