@@ -28,7 +28,10 @@ class Hypothesis:
 
 @dataclass(frozen=True)
 class Agreement:
-    """Mean squares, per band, of the differences between the column gradients of paired rays."""
+    """Mean squares, per band, of the differences between the column gradients of paired rays.
+
+    A *band* is a few detector rows, averaged into one sinogram.
+    """
 
     hypothesis: Hypothesis  # with the axis that fits best
     found: np.ndarray  # as measured
@@ -76,7 +79,7 @@ class Agreement:
 
     @property
     def overall_misfit(self) -> float:
-        """`misfit` with the bands weighed equally, for searches in which one may fit by chance."""
+        """`misfit` without weights, for searches in which one band may fit by chance."""
         return float(self.excess.sum() / (self.signal + self.floor).sum())
 
     @property

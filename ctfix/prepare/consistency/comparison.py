@@ -51,6 +51,7 @@ def compare(
     front, back = (gaussian(side, GRADIENT_BLUR, order=1) for side in (front, back[..., ::way]))
     front_seen, back_seen = _erode_mask(front_seen), _erode_mask(back_seen)[..., ::way]
 
+    # Slide the two sides over each other until they match best.
     shift = width - 1 - 2 * hypothesis.axis
     for _ in range(MOST_SHIFTS):
         whole = round(shift)
@@ -70,6 +71,7 @@ def compare(
     def of_both(per_column: np.ndarray) -> np.ndarray:
         return per_column.T[own] + per_column.T[:, ::way][other]
 
+    # Estimate how much of the remaining difference a sound scan would show too.
     variances = front_noise[own] + back_noise[..., ::way][other]
     noise = mean(variances)
     # Where a few starved rays hold most of the noise, they are all that counts.
