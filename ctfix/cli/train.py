@@ -3,18 +3,13 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 from ctfix.cli.completion import materials
 from ctfix.cli.options import Profile, with_options_of
-from ctfix.cli.progress import showing_progress
-from ctfix.stopping import if_stopped
-
-if TYPE_CHECKING:
-    from ctfix.training.recipe import Recipe
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -22,18 +17,8 @@ app = typer.Typer(
     help="Train or adapt a model, on a GPU if there is one.\n\n"
     "Example: ctfix train metal --profile industrial --minutes 30",
 )
-
-
-class TruncationModel(StrEnum):
-    rays = "rays"
-    stack = "stack"
-    pidnet = "pidnet"
-
-
-class MetalModel(StrEnum):
-    parts = "parts"
-    implants = "implants"
-    dual_domain = "dual-domain"
+TruncationModel = StrEnum("TruncationModel", ["rays", "stack", "pidnet"])
+MetalModel = StrEnum("MetalModel", ["parts", "implants", "dual-domain"])
 
 
 def _paths(name: str, text: str) -> Any:
@@ -79,9 +64,9 @@ def truncation(
 
     Example: ctfix train truncation --truncated cut/ --clean clean/ -o lab.safetensors
     """
-    from ctfix.cli.train_setup import truncation_recipe
+    from ctfix.cli.train_run import run_training, truncation_recipe
 
-    _train(truncation_recipe(model, truncated or (), clean or (), options), options)
+    run_training(truncation_recipe(model, truncated or (), clean or (), options), options)
 
 
 @app.command()
@@ -100,21 +85,6 @@ def metal(
 
     Example: ctfix train metal --profile industrial --metal titanium -o lab.safetensors
     """
-    from ctfix.cli.train_setup import metal_recipe
+    from ctfix.cli.train_run import metal_recipe, run_training
 
-    _train(metal_recipe(model, metals or (), options), options)
-
-
-def _train(recipe: "Recipe", options: TrainingOptions) -> None:
-    from ctfix.cli.train_setup import make_plan
-    from ctfix.training.loop import train
-
-    plan = make_plan(recipe, options)
-    verb = "Resuming" if plan.checkpoint.exists() else "Training"
-    print(f"{verb} {recipe.name} on the {recipe.device.type}. Preview: {plan.preview}")
-    if_stopped(f"No weights were written. The same command resumes from any {plan.checkpoint}.")
-    with showing_progress() as progress:
-        model_card = train(recipe, plan, lambda _, done: progress(verb, int(1e3 * done), 1000))
-    print(f"Wrote {plan.output} after {model_card['training'][-1]['steps']} steps.")
-    if scores := model_card["scores"]:
-        print("{before_db} dB before and {after_db} dB after: {method}.".format(**scores))
+    run_training(metal_recipe(model, metals or (), options), options)

@@ -56,13 +56,13 @@ def simulate(
     specimen: Specimen,
     keys: Keys,
     exposure: Exposure,
-    cut_share: float,
+    overflow: float,
     backend: Backend,
 ) -> None:
     """Check that the scan is possible and fits on the disk, then write it whole or not at all."""
     check_beam(exposure.kvp, specimen.materials)
     A = replace(described_scanner(keys), backend=replace(backend, scratch=output.parent))
-    geometry, grid = A.geometry, specimen_grid(A.grid, cut_share)
+    geometry, grid = A.geometry, specimen_grid(A.grid, overflow)
     if grid.field_radius_mm >= geometry.source_to_axis_mm or not 0 < grid.size <= _LARGEST_GRID:
         raise InputError("The object would reach the source, or is too large. Lower --truncate.")
     file_bytes = 4 * (math.prod(geometry.projection_shape) + math.prod(A.grid.shape))
@@ -70,7 +70,7 @@ def simulate(
     check_space(output, output.parent, [(file_bytes, scratch)])
     with written_whole(output, is_result=True) as partial:
         _try_to_allocate(partial, file_bytes)
-        write_scan(partial, specimen, A, exposure, cut_share)
+        write_scan(partial, specimen, A, exposure, overflow)
         _apply_flips(partial, keys)
 
 

@@ -15,7 +15,7 @@ def write_demo_scans(folder: Path) -> dict[str, Path]:
     """Simulate an animal that overflows a micro-CT's field, and an iron gear with flaws."""
     paths = {name: folder / f"{name}.h5" for name in ("truncation", "metal")}
     soft, hard = Exposure(kvp=70, copper_mm=0.2, photons=2e6), Exposure(kvp=260, copper_mm=0.5)
-    write_scan(paths["truncation"], Specimen.generated("animal", 7), _fan(256), soft, cut_share=0.5)
+    write_scan(paths["truncation"], Specimen.generated("animal", 7), _fan(256), soft, overflow=0.5)
     write_scan(paths["metal"], Specimen.generated("gear", 6), _fan(384), hard)
     return paths
 

@@ -35,19 +35,15 @@ class Exposure:
 
 
 def write_scan(
-    path: Path,
-    specimen: Specimen,
-    A: CircularProjector,
-    exposure: Exposure,
-    cut_share: float = 0.0,
+    path: Path, specimen: Specimen, A: CircularProjector, exposure: Exposure, overflow: float = 0.0
 ) -> None:
-    """Scan a specimen that fills the field of view, or overflows by ``cut_share`` of its width."""
+    """Scan a specimen that fills the field, with ``overflow`` of its width outside it."""
     kev, shares = tube_spectrum(exposure.kvp, exposure.copper_mm, bins=exposure.bins)
     per_mm = np.array([attenuation_per_mm(name, kev) for name in specimen.materials])
     is_used = specimen.layers.amax((0, 2, 3)).numpy() > 0
     is_used[0] = True  # even an empty specimen is scanned
     beam = PolychromaticBeam(*(torch.tensor(x[None]).float() for x in (shares, per_mm[is_used])))
-    grid = specimen_grid(A.grid, cut_share)
+    grid = specimen_grid(A.grid, overflow)
     with h5py.File(path, "w") as file:
         file.create_group("ctfix").attrs["format_version"] = FORMAT_VERSION
         file.create_group("ctfix/geometry").attrs.update(_profile_keys(A, exposure.kvp))
@@ -64,9 +60,9 @@ def write_scan(
         file["exchange/theta"].attrs["units"] = "degrees"
 
 
-def specimen_grid(grid: VolumeGrid, cut_share: float) -> VolumeGrid:
+def specimen_grid(grid: VolumeGrid, overflow: float) -> VolumeGrid:
     """A finer grid as wide as the specimen, whose voxels nest in those of the reconstruction."""
-    width = 2 * grid.field_radius_mm / grid.voxel_mm / (1 - cut_share)
+    width = 2 * grid.field_radius_mm / grid.voxel_mm / (1 - overflow)
     voxels = grid.size + 2 * math.floor((width - grid.size) / 2)
     fine = grid.resized(_OVERSAMPLING * voxels, grid.voxel_mm / _OVERSAMPLING)
     return replace(fine, field_radius_mm=voxels * grid.voxel_mm / 2)

@@ -11,6 +11,7 @@ from torch.nn import functional
 from ctfix.simulate.objects import Family, draw, material_maps, radius_grid
 
 BODY_SIZE = 512
+Stacks = Sequence[np.ndarray]  # real slices, as `read_whole_slices` gives them
 
 
 class BatchRandom:
@@ -63,11 +64,7 @@ class BodyPool:
     """Attenuation maps whose main material is about 1. ``real_share`` come from ``stacks``."""
 
     def __init__(
-        self,
-        families: Sequence[Family],
-        stacks: Sequence[np.ndarray],
-        real_share: float,
-        device: torch.device,
+        self, families: Sequence[Family], stacks: Stacks, real_share: float, device: torch.device
     ) -> None:
         self._drawings = DrawingPool(families, BODY_SIZE, device)
         self._real_share = real_share if stacks else 0.0
@@ -91,9 +88,8 @@ class BodyPool:
         medium = voids * rand.uniform(0.1, 0.9) * rand.chance(0.2)
         texture = rand.log_uniform(0.003, 0.06) * rand.chance(0.5)
         body *= 1 + texture * rand.smooth_noise(BODY_SIZE, int(2 ** rand.rng.uniform(2, 7.5)))
-        return (
-            medium + body + insert * rand.log_uniform(1.1, 3.5) + filler * rand.uniform(0.25, 1.1)
-        )
+        insert, filler = insert * rand.log_uniform(1.1, 3.5), filler * rand.uniform(0.25, 1.1)
+        return medium + body + insert + filler
 
     def _sample_real(self, rand: BatchRandom) -> Tensor:
         chosen = rand.rng.choice(len(self._real), rand.batch, p=self._weights)

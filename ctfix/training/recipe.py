@@ -1,7 +1,6 @@
 """What the training loop needs to know about a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from ctfix.networks.unet import UNet
 from ctfix.training.muon import Muon
+from ctfix.training.phantoms import BatchRandom, Stacks
 
 Examples = TypeVar("Examples")
 
@@ -34,8 +34,7 @@ class Recipe(ABC, Generic[Examples]):
     has_fixed_shapes: ClassVar[bool] = True  # so cuDNN may search for its fastest kernels
     model: nn.Module
 
-    def __init__(self, device: torch.device, stacks: Sequence[np.ndarray] = ()) -> None:
-        """``stacks`` hold real slices, as `read_whole_slices` gives them."""
+    def __init__(self, device: torch.device, stacks: Stacks = ()) -> None:
         self.device, self.stacks = device, stacks
         self.batch = self.gpu_batch if device.type == "cuda" else max(2, self.gpu_batch // 8)
 
@@ -49,6 +48,10 @@ class Recipe(ABC, Generic[Examples]):
 
     @abstractmethod
     def compare(self, examples: Examples) -> Comparison: ...
+
+    def random(self, rng: np.random.Generator, share: float = 1.0) -> BatchRandom:
+        """The random numbers for that share of a batch."""
+        return BatchRandom(rng, max(1, int(self.batch * share)), self.device)
 
     def user_data(self) -> list[object]:
         """What the user gave to make examples from. A checkpoint resumes only with the same."""

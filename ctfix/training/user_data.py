@@ -34,10 +34,8 @@ def read_whole_slices(paths: Sequence[Path], profile: str | None) -> list[np.nda
 
 def read_polar_slices(paths: Sequence[Path], profile: str | None) -> torch.Tensor:
     """Read the fields of view of all slices as ``[slice, angle, radius]``, with air at 0."""
-    stacks = (
-        PolarStack(volume, find_circle(volume), air_value(volume), Backend())
-        for volume in _read_volumes(paths, profile)
-    )
+    volumes = _read_volumes(paths, profile)
+    stacks = (PolarStack(one, find_circle(one), air_value(one), Backend()) for one in volumes)
     return torch.cat([stack.polar for stack in stacks])
 
 
@@ -56,7 +54,7 @@ def _read_volumes(paths: Sequence[Path], profile: str | None) -> Iterator[Volume
         for source in archives or (folders if folders and folders == inside else [path]):
             volume = _read_volume(source, profile)
             shape = volume.data.shape
-            if len(shape) != 3 or not shape[0] or min(shape[1:]) < _SMALLEST:
+            if not shape[0] or min(shape[1:]) < _SMALLEST:
                 raise InputError(f"{source}: is {shape}. Give slices at least {_SMALLEST} wide.")
             extent = np.ptp(volume.data[:])
             if not np.isfinite(extent) or (extent == 0 and volume.unit != "HU"):
@@ -71,7 +69,7 @@ def _read_volume(path: Path, profile: str | None) -> Volume:
         return read_sample(path, profile, _SLICES_PER_STACK, BODY_SIZE)
     try:
         with watch_files(lambda: [path]), np.load(path, allow_pickle=False) as archive:
-            images = archive["hu"].astype(np.float32)
+            images = np.array(archive["hu"], np.float32, ndmin=3)
         images = images.reshape(-1, *images.shape[-2:])
         return Volume.of(images[spread(len(images), _SLICES_PER_STACK)], unit="HU")
     except (OSError, KeyError, ValueError, BadZipFile) as error:

@@ -6,7 +6,7 @@ from torch.overrides import TorchFunctionMode
 
 from ctfix.cli.doctor import doctor
 from ctfix.cli.train import TrainingOptions
-from ctfix.cli.train_setup import truncation_recipe
+from ctfix.cli.train_run import truncation_recipe
 from ctfix.errors import InputError
 from ctfix.pipeline import engines, steps
 from ctfix.pipeline.job import Options

@@ -4,7 +4,7 @@ import tifffile
 import torch
 
 from ctfix.cli.train import TrainingOptions
-from ctfix.cli.train_setup import make_plan, metal_recipe
+from ctfix.cli.train_run import make_plan, metal_recipe
 from ctfix.errors import InputError
 from ctfix.networks.weights import Weights
 from ctfix.pipeline.volumes import read_sample

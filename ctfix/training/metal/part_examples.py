@@ -44,9 +44,8 @@ def simulate_paper_scans(drawings: DrawingPool, rand: BatchRandom, setup: ScanSe
         source_to_axis_mm=to_axis,
         source_to_detector_mm=to_axis * magnification,
     )
-    A = setup.scaled_projector(size) or Projector(
-        paper, paper.default_grid(size, TRAINING_VOXEL_MM)
-    )
+    paper_grid = paper.default_grid(size, TRAINING_VOXEL_MM)
+    A = setup.scaled_projector(size) or Projector(paper, paper_grid)
     filling = min(1, A.grid.field_radius_mm / (size * A.grid.voxel_mm / 2))
     maps = _sample_parts(drawings, 2 * size, rand, filling)
     paths = project(replace(A, grid=A.grid.resized(2 * size, A.grid.voxel_mm / 2)), maps)

@@ -1,7 +1,6 @@
 """How the three metal models are trained."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -19,7 +18,7 @@ from ctfix.training.metal.part_examples import (
     simulate_paper_scans,
 )
 from ctfix.training.metal.setup import ScanSetup
-from ctfix.training.phantoms import BatchRandom, BodyPool, DrawingPool
+from ctfix.training.phantoms import BodyPool, DrawingPool, Stacks
 from ctfix.training.recipe import Comparison, Examples, Recipe
 from ctfix.training.scanners import fbp, project
 from ctfix.training.scores import joint_losses, log_error
@@ -27,10 +26,7 @@ from ctfix.training.scores import joint_losses, log_error
 
 class MetalRecipe(Recipe[Examples]):
     def __init__(
-        self,
-        device: torch.device,
-        stacks: Sequence[np.ndarray] = (),
-        setup: ScanSetup | None = None,
+        self, device: torch.device, stacks: Stacks = (), setup: ScanSetup | None = None
     ) -> None:
         super().__init__(device, stacks)
         self.setup = setup or ScanSetup()
@@ -59,9 +55,7 @@ class DualDomainRecipe(MetalRecipe[PartScans]):
         self._drawings = DrawingPool(PARTS, 1024, self.device)
 
     def examples(self, rng: np.random.Generator) -> PartScans:
-        return simulate_paper_scans(
-            self._drawings, BatchRandom(rng, self.batch, self.device), self.setup
-        )
+        return simulate_paper_scans(self._drawings, self.random(rng), self.setup)
 
     def networks_to_compile(self) -> list[nn.Module]:
         return [self.model.rays, self.model.image]
@@ -92,8 +86,7 @@ class PartRecipe(MetalRecipe[tuple[Tensor, Tensor]]):
         self._drawings = DrawingPool((*PARTS, *PARTS, rock, foam, grains), 1024, self.device)
 
     def examples(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        rand = BatchRandom(rng, self.batch // 2, self.device)
-        return simulate_linearised_slices(self._drawings, rand, self.setup)
+        return simulate_linearised_slices(self._drawings, self.random(rng, 0.5), self.setup)
 
     def losses(self, examples: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
         image, truth = examples
@@ -125,7 +118,7 @@ class ImplantRecipe(MetalRecipe[ImplantScans]):
 
     def examples(self, rng: np.random.Generator) -> ImplantScans:
         size, share = (256, 1.0) if rng.random() < 0.65 else (512, 0.25)
-        rand = BatchRandom(rng, max(1, round(self.batch * share)), self.device)
+        rand = self.random(rng, share)
         return simulate_implant_scans(self._bodies, self._implants, size, rand, self.setup)
 
     def networks_to_compile(self) -> list[nn.Module]:
@@ -154,6 +147,9 @@ class ImplantRecipe(MetalRecipe[ImplantScans]):
         }
 
     def compare(self, examples: ImplantScans) -> Comparison:
-        return Comparison(
-            examples.raw, self.correct(examples)[-1], examples.truth, examples.weights
-        )
+        after = self.correct(examples)[-1]
+        return Comparison(examples.raw, after, examples.truth, examples.weights)
+
+
+RECIPES: dict[str, type[MetalRecipe]]  # by ``--model``
+RECIPES = {"parts": PartRecipe, "implants": ImplantRecipe, "dual-domain": DualDomainRecipe}

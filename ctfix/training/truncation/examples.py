@@ -9,14 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ctfix.compute.gpu import small_tensor
+from ctfix.corrections.truncation import networks
 from ctfix.corrections.truncation.cylinder import cylinder_tails
-from ctfix.corrections.truncation.networks import (
-    FIELD_RADII,
-    SINOGRAM_ANGLES,
-    SINOGRAM_EDGES,
-    STACK_ANGLES,
-    STACK_EDGES,
-)
+from ctfix.corrections.truncation.networks import FIELD_RADII, SINOGRAM_ANGLES, SINOGRAM_EDGES
 from ctfix.corrections.truncation.polar import halve_angles, polar_grid_radius, to_polar
 from ctfix.geometry import CircularGeometry
 from ctfix.operators import CircularProjector, Projector
@@ -37,16 +32,13 @@ def simulate_truncated_sinograms(bodies: BodyPool, rand: BatchRandom) -> PolarPa
     angles_rad = np.arange(SINOGRAM_ANGLES) * math.pi / SINOGRAM_ANGLES
     geometry = CircularGeometry.create("parallel", angles_rad=angles_rad, columns=384)
     folded = halve_angles(_fold(_scan(Projector(geometry, geometry.default_grid()), bodies, rand)))
-    field_radius = _shadow_radii(folded).amax(1, keepdim=True).clamp_min(16) * rand.uniform(
-        0.29, 1.02
-    )
+    object_radius = _shadow_radii(folded).amax(1, keepdim=True).clamp_min(16)
+    field_radius = object_radius * rand.uniform(0.29, 1.02)
     whole = _radial_means(folded, field_radius * small_tensor(SINOGRAM_EDGES, rand.device))
     measured = whole[..., :FIELD_RADII]
     noise = rand.normal(*measured.shape[1:]) * rand.log_uniform(1e-4, 5e-3)
-    noise += (
-        rand.normal(1, FIELD_RADII) * rand.uniform(0, 1e-3) * rand.chance(0.3)
-    )  # ring artifacts
-    measured = measured + noise * measured.mean((1, 2), keepdim=True)
+    ring_artifacts = rand.normal(1, FIELD_RADII) * rand.uniform(0, 1e-3) * rand.chance(0.3)
+    measured = measured + (noise + ring_artifacts) * measured.mean((1, 2), keepdim=True)
     return PolarPairs(measured, whole, _told_extent(folded, field_radius, rand))
 
 
@@ -71,8 +63,8 @@ def simulate_truncated_slices(
     images = fbp(padded, torch.cat([truncated, whole]), "ramp" if rng.random() < 0.7 else "hann")
     if padded_share:
         images = _add_shading(images, rand)
-    middle = ((size - 1) / 2,) * 2
-    polar = to_polar(images, middle, polar_grid_radius(size / 2), STACK_ANGLES, STACK_EDGES)
+    middle, radius = ((size - 1) / 2,) * 2, polar_grid_radius(size / 2)
+    polar = to_polar(images, middle, radius, networks.STACK_ANGLES, networks.STACK_EDGES)
     truncated, truth = polar.chunk(2)
     return PolarPairs(truncated, truth, _told_extent(_fold(noiseless), field_radius, rand))
 

@@ -1,24 +1,16 @@
 """How the three truncation models are trained."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ctfix.corrections.truncation.networks import (
-    FIELD_RADII,
-    SINOGRAM_EDGES,
-    STACK_EDGES,
-    Prediction,
-    SinogramModel,
-    StackModel,
-)
+from ctfix.corrections.truncation import networks
+from ctfix.corrections.truncation.networks import FIELD_RADII, Prediction, SinogramModel, StackModel
 from ctfix.errors import InputError
 from ctfix.simulate.parts import PARTS, perforated
 from ctfix.simulate.samples import SAMPLES, animal, rock
-from ctfix.training.phantoms import BatchRandom, BodyPool
+from ctfix.training.phantoms import BodyPool, Stacks
 from ctfix.training.recipe import Comparison, Recipe
 from ctfix.training.scores import log_error, mean_square
 from ctfix.training.truncation.examples import (
@@ -36,9 +28,9 @@ _FLOOR = 3e-3  # of the image's mean: errors below this are not worth chasing
 class TruncationRecipe(Recipe[PolarPairs]):
     model_type: type[nn.Module]
     real_share: float  # of the examples, if there are real slices
-    edges: np.ndarray = STACK_EDGES  # of the radial bins inside the field
+    edges: np.ndarray = networks.STACK_EDGES  # of the radial bins inside the field
 
-    def __init__(self, device: torch.device, stacks: Sequence[np.ndarray] = ()) -> None:
+    def __init__(self, device: torch.device, stacks: Stacks = ()) -> None:
         super().__init__(device, stacks)
         self.model = self.model_type()
         self._bodies = BodyPool(_FAMILIES, stacks, self.real_share, device)
@@ -67,10 +59,11 @@ class SinogramRecipe(TruncationRecipe):
     preprocessing = "Rays rebinned to 192 angles by 48 rings and divided by their mean."
     gpu_batch = 48
     model: SinogramModel
-    model_type, real_share, edges = SinogramModel, 0.45, SINOGRAM_EDGES[: FIELD_RADII + 1]
+    model_type, real_share = SinogramModel, 0.45
+    edges = networks.SINOGRAM_EDGES[: FIELD_RADII + 1]
 
     def examples(self, rng: np.random.Generator) -> PolarPairs:
-        return simulate_truncated_sinograms(self._bodies, BatchRandom(rng, self.batch, self.device))
+        return simulate_truncated_sinograms(self._bodies, self.random(rng))
 
     def losses(self, examples: PolarPairs) -> dict[str, Tensor]:
         prediction = self.model(examples.truncated, examples.extent)
@@ -81,11 +74,10 @@ class SinogramRecipe(TruncationRecipe):
         return {**losses, "tails": 0.3 * log_error(tail_errors[-1] / scale, 3e-3)}
 
     def compare(self, examples: PolarPairs) -> Comparison:
-        tails = self.model(examples.truncated, examples.extent).rounds[-1]
-        before, after = (
-            self._fbp(torch.cat([examples.truncated, t], 2)) for t in (0 * tails, tails)
-        )
-        return Comparison(before, after, self._fbp(examples.truth), self._areas)
+        measured, whole, extent = examples
+        tails = self.model(measured, extent).rounds[-1]
+        before, after = (self._fbp(torch.cat([measured, t], 2)) for t in (0 * tails, tails))
+        return Comparison(before, after, self._fbp(whole), self._areas)
 
     def _fbp(self, sinogram: Tensor) -> Tensor:
         """Reconstruct a polar sinogram inside the field of view."""
@@ -103,28 +95,22 @@ class StackRecipe(TruncationRecipe):
 
     def examples(self, rng: np.random.Generator) -> PolarPairs:
         # Two geometries a step, since a batch shares one.
-        rands = (BatchRandom(rng, self.batch // 2, self.device) for _ in range(2))
+        rands = (self.random(rng, 0.5) for _ in range(2))
         halves = [simulate_truncated_slices(self._bodies, rand, 0.5) for rand in rands]
         return PolarPairs(*map(torch.cat, zip(*halves, strict=True)))
 
     def losses(self, examples: PolarPairs) -> dict[str, Tensor]:
-        prediction = self.model(examples.truncated, examples.extent)
-        artifact = examples.truncated - examples.truth
+        truncated, truth, extent = examples
+        prediction, artifact = self.model(truncated, extent), truncated - truth
         errors = [guess - artifact for guess in prediction.rounds]
-        is_present = (mean_square(artifact) > 1e-5 * mean_square(examples.truth)).float()
-        presence = functional.binary_cross_entropy_with_logits(
-            prediction.artifact_logit, is_present
-        )
-        return {
-            **self._image_losses(errors, examples.truth, prediction),
-            "presence": 0.4 * presence,
-        }
+        present = (mean_square(artifact) > 1e-5 * mean_square(truth)).float()
+        presence = functional.binary_cross_entropy_with_logits(prediction.artifact_logit, present)
+        return {**self._image_losses(errors, truth, prediction), "presence": 0.4 * presence}
 
     def compare(self, examples: PolarPairs) -> Comparison:
-        artifact = self.model(examples.truncated, examples.extent).rounds[-1]
-        return Comparison(
-            examples.truncated, examples.truncated - artifact, examples.truth, self._areas
-        )
+        truncated, truth, extent = examples
+        artifact = self.model(truncated, extent).rounds[-1]
+        return Comparison(truncated, truncated - artifact, truth, self._areas)
 
 
 class PidnetRecipe(TruncationRecipe):
@@ -139,17 +125,14 @@ class PidnetRecipe(TruncationRecipe):
     model_type, real_share = PidnetGan, 0.8
 
     def examples(self, rng: np.random.Generator) -> PolarPairs:
-        return simulate_truncated_slices(
-            self._bodies, BatchRandom(rng, self.batch, self.device), 0.0
-        )
+        return simulate_truncated_slices(self._bodies, self.random(rng), 0.0)
 
     def losses(self, examples: PolarPairs) -> dict[str, Tensor]:
-        return self.model.losses(examples.truncated, examples.truth.roll(1, 0))
+        return self.model.losses(examples.truncated, examples.truth.roll(1, 0))  # unpairs them
 
     def compare(self, examples: PolarPairs) -> Comparison:
-        return Comparison(
-            examples.truncated, self.model(examples.truncated), examples.truth, self._areas
-        )
+        truncated, truth, _ = examples
+        return Comparison(truncated, self.model(truncated), truth, self._areas)
 
 
 class UserPidnetRecipe(PidnetRecipe):
@@ -188,4 +171,8 @@ class UserPidnetRecipe(PidnetRecipe):
         return {**super().losses(examples), "level": level}
 
     def compare(self, examples: PolarPairs) -> Comparison:
-        return Comparison(examples.truncated, self.model(examples.truncated), None, self._areas)
+        return super().compare(examples)._replace(truth=None)
+
+
+RECIPES: dict[str, type[Recipe]]  # by ``--model``
+RECIPES = {"rays": SinogramRecipe, "stack": StackRecipe, "pidnet": PidnetRecipe}

@@ -1,4 +1,4 @@
-"""From the options of ``ctfix train`` to a recipe and a plan. This imports PyTorch."""
+"""Carrying out ``ctfix train``: from its options to a recipe, a plan and the run."""
 
 import logging
 import math
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from ctfix.cli.progress import showing_progress
 from ctfix.cli.train import TrainingOptions
 from ctfix.compute.probe import torch_problem
 from ctfix.errors import InputError
@@ -15,28 +16,14 @@ from ctfix.networks.weights import Weights
 from ctfix.physics.spectrum import check_beam
 from ctfix.pipeline.simulation import described_scanner
 from ctfix.settings.profile import load_user_settings
-from ctfix.training.loop import Plan, checkpoint_of
-from ctfix.training.metal.recipes import DualDomainRecipe, ImplantRecipe, MetalRecipe, PartRecipe
+from ctfix.stopping import if_stopped
+from ctfix.training.loop import Plan, checkpoint_of, train
+from ctfix.training.metal import recipes as metal
 from ctfix.training.metal.setup import ScanSetup
 from ctfix.training.recipe import Recipe
-from ctfix.training.truncation.recipes import (
-    PidnetRecipe,
-    SinogramRecipe,
-    StackRecipe,
-    UserPidnetRecipe,
-)
+from ctfix.training.truncation import recipes as truncation
 from ctfix.training.user_data import read_polar_slices, read_whole_slices
 
-_TRUNCATION: dict[str, type[Recipe]] = {
-    "rays": SinogramRecipe,
-    "stack": StackRecipe,
-    "pidnet": PidnetRecipe,
-}
-_METAL: dict[str, type[MetalRecipe]] = {
-    "parts": PartRecipe,
-    "implants": ImplantRecipe,
-    "dual-domain": DualDomainRecipe,
-}
 _FINE_TUNING_RATE = 0.1  # small batches at the full rate would undo what the weights know
 
 
@@ -45,23 +32,35 @@ def truncation_recipe(
 ) -> Recipe:
     if not truncated and not clean:
         stacks = read_whole_slices(options.whole or (), options.profile)
-        return _TRUNCATION[model or "rays"](_choose_device(), stacks)
+        return truncation.RECIPES[model or "rays"](_choose_device(), stacks)
     if not truncated or not clean or model not in (None, "pidnet") or options.whole:
         raise InputError(
             "Unpaired training takes both --truncated and --clean, and trains the pidnet model. "
             "The other models learn from --whole."
         )
     sets = [read_polar_slices(paths, options.profile) for paths in (truncated, clean)]
-    return UserPidnetRecipe(_choose_device(), *sets)
+    return truncation.UserPidnetRecipe(_choose_device(), *sets)
 
 
 def metal_recipe(model: str, metals: Sequence[str], options: TrainingOptions) -> Recipe:
     if options.whole and model != "implants":
         raise InputError("Only --model implants learns from --whole. Parts are all generated.")
-    setup = _read_setup(options.profile) if options.profile else ScanSetup()
+    setup = _read_setup(options.profile, tuple(metals) or None)
     check_beam(setup.kvp, metals)
     stacks = read_whole_slices(options.whole or (), options.profile)
-    return _METAL[model](_choose_device(), stacks, replace(setup, metals=tuple(metals) or None))
+    return metal.RECIPES[model](_choose_device(), stacks, setup)
+
+
+def run_training(recipe: Recipe, options: TrainingOptions) -> None:
+    plan = make_plan(recipe, options)
+    verb = "Resuming" if plan.checkpoint.exists() else "Training"
+    print(f"{verb} {recipe.name} on the {recipe.device.type}. Preview: {plan.preview}")
+    if_stopped(f"No weights were written. The same command resumes from any {plan.checkpoint}.")
+    with showing_progress() as progress:
+        model_card = train(recipe, plan, lambda _, done: progress(verb, int(1e3 * done), 1000))
+    print(f"Wrote {plan.output} after {model_card['training'][-1]['steps']} steps.")
+    if scores := model_card["scores"]:
+        print("{before_db} dB before and {after_db} dB after: {method}.".format(**scores))
 
 
 def make_plan(recipe: Recipe, options: TrainingOptions) -> Plan:
@@ -71,9 +70,8 @@ def make_plan(recipe: Recipe, options: TrainingOptions) -> Plan:
         raise InputError(f"{output}: give a name ending in .safetensors, in a folder that exists.")
     start = None if options.from_scratch else Weights.for_model(recipe.name, options.start)
     if options.start and (start is None or start.path != options.start):
-        raise InputError(
-            f"{options.start}: --start needs {recipe.name} weights, not --from-scratch."
-        )
+        needed = f"--start needs {recipe.name} weights"
+        raise InputError(f"{options.start}: {needed}, not --from-scratch.")
     count = sum(map(len, recipe.stacks))
     real = f"Real slices: {count} from {len(recipe.stacks)} stacks." if count else ""
     plan = Plan(
@@ -103,10 +101,13 @@ def _choose_device() -> torch.device:
     return torch.device("cpu" if problem else "cuda")
 
 
-def _read_setup(profile: str) -> ScanSetup:
+def _read_setup(profile: str | None, metals: tuple[str, ...] | None) -> ScanSetup:
     """Read the profile's voltage, and its scanner if it describes one in full."""
+    if not profile:
+        return ScanSetup(metals=metals)
     keys = load_user_settings(profile).keys
     if not (keys.columns and keys.views and keys.pixel_mm):
-        return ScanSetup(keys.kvp)
+        return ScanSetup(keys.kvp, metals)
     A = described_scanner(keys)
-    return ScanSetup(keys.kvp, None, replace(A, grid=A.geometry.default_grid(None, keys.voxel_mm)))
+    A = replace(A, grid=A.geometry.default_grid(voxel_mm=keys.voxel_mm))  # over the whole field
+    return ScanSetup(keys.kvp, metals, A)
