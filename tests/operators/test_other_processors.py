@@ -61,7 +61,7 @@ block, ones = torch.ones(3, 3, 3), np.ones(3)
 field = FlatField(block[0], block, 0, ones, ones)
 for across_rows in (False, True):
     pixels.normalise(block, field, SignalLimits(1, 0.5, np.inf, across_rows))
-pixels.resampled(block, block.numpy(), ones, ones, ones)
+pixels.resample(block, block.numpy(), ones, ones, ones)
 """
 
 

@@ -153,7 +153,7 @@ def test_a_short_scan_of_a_lone_rod_shows_its_direction(beam, rows):
 
 
 def test_thin_bands_that_miss_every_feature_are_widened(monkeypatch):
-    monkeypatch.setattr("ctfix.prepare.consistency.sinograms.MOST_PIXELS", 1)
+    monkeypatch.setattr("ctfix.prepare.consistency.sampled_scan.MOST_PIXELS", 1)
     rig = replace(WIDE_CONE, rows=84, pixel_mm=0.5, columns=64, to_axis=100, to_detector=200)
     between_bands = [(0, 0, None, 7, 0.03), (4, 1, 4.5, 0.7, 0.5), (-3, 3, -4.5, 0.7, 0.5)]
     with pytest.raises(InputError, match="contradict"):
