@@ -224,7 +224,7 @@ def _attach_arrays(
 
 
 def _backend(engine: str) -> Backend:
-    return steps.workspace(Options(engine=engine), None, lambda name, done, total: None)
+    return steps.create_backend(Options(engine=engine), None, lambda name, done, total: None)
 
 
 def _new_array(subject: Subject, scan: OpenedScan, backend: Backend) -> np.ndarray:

@@ -45,10 +45,10 @@ def inspect(
     summary = summarise(sections, chosen)
     if axis_sheet:
         from ctfix.inspection.axis_sheet import write_axis_sheet
-        from ctfix.pipeline.steps import workspace
+        from ctfix.pipeline.steps import create_backend
 
         with showing_progress() as progress:
-            backend = workspace(chosen, axis_sheet.parent, progress)
+            backend = create_backend(chosen, axis_sheet.parent, progress)
             write_axis_sheet(axis_sheet, sections[0], axis_step, sheet_slice, backend)
         summary["axis_sheet"] = str(axis_sheet)
     print(json.dumps(summary, indent=2) if as_json else "\n".join(_lines(summary)))

@@ -113,10 +113,10 @@ def create(
     resolved = section.settings
     if water:
         from ctfix.inspection.water import water_per_mm
-        from ctfix.pipeline.steps import workspace
+        from ctfix.pipeline.steps import create_backend
 
         with showing_progress() as progress, watch_inputs(section):
-            measured = water_per_mm(section, workspace(Options(), None, progress))
+            measured = water_per_mm(section, create_backend(Options(), None, progress))
         resolved = resolved.updated("--set", water_per_mm=measured)
         print(f"water_per_mm: {measured}")
     path.parent.mkdir(parents=True, exist_ok=True)

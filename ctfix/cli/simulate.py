@@ -67,7 +67,7 @@ def simulate(
         kvp=keys.kvp or 260, copper_mm=copper_mm, photons=photons, bins=bins, seed=seed
     )
     with showing_progress() as progress:
-        backend = steps.workspace(Options(engine=engine.value, memory=memory), None, progress)
+        backend = steps.create_backend(Options(engine=engine.value, memory=memory), None, progress)
         simulation.simulate(output, specimen, keys, exposure, truncate, backend)
     views, rows, columns = geometry.projection_shape
     print(f"Wrote {output}: {geometry.beam} beam, {views} views of {rows} x {columns}.")

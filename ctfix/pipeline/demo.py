@@ -20,7 +20,7 @@ def run_demo(
     """Write the demonstration, and return each correction's report by the name of its folder."""
     names = [REPORT, "report.html", "scans", *CORRECTIONS]
     with staged(output, names, overwrite=overwrite, durable=False) as stage:
-        backend = steps.workspace(options, stage.scratch, progress)
+        backend = steps.create_backend(options, stage.scratch, progress)
         (stage.result / "scans").mkdir()
         scans = write_demo_scans(stage.result / "scans")
         kept = {name: f"scans/{path.name}" for name, path in scans.items()}

@@ -32,7 +32,7 @@ def run(
     names = [REPORT, "report.html", *(stacked or options.formats)]
     watch = watch_inputs(*sections)
     with staged(job.output, names, overwrite=job.overwrite, durable=is_batch) as stage, watch:
-        backend = steps.workspace(options, stage.scratch, progress, bool(job.corrections))
+        backend = steps.create_backend(options, stage.scratch, progress, bool(job.corrections))
         needs = [needed_bytes(section, options, backend) for section in sections]
         check_space(job.source, stage.result, needs)
         reports = {

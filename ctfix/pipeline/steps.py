@@ -28,7 +28,7 @@ from ctfix.settings.profile import Keys
 MODEL_BYTES = 1500 << 20
 
 
-def workspace(
+def create_backend(
     options: Options, scratch: Path | None, progress: Progress, correcting: bool = False
 ) -> Backend:
     engine = choose_engine(options.engine)

@@ -48,6 +48,6 @@ def _open(path: Path, profile: str | None) -> Section:
 
 
 def _as_volume(section: Section, binning: int = 1) -> Volume:
-    backend = steps.workspace(Options(), None, lambda name, done, total: None)
+    backend = steps.create_backend(Options(), None, lambda name, done, total: None)
     prepared = prepare(section.input, section.settings, backend, binning=binning)
     return steps.as_volume(prepared.subject, backend)

@@ -31,7 +31,7 @@ def old_gpu(monkeypatch):
 
 
 def test_a_run_takes_the_cpu_and_says_why(caplog):
-    backend = steps.workspace(Options(), None, lambda *_: None)
+    backend = steps.create_backend(Options(), None, lambda *_: None)
     assert (backend.engine, backend.model_device, backend.preparation_device) == ("cpu",) * 3
     assert "no kernel image" in caplog.text and "And advice" not in caplog.text
     with pytest.raises(InputError, match="Install a build"):
