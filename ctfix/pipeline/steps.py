@@ -24,13 +24,14 @@ from ctfix.pipeline.memory import memory_bytes
 from ctfix.prepare.self_test import difference_from_cpu
 from ctfix.settings.profile import Keys
 
-# PyTorch's default build and a network's features. Both come after the scan has found its place.
+# Memory kept free for PyTorch and a network's features, which load after the scan is allocated.
 MODEL_BYTES = 1500 << 20
 
 
 def create_backend(
     options: Options, scratch: Path | None, progress: Progress, correcting: bool = False
 ) -> Backend:
+    """Choose the devices and the memory budget for a run."""
     engine = choose_engine(options.engine)
     return Backend(
         memory_bytes=memory_bytes(options.memory),

@@ -53,7 +53,7 @@ def test_arrays_beside_a_large_scan_leave_room_for_the_networks():
     with pretended_gpu(total_bytes=4000) as device:
         held = [GpuArray.empty((330,))]
         held += [backend.allocate((40,), "cuda") for _ in range(12)]
-        assert 0.5 < device.held() / device.total < 0.75
+        assert 0.45 < device.held() / device.total <= 0.5
 
 
 def test_the_pretended_gpu_refuses_what_a_real_one_does():

@@ -31,7 +31,7 @@ Corrected = tuple[Blocks, Outcome]  # slices on the scene's grid, and what to re
 def check_consistency(
     scene: Scene, corrected: Blocks, outcome: Outcome, slices: Sequence[int], request: Request
 ) -> Corrected | Finding:
-    """The correction if it fits the rays through ``slices``, or else a warning in its place.
+    """Return the correction if it fits the sinograms through ``slices``, and else a warning.
 
     A named method is kept either way, with the warning.
     """
@@ -99,9 +99,8 @@ def _residual_share(sinogram: np.ndarray, terms: np.ndarray) -> float:
 
     ``terms`` is ``[view, term, column]``: the volume's terms, then the matter's.
     """
-    of_volume, of_matter = np.split(
-        terms.swapaxes(1, 2).reshape(sinogram.size, -1).astype(float), 2, 1
-    )
+    by_ray = terms.swapaxes(1, 2).reshape(sinogram.size, -1).astype(float)
+    of_volume, of_matter = np.hsplit(by_ray, 2)
     curve = np.linalg.lstsq(of_volume, sinogram.ravel(), rcond=1e-5)[0]
     residual = sinogram.ravel() - of_matter @ curve
     return float(np.abs(residual).sum() / (np.abs(sinogram).sum() or 1))

@@ -27,6 +27,7 @@ _WIDTHS = (16, 32, 48, 64, 64, 96)
 
 
 def correct_by_dual_domain(scene: Scene, request: Request) -> Corrected:
+    """Run the sinogram network, reconstruct, and run the image network."""
     weights, backend = Weights.for_model("dual-domain", request.weights), scene.backend
     model = weights.load_into(DualDomain(), backend.model_device)
     scale = scene.grid.voxel_mm / TRAINING_VOXEL_MM
@@ -64,9 +65,8 @@ class SinogramUNet(nn.Module):
                 skips.append(features)
                 features = down(features)
             for narrow, up in zip(self.narrow[::-1], self.up[::-1], strict=True):
-                features = up(
-                    functional.interpolate(narrow(features), scale_factor=2) + skips.pop()
-                )
+                features = functional.interpolate(narrow(features), scale_factor=2)
+                features = up(features + skips.pop())
             change = self.head(features)[:, 0, : sinograms.shape[1], : sinograms.shape[2]]
         # Small steps, because the ramp filter magnifies their rounding.
         return sinograms + 0.25 * change.float()
@@ -87,7 +87,7 @@ class ImageResNet(nn.Module):
 
 
 class DualDomain(nn.Module):
-    """The two networks; FBP runs between them."""
+    """The sinogram network (``rays`` in the weight files) and the image network."""
 
     def __init__(self) -> None:
         super().__init__()

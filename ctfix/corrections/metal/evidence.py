@@ -40,28 +40,28 @@ def shows_dense_metal(scene: Scene, found: Implants | Part, request: Request) ->
     level, mineral = (
         (levels.peak, "enamel") if isinstance(found, Implants) else (levels.bulk, "pyrite")
     )
-    image, is_dense = _widest_section(scene, found, level / 2)
-    most, _ = _in_softest_beam(mineral, image, is_dense, scene, request.kvp)
+    image, is_dense = _fullest_slice(scene, found, level / 2)
+    most, _ = _values_in_softest_beam(mineral, image, is_dense, scene, request.kvp)
     return bool(np.median(image[is_dense]) > most)
 
 
 def _exceeds_teeth(scene: Scene, found: Implants, kvp: float | None) -> bool:
     """Whether HU exceed enamel's. Enamel clips at 12 bits too, so clipped metal must be thicker."""
     level = found.threshold if found.is_clipped else found.levels.peak / 2
-    image, is_dense = _widest_section(scene, found, level)
+    image, is_dense = _fullest_slice(scene, found, level)
     if found.is_clipped:
         thickness_mm = (2 * ndimage.distance_transform_edt(is_dense).max() - 1) * scene.voxel_mm
         if thickness_mm < _THICKEST_ENAMEL_MM:
             return False
     mineral = "bone" if found.is_clipped else "enamel"
-    most, water = _in_softest_beam(mineral, image, is_dense, scene, kvp or _LOWEST_KVP)
+    most, water = _values_in_softest_beam(mineral, image, is_dense, scene, kvp or _LOWEST_KVP)
     return bool(np.median(image[is_dense]) > 1000 * most / water)
 
 
-def _widest_section(
+def _fullest_slice(
     scene: Scene, found: Implants | Part, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The slice with the most above ``level``, and where. One that grazes it would read low."""
+    """The slice with the most voxels above ``level``, and their mask. A grazing slice reads low."""
     slices = found.slices if isinstance(found, Implants) else found.checked_slices
     some = {slices[at] for at in spread(len(slices), 8)} | {found.levels.densest_slice}
     images = (scene.read_slice(index) * scene.inside_rim for index in sorted(some))
@@ -69,7 +69,7 @@ def _widest_section(
     return image, image > level
 
 
-def _in_softest_beam(
+def _values_in_softest_beam(
     mineral: str, image: np.ndarray, is_dense: np.ndarray, scene: Scene, kvp: float
 ) -> tuple[float, float]:
     """The most that ``mineral`` could read per mm in place of ``is_dense``, and what water would.
@@ -89,9 +89,8 @@ def _in_softest_beam(
         water_mm = around / 1000
     else:
         depths_mm = np.append(0, np.geomspace(0.1, 500, 60))
-        water_mm = np.interp(
-            around, -np.log(np.exp(-np.outer(depths_mm, water)) @ shares), depths_mm
-        )
+        line_integrals = -np.log(np.exp(-np.outer(depths_mm, water)) @ shares)
+        water_mm = np.interp(around, line_integrals, depths_mm)
     shares = shares * np.exp(-water * min(water_mm, 500))
     shares /= shares.sum()
     own_mm = max(float(np.median(chords(is_dense))), 1e-6)

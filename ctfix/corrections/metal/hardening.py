@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from ctfix.compute.jit import compiled
 from ctfix.corrections.metal.segment import is_holder
@@ -24,6 +23,8 @@ def fit_beam_model(
     The unknowns are a copper filter's thickness, the scatter, the offset, and each material's level
     and photoelectric share (Alvarez and Macovski, 1976). Also returns the median residual.
     """
+    from scipy.optimize import least_squares  # slow to import, and most scans hold no metal
+
     total = paths.sum(0)
     chosen = np.concatenate([_draw(total > 0, _SAMPLE_RAYS), _draw(total == 0, _AIR_RAYS)])
     measured, paths = measured[chosen].astype(float), paths[:, chosen].astype(float)

@@ -36,7 +36,7 @@ class Scene:
     projector: CircularProjector
     uncorrected: Blocks
     unit: Unit
-    voxel_mm: float  # the true width: a stack's virtual grid has voxels of 1
+    voxel_mm: float  # the true width, or 0 if unknown; a stack's virtual grid has voxels of 1
     measured: Blocks | None = None
     filter: FilterName = "ramp"
 
