@@ -16,10 +16,10 @@ from simulated import full_turn, scan_of
 from torch.nn import functional
 
 from ctfix.compute.backend import Backend
-from ctfix.corrections import Request
 from ctfix.data import Volume
 from ctfix.pipeline.evaluation import compare
-from ctfix.pipeline.steps import as_volume, run_correction
+from ctfix.pipeline.steps import as_volume, correct
+from ctfix.settings.profile import Keys
 from ctfix.simulate.parts import PARTS
 from ctfix.simulate.scan import Exposure, specimen_grid
 from ctfix.simulate.specimen import Specimen
@@ -105,14 +105,15 @@ def score(volume, specimen, A):
 def results(scan, kvp):
     raw = as_volume(scan, BACKEND)
     yield "uncorrected", raw, ""
-    for name, subject, request in (
-        ("default", scan, Request(kvp=kvp)),
-        ("dual-domain", scan, Request(method="dual-domain", kvp=kvp)),
-        ("denoised", scan, Request(kvp=kvp, denoise=True)),
-        ("denoised, kvp unknown", scan, Request(denoise=True)),
-        ("denoised, stack", raw, Request(kvp=kvp, denoise=True)),
+    for name, subject, method, keys in (
+        ("default", scan, "auto", Keys(kvp=kvp)),
+        ("dual-domain", scan, "dual-domain", Keys(kvp=kvp)),
+        ("denoised", scan, "auto", Keys(kvp=kvp, denoise=True)),
+        ("denoised, kvp unknown", scan, "auto", Keys(denoise=True)),
+        ("denoised, stack", raw, "auto", Keys(kvp=kvp, denoise=True)),
     ):
-        volume, outcome = run_correction("metal", subject, BACKEND, request)
+        volume, outcomes = correct(subject, BACKEND, keys, ["metal"], method)
+        outcome = next(one for one in outcomes if one.correction == "metal")
         yield name, volume, outcome.method if outcome.applied else outcome.findings[0].text
 
 
