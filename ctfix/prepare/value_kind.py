@@ -16,17 +16,17 @@ MAX_TRANSMISSION, MIN_COUNTS = 1.6, 20.0
 _NAME_VALUES = "--set values=counts, --set values=transmission or --set values=line_integrals"
 
 
-def resolve_fully(found: Scan | Stack, choices: UserSettings) -> tuple[Settings, list[Finding]]:
+def resolve_fully(found: Scan | Stack, user: UserSettings) -> tuple[Settings, list[Finding]]:
     """As `resolve`, but a refusal for lacking keys also names ``values`` if that will be needed."""
     try:
-        return resolve(found, choices)
+        return resolve(found, user)
     except MissingKeysError as error:
-        scan, choices = error.scan, error.user
+        scan, user = error.scan, error.user
         present = np.delete(np.arange(len(scan.frames)), scan.absent_views)
-        if "values" not in {**scan.hints, **scan.metadata, **choices.values} and present.size:
+        if "values" not in {**scan.hints, **scan.metadata, **user.values} and present.size:
             sample = sample_frames(scan.frames.take(present))
             try:
-                detect_value_kind(scan, choices.keys, sample, [])
+                detect_value_kind(scan, user.keys, sample, [])
             except InputError:
                 error.keys.append("values")
         raise
