@@ -87,9 +87,9 @@ def open_scan(
     given = {"angles_file": angles_deg, "flats": flats, "darks": darks}
     keys |= {key: str(one) for key, one in given.items() if isinstance(one, str | PathLike)}
     arrays = {key: None if key in keys else one for key, one in given.items()}
-    choices = replace(load_user_settings(profile), overrides=validate_keys(keys, "open_scan"))
+    user = replace(load_user_settings(profile), overrides=validate_keys(keys, "open_scan"))
     if isinstance(source, str | PathLike):
-        sections = read_input(Path(source), choices, kind or "projections", insist=bool(kind))
+        sections = read_input(Path(source), user, kind or "projections", insist=bool(kind))
     else:
         sections = (_from_array(source, kind),)
     if part not in range(len(sections)) and (part is not None or len(sections) > 1):
@@ -97,8 +97,8 @@ def open_scan(
     found = _attach_arrays(sections[part or 0], *arrays.values())
     if isinstance(found, Scan):  # arrays take the place of the files that a profile names
         unset = {key: None for key, one in arrays.items() if one is not None}
-        found = complete_scan(found, replace(choices, overrides={**choices.overrides, **unset}))
-    settings, findings = resolve_fully(found, choices)
+        found = complete_scan(found, replace(user, overrides={**user.overrides, **unset}))
+    settings, findings = resolve_fully(found, user)
     prepared = prepare(found, settings, _backend("cpu"), slices, binning, findings)
     _warn(prepared.findings)
     return OpenedScan(**vars(prepared))
@@ -144,14 +144,14 @@ def correct(
         raise InputError(f"There is no correction {correction!r}. Give truncation, metal or auto.")
     if isinstance(scan, str | PathLike):
         raise InputError(f"{scan}: open it first, with ctfix.open_scan.")
-    names, model = corrections_for([correction]), Path(weights) if weights else None
-    steps.check_request(names, method, model)
+    names, weights_file = corrections_for([correction]), Path(weights) if weights else None
+    steps.check_request(names, method, weights_file)
     opened = scan if isinstance(scan, OpenedScan) else open_scan(scan, kind="stack")
     backend, keys = _backend(engine), opened.settings.keys
     keys = keys.model_copy(update={"denoise": True}) if denoise else keys
     automatic = names if correction == "auto" else ()
     subject, outcomes = steps.correct(
-        opened.subject, backend, keys, names, method, model, automatic
+        opened.subject, backend, keys, names, method, weights_file, automatic
     )
     for outcome in outcomes:
         _warn(outcome.findings)
@@ -169,27 +169,27 @@ def _check_arguments(kind: object, slices: object, binning: object) -> None:
         raise InputError(f"binning is {binning!r}. Give a whole number from 1.")
 
 
-def _numbers(values: ArrayLike, name: str | Path) -> np.ndarray:
+def _numeric_array(values: ArrayLike, name: str | Path) -> np.ndarray:
     array = np.asarray(values)
     if array.dtype.kind not in "iuf":
         raise InputError(f"{name}: its type is {array.dtype}. Give integers or floats.")
     return array
 
 
-def _frames(array: np.ndarray) -> Frames:
+def _as_frames(array: np.ndarray) -> Frames:
     check_size(_ARRAY, *array.shape)
     return Frames.of(array)
 
 
 def _from_array(values: ArrayLike, kind: InputKind | None) -> Scan | Stack:
-    array = _numbers(values, _ARRAY)
+    array = _numeric_array(values, _ARRAY)
     if array.ndim not in (2, 3):
         raise InputError(f"{_ARRAY} has {array.ndim} dimensions. Give 2 or 3.")
     if array.ndim == 2:
         array = array[None] if kind == "stack" else array[:, None]
     if kind == "stack":
-        return Stack(path=_ARRAY, format="NumPy", volume=Volume.of(_frames(array)))
-    return Scan(path=_ARRAY, format="NumPy", frames=_frames(array))
+        return Stack(path=_ARRAY, format="NumPy", volume=Volume.of(_as_frames(array)))
+    return Scan(path=_ARRAY, format="NumPy", frames=_as_frames(array))
 
 
 def _attach_arrays(
@@ -206,13 +206,13 @@ def _attach_arrays(
     views, rows, columns = found.frames.shape
 
     def like_views(values: ArrayLike, name: str) -> Frames:
-        array = _numbers(values, name)
+        array = _numeric_array(values, name)
         if array.shape[-2:] != (rows, columns) and (rows, *array.shape[-1:]) != (1, columns):
             raise InputError(f"{name}: are {array.shape}, but a view is {(rows, columns)}.")
-        return _frames(array.reshape(-1, rows, columns))
+        return _as_frames(array.reshape(-1, rows, columns))
 
     if angles_deg is not None:
-        angles = _numbers(angles_deg, "angles_deg").astype(np.float64)
+        angles = _numeric_array(angles_deg, "angles_deg").astype(np.float64)
         if angles.shape != (views,):
             raise InputError(f"angles_deg: are {angles.shape}, but there are {views} views.")
         found = replace(found, angles_deg=angles)

@@ -46,7 +46,7 @@ class Frames(Generic[ArrayT]):
     read: Callable[[np.ndarray, slice], ArrayT]
     chunk_frames: int = 1  # this many frames are compressed together, and best read together
     reads_whole_frames: bool = False  # a few rows cost as much as all, as in a compressed frame
-    fewest_rows: int = 1  # input rows held to make one row; many if a tilt is being corrected
+    fewest_rows: int = 1  # stored rows needed for one row; many while a tilt is corrected
     binned_pixels: int = 1  # stored pixels that are read for each pixel of these frames
     files: tuple[Path, ...] = ()  # the files that `read` opens
 

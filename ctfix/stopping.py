@@ -47,7 +47,7 @@ def finish_regardless() -> None:
 
 
 def if_stopped(outcome: str) -> None:
-    """Tell the user this if a signal stops the command from now on."""
+    """Set what the user is told about the files on disk if a signal stops the command later."""
     if isinstance(handler := signal.getsignal(signal.SIGTERM), SignalHandler):
         handler.outcome = outcome
 

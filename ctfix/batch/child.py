@@ -65,7 +65,7 @@ def run_in_child(
 
 
 def serve(request: str) -> None:
-    """The child's side: do the job in ``request``, unless its files change or the parent dies."""
+    """In the child: do the job ``request`` (JSON), unless its files change or the parent dies."""
     from ctfix.pipeline.run import run
 
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -75,7 +75,7 @@ def serve(request: str) -> None:
         if job.stamp and snapshot(job.source, job.stamp.linked).digest != job.stamp.files:
             raise StillChangingError(f"{job.source} is still being written.")
 
-    # The last child to try this scan may have lost its parent only a moment ago.
+    # An earlier child whose parent was just killed may still hold the lock for a moment.
     clear_leftovers(job.output, patience_s=2 * SECONDS_TO_STOP)
     confirm_unchanged()
     try:
@@ -93,10 +93,10 @@ def _supervise(job: Job, limits: ResourceLimits, stop: threading.Event) -> tuple
     if limits.gpu:
         environment["CUDA_VISIBLE_DEVICES"] = limits.gpu
     # The child's input ends when our end of this pipe closes, as it does even if we are killed.
-    lifeline, held = os.pipe()
+    read_end, write_end = os.pipe()
     with (
-        os.fdopen(lifeline) as child_input,
-        os.fdopen(held, "w"),
+        os.fdopen(read_end) as child_input,
+        os.fdopen(write_end, "w"),
         subprocess.Popen(
             command,
             stdin=child_input,
@@ -111,19 +111,19 @@ def _supervise(job: Job, limits: ResourceLimits, stop: threading.Event) -> tuple
         while time.monotonic() < end and not stop.is_set():
             with suppress(subprocess.TimeoutExpired):
                 _, errors = child.communicate(timeout=0.2)
-                return child.returncode, _failure(child.returncode, errors, job.source)
+                return child.returncode, _describe_failure(child.returncode, errors, job.source)
         child.kill()
     return None, f"stopped at the time limit of {limits.time_limit_s:g} s. Raise --time-limit."
 
 
 def _lower_priority(pid: int, niceness: int) -> None:
     """Let the scanner's own software go first, for processor time and when memory runs out."""
-    with suppress(OSError, AttributeError):  # the second on Windows
+    with suppress(OSError, AttributeError):  # AttributeError: Windows has no setpriority
         os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + niceness)
         Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
 
 
-def _failure(status: int, errors: str, source: Path) -> str:
+def _describe_failure(status: int, errors: str, source: Path) -> str:
     if status == -9:
         return "was killed, most likely for lack of memory. Give a lower --memory."
     if status < 0:

@@ -25,7 +25,7 @@ def run_on_cluster(
         from distributed import Client, wait
     except ImportError:
         raise InputError("--scheduler needs Dask: pip install distributed") from None
-    for name in ("distributed", "distributed.client"):  # what they print would be mailed
+    for name in ("distributed", "distributed.client"):  # cron would mail what they log
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=SECONDS_TO_CONNECT)

@@ -3,9 +3,8 @@
 import multiprocessing
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ctfix.io.readers import scan_entries, vendors
 from ctfix.io.readers.files import RAW, TIFF
@@ -14,27 +13,19 @@ from ctfix.pipeline.results import REPORT, entries_in, entries_written, read_rep
 from ctfix.pipeline.snapshot import is_clutter
 
 # More TIFFs than this in one folder are a series; fewer, beside other scans, are one scan each.
-MOST_LOOSE_TIFFS = 8
-SECONDS_TO_READ_LINKS = 30
-Item = TypeVar("Item")
+MAX_LOOSE_TIFFS = 8
+READ_TIMEOUT_S = 30
 Answer = TypeVar("Answer")
 
 
-@dataclass
-class Inbox:
-    scans: list[Path] = field(default_factory=list)
-    problems: dict[Path, str] = field(default_factory=dict)
+class Results(NamedTuple):
+    reports: dict[Path, dict[str, Any]]  # by result folder
+    interrupted: list[Path]  # results that have a work folder
 
 
-@dataclass
-class Results:
-    reports: dict[Path, dict[str, Any]] = field(default_factory=dict)  # by result folder
-    interrupted: list[Path] = field(default_factory=list)  # results that have a work folder
-
-
-def find_scans(inbox: Path, output: Path) -> Inbox:
-    """Search the inbox, following links and visiting each folder once. Results are never inputs."""
-    found, waiting, seen = Inbox(), [(inbox, False)], set()
+def find_scans(inbox: Path, output: Path) -> tuple[list[Path], dict[Path, str]]:
+    """Return the scans, and what is wrong with any folder. Links are followed, results skipped."""
+    found, problems, waiting, seen = [], {}, [(inbox, False)], set()
     while waiting:
         folder, is_in_scan = waiting.pop()
         try:
@@ -42,31 +33,32 @@ def find_scans(inbox: Path, output: Path) -> Inbox:
             if real in seen or real.is_relative_to(output):
                 continue
             seen.add(real)
-            files, folders = _listing(folder)
+            files, folders = _list_files_and_folders(folder)
             if REPORT in files:  # someone may have written a result beside the scans
                 ours = entries_written(folder)
                 files, folders = ([n for n in names if n not in ours] for names in (files, folders))
             if is_in_scan:  # bare images there are its flats and darks
                 files = [name for name in files if not name.lower().endswith((*TIFF, *RAW))]
             scans = _scans_among(folder, files, has_folders=bool(folders), is_inbox=folder == inbox)
-        except (OSError, RuntimeError) as error:  # the second is a loop of links
-            found.problems[folder] = f"cannot be read: {getattr(error, 'strerror', error)}."
+        except (OSError, RuntimeError) as error:  # RuntimeError: a loop of links
+            problems[folder] = f"cannot be read: {getattr(error, 'strerror', error)}."
             continue
         if scans == [inbox]:
-            advice = "Move them into a folder of their own."
-            found.problems[inbox] = f"holds a scan's own files. {advice}"
+            problems[inbox] = "holds a scan's own files. Move them into a folder of their own."
         else:
-            found.scans += scans
+            found += scans
         is_scan = scans == [folder] and folder != inbox
-        if folders and not (is_scan and _owns_subfolders(folder, files)):
+        has_dicomdir = "dicomdir" in map(str.lower, files)
+        # The subfolders of a vendor's scan, or beside a DICOMDIR, belong to that scan.
+        if folders and not (is_scan and (vendors.claims(folder, files) or has_dicomdir)):
             below = sorted(folders, reverse=True)
             waiting += ((folder / name, is_scan or is_in_scan) for name in below)
-    return found
+    return found, problems
 
 
 def find_results(output: Path) -> Results:
     """Search the output folder. Links are followed, or results behind them would be made again."""
-    found, trees = Results(), [output.resolve()]
+    found, trees = Results({}, []), [output.resolve()]
     for top, folders, files in os.walk(output, followlinks=True):
         folder, own = Path(top), []
         if folder != output and folder.is_symlink():
@@ -78,31 +70,31 @@ def find_results(output: Path) -> Results:
         if REPORT in files and (report := read_report(folder)):
             found.reports[folder], own = report, entries_in(report)
         work = [name for name in folders if name.endswith(WORK_SUFFIX)]
-        found.interrupted += (output_of(folder / name) for name in work)
+        found.interrupted.extend(output_of(folder / name) for name in work)
         folders[:] = [name for name in folders if name not in own and not name.startswith(".")]
     return found
 
 
-def read_in_subprocess(read: Callable[[Item], Answer], items: Iterable[Item]) -> dict[Item, Answer]:
-    """Call ``read`` on each item, and return the answers of those for which it succeeds.
+def read_in_subprocess(read: Callable[..., Answer], calls: Iterable[tuple]) -> dict[tuple, Answer]:
+    """Call ``read`` with each tuple of arguments, and return the answers of those that succeed.
 
     It runs in another process, since a corrupt file can crash or hang the HDF5 library.
     """
     # Not forked, as is the default before Python 3.14: a hung child could keep the batch's lock.
     context = multiprocessing.get_context("spawn")
-    answers, waiting = {}, list(items)
+    answers, waiting = {}, list(calls)
     while waiting:
         with context.Pool(1) as pool:
             try:
                 while waiting:
-                    reading = pool.apply_async(read, (item := waiting.pop(),))
-                    answers[item] = reading.get(SECONDS_TO_READ_LINKS)
+                    reading = pool.apply_async(read, arguments := waiting.pop())
+                    answers[arguments] = reading.get(READ_TIMEOUT_S)
             except Exception:  # that scan's own run will say what is wrong with it
                 continue
     return answers
 
 
-def _listing(folder: Path) -> tuple[list[str], list[str]]:
+def _list_files_and_folders(folder: Path) -> tuple[list[str], list[str]]:
     """List the files and the folders. A broken link counts as a folder: it may be a lost share."""
     entries = [entry for entry in os.scandir(folder) if not is_clutter(entry.name)]
     files = [one.name for one in entries if one.is_file()]
@@ -110,15 +102,10 @@ def _listing(folder: Path) -> tuple[list[str], list[str]]:
     return files, [one.name for one in others if one.is_dir() or one.is_symlink()]
 
 
-def _owns_subfolders(folder: Path, files: list[str]) -> bool:
-    """Whether the subfolders belong to this scan, as a vendor's frames and reconstructions do."""
-    return vendors.claims(folder, files) or "dicomdir" in map(str.lower, files)
-
-
 def _scans_among(folder: Path, files: list[str], has_folders: bool, is_inbox: bool) -> list[Path]:
     """The scans that a folder's files make up. A stray TIFF does not make the folder one scan."""
     tiffs = sorted(name for name in files if name.lower().endswith(TIFF))
-    if (has_folders or is_inbox) and 0 < len(tiffs) <= MOST_LOOSE_TIFFS:
+    if (has_folders or is_inbox) and 0 < len(tiffs) <= MAX_LOOSE_TIFFS:
         others = scan_entries(folder, set(files).difference(tiffs))
         if not others or (is_inbox and others != [folder]):
             return [*others, *(folder / name for name in tiffs)]

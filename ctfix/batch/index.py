@@ -17,11 +17,11 @@ from ctfix.pipeline.results import read_report
 from ctfix.qa.charts import Chart, chart
 from ctfix.qa.html import render
 
-ORDER = ("error", "fail", "warn", "waiting", "pass")
+VERDICT_ORDER = ("error", "fail", "warn", "waiting", "pass")
 TRENDS = {"axis_column": "Axis column", "flux": "Flux, counts", "noise": "Noise, of the contrast"}
 SECONDS_PER_DAY = 86400
 RECENT_DAYS = 4  # a long weekend
-# Their metal correction removed noise unasked, and took bone, rock and batteries for metal parts.
+# Their metal correction removed noise unasked, and took bone, rock and batteries for metal.
 HARMFUL_RELEASES = ("0.1.", "0.2.", "0.3.")
 REDO = (
     "Made by the metal correction of an old release, which could erase fine structure and draw "
@@ -50,25 +50,25 @@ class Row:
 def write_index(
     output: Path, staging: Path, entries: Iterable[Entry], reports: Mapping[Path, dict[str, Any]]
 ) -> None:
-    """Write both files. Results stay listed when their scans leave the inbox, for the trends."""
+    """Write the page and the CSV. Results stay listed after their scans leave the inbox."""
     rows = [
-        row_of(output, folder.relative_to(output), report) for folder, report in reports.items()
+        build_row(output, folder.relative_to(output), report) for folder, report in reports.items()
     ]
     for entry in entries:
         if entry.state not in ("done", "made"):
             verdict = "waiting" if entry.state in ("waiting", "due") else "error"
             rows.append(Row(verdict=verdict, scan=entry.scan, reasons=(entry.reason,)))
-    rows.sort(key=lambda row: (ORDER.index(row.verdict), -_timestamp(row), row.scan))
+    rows.sort(key=lambda row: (VERDICT_ORDER.index(row.verdict), -_timestamp(row), row.scan))
     page = render(
         "index.html",
         rows=rows,
         recent_days=RECENT_DAYS,
-        order=ORDER,
-        trends=_trends(rows),
+        order=VERDICT_ORDER,
+        trends=_trend_charts(rows),
         link=lambda path: quote(os.fsencode(path)),
         now=time.strftime("%Y-%m-%d %H:%M"),
     )
-    for name, content in ((INDEX_PAGE, page), (INDEX_TABLE, _table(rows))):
+    for name, content in ((INDEX_PAGE, page), (INDEX_TABLE, _as_csv(rows))):
         (staging / name).write_bytes(content)
         (staging / name).replace(output / name)
 
@@ -77,7 +77,7 @@ def _timestamp(row: Row) -> float:
     return datetime.fromisoformat(row.scanned).timestamp() if row.scanned else 0
 
 
-def row_of(output: Path, folder: Path, report: dict[str, Any]) -> Row:
+def build_row(output: Path, folder: Path, report: dict[str, Any]) -> Row:
     geometry, scanner = report["geometry"], report["input"]["scanner"]
     is_scan = report["input"]["kind"] == "projections"
     thumbnail = next((name for name in report["output"]["files"] if name.endswith(".jpg")), None)
@@ -115,7 +115,7 @@ def _needs_redoing(folder: Path, report: dict[str, Any]) -> bool:
     )
 
 
-def _trends(rows: list[Row]) -> dict[str, list[Chart]]:
+def _trend_charts(rows: list[Row]) -> dict[str, list[Chart]]:
     now, trends = time.time(), defaultdict(list)
     by_scanner: dict[str, list[Row]] = defaultdict(list)
     for row in sorted(rows, key=_timestamp):
@@ -130,18 +130,15 @@ def _trends(rows: list[Row]) -> dict[str, list[Chart]]:
     return trends
 
 
-def _table(rows: list[Row]) -> bytes:
+def _as_csv(rows: list[Row]) -> bytes:
     text = io.StringIO()
     columns = [field.name for field in fields(Row) if field.name not in ("thumbnail", "is_recent")]
     writer = csv.DictWriter(text, columns, extrasaction="ignore")
     writer.writeheader()
     for row in rows:
         cells = vars(row) | {"reasons": " ".join(row.reasons)}
-        writer.writerow({name: _escape_formula(cell) for name, cell in cells.items()})
-    return text.getvalue().encode("utf-8-sig", "replace")  # the mark by which Excel knows UTF-8
-
-
-def _escape_formula(cell: object) -> object:
-    """Quote a name such as ``=cmd()``, which a spreadsheet would run as a formula."""
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula else cell
+        for name, cell in cells.items():  # a spreadsheet would run a name like =cmd() as a formula
+            if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
+                cells[name] = f"'{cell}"
+        writer.writerow(cells)
+    return text.getvalue().encode("utf-8-sig", "replace")  # with a BOM, so Excel reads UTF-8

@@ -60,14 +60,14 @@ def next_occurrence(clock: datetime) -> float:
 
 def preview(batch: Batch) -> list[Entry]:
     """Return the plan without writing anything, for ``--dry-run``."""
-    _check(batch)
+    _check_batch(batch)
     reports = usable_reports(find_results(batch.template.output).reports)
     return plan(batch.template, batch.rules, batch.settle_s, reports)
 
 
 def run_batch(batch: Batch, progress: Progress) -> BatchOutcome | None:
     """Run every scan that is due and write the index. Returns None if another run has the lock."""
-    _check(batch)
+    _check_batch(batch)
     own = batch.template.output / OWN_FOLDER
     try:
         own.mkdir(parents=True, exist_ok=True)
@@ -83,7 +83,7 @@ def run_batch(batch: Batch, progress: Progress) -> BatchOutcome | None:
 
 def _run_locked(batch: Batch, progress: Progress) -> BatchOutcome:
     output = batch.template.output
-    reports = _tidy(output)
+    reports = _recover_interrupted(output)
     entries = {one.scan: one for one in plan(batch.template, batch.rules, batch.settle_s, reports)}
     due = [entry for entry in entries.values() if entry.state == "due"]
     _log(output, f"started: {len(entries)} scans, {len(due)} to do")
@@ -97,7 +97,7 @@ def _run_locked(batch: Batch, progress: Progress) -> BatchOutcome:
         entries[entry.scan] = entry
         if entry.state == "made" and entry.job and (report := read_report(entry.job.output)):
             new_reports[entry.scan] = report
-            found = find_results(entry.job.output).reports  # with any that it displaced
+            found = find_results(entry.job.output).reports  # and earlier ones kept inside it
             reports.update(usable_reports(found))
             _log(output, f"{report['verdict']} {entry.scan}")
         else:
@@ -130,7 +130,7 @@ def _run_locked(batch: Batch, progress: Progress) -> BatchOutcome:
     return BatchOutcome(list(entries.values()), new_reports)
 
 
-def _check(batch: Batch) -> None:
+def _check_batch(batch: Batch) -> None:
     """Refuse at once what would otherwise fail every scan, or harm a file."""
     template = batch.template
     inbox, output, options = template.source, template.output, template.options
@@ -148,11 +148,11 @@ def _check(batch: Batch) -> None:
         check_request(template.corrections, template.method, options.weights)
 
 
-def _tidy(output: Path) -> dict[Path, dict[str, Any]]:
+def _recover_interrupted(output: Path) -> dict[Path, dict[str, Any]]:
     """Finish or clear what killed runs left, and return the reports of all results."""
     results = find_results(output)
     for folder in results.interrupted:
-        with suppress(CtfixError, OSError):  # someone is at work there, or has protected it
+        with suppress(CtfixError, OSError):  # another run holds it, or it is write-protected
             clear_leftovers(folder, patience_s=2 * SECONDS_TO_STOP)
     return usable_reports((find_results(output) if results.interrupted else results).reports)
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from functools import cache
@@ -31,7 +31,7 @@ State = Literal["due", "done", "made", "waiting", "postponed", "error"]
 
 @dataclass(frozen=True)
 class Entry:
-    """A scan and how it stands. It is ``done`` if an earlier run ``made`` its result."""
+    """A scan and its state: ``made`` if this run wrote its result; ``done`` if it had one."""
 
     scan: str  # its path under the inbox
     state: State
@@ -47,24 +47,23 @@ def plan(
     ``template`` has the inbox as its source, and ``reports`` are those of the results so far.
     """
     inbox, output = template.source, template.output
-    found = find_scans(inbox, output)
-    names = {path: path.relative_to(inbox).as_posix() for path in (*found.scans, *found.problems)}
+    candidates, problems = find_scans(inbox, output)
+    names = {path: path.relative_to(inbox).as_posix() for path in (*candidates, *problems)}
     rule_of = {
         path: next((rule for rule in rules if rule.matches(PurePosixPath(name))), None)
         for path, name in names.items()
     }
     wanted = {path for path, rule in rule_of.items() if not (rule and rule.skip)}
-    problems = {path: text for path, text in found.problems.items() if path in wanted}
+    problems = {path: text for path, text in problems.items() if path in wanted}
     stamps = {at: Stamp(**report["batch"]) for at, report in reports.items() if report["batch"]}
     jobs = {
         path: rule.apply(template) if (rule := rule_of[path]) else template
-        for path in found.scans
+        for path in candidates
         if path in wanted
     }
-    references = find_flats_and_darks({path: job.options for path, job in jobs.items()})
-    links = _links([path for path in jobs if path not in references], names, stamps)
-    linked_to = {_normal(path.parent / name) for path in links for name in links[path]}
-    scans = [path for path in links if path not in linked_to]
+    flats_darks = find_flats_and_darks({path: job.options for path, job in jobs.items()})
+    links = _find_links([path for path in jobs if path not in flats_darks], names, stamps)
+    scans = _not_linked_to(links, links)
     folders = _result_folders(output, [names[path] for path in scans], inbox, stamps)
 
     dated, digest, list_folder = [], cache(_settings_digest), cache(FolderListing.of)
@@ -79,7 +78,7 @@ def plan(
         stamp = Stamp(names[path], files.digest, chosen, links[path], asked)
         job = replace(job, source=path, output=folders[stamp.scan], stamp=stamp)
         is_settled = settle_s == 0 or time.time() - files.changed >= settle_s
-        state, reason = _state_of(job, files.changed, reports.get(job.output), list_folder)
+        state, reason = _decide_state(job, files.changed, reports.get(job.output), list_folder)
         if state != "done" and not is_settled:
             state, reason = "waiting", f"changed in the last {settle_s:g} s (--settle)"
         dated.append((files.changed, Entry(stamp.scan, state, reason, job)))
@@ -90,20 +89,20 @@ def plan(
 
 def _settings_digest(corrections: tuple[CorrectionName, ...], options: Options) -> str:
     """A digest of only what the user chose, so that a new release's defaults redo nothing."""
-    choices = load_user_settings(options.profile, options.settings)
+    user = load_user_settings(options.profile, options.settings)
     chosen = {
         field.name: getattr(options, field.name)
         for field in fields(options)
         if field.name not in _NOT_COMPARED and getattr(options, field.name) != field.default
     }
-    if profile := choices.profile:
+    if profile := user.profile:
         chosen["profile"] = profile.name if profile.is_shipped else dict(profile.values)
-    models = (options.weights, choices.keys.truncation_weights, choices.keys.metal_weights)
+    models = (options.weights, user.keys.truncation_weights, user.keys.metal_weights)
     weights = [snapshot(path).digest for path in models if path and path.exists()]
-    return digest_of([corrections, chosen, dict(choices.overrides), weights])
+    return digest_of([corrections, chosen, dict(user.overrides), weights])
 
 
-def _state_of(
+def _decide_state(
     job: Job, changed: float, report: dict[str, Any] | None, list_folder: ListFolder
 ) -> tuple[State, str]:
     """A scan's state and the reason, given the report that lies where its result belongs."""
@@ -128,10 +127,10 @@ def _state_of(
     return "error", f"{job.output} holds another result. Move it away."
 
 
-def _links(
+def _find_links(
     scans: list[Path], names: Mapping[Path, str], stamps: Mapping[Path, Stamp]
 ) -> dict[Path, list[str]]:
-    """The files that each HDF5 scan links to. Opening is slow, so a current result is asked."""
+    """The files that each HDF5 scan links to; from its stamp if unchanged, as opening is slow."""
     # An earlier result of the same name lies within the current one, and so sorts after it.
     recorded = {stamps[at].scan: stamps[at] for at in sorted(stamps, reverse=True)}
     links: dict[Path, list[str]] = {path: [] for path in scans}
@@ -142,8 +141,8 @@ def _links(
             links[path] = stamp.linked
         else:
             unknown.append(path)
-    linked_to = {_normal(path.parent / name) for path in links for name in links[path]}
-    for path, files in read_in_subprocess(linked_files, set(unknown) - linked_to).items():
+    calls = [(path,) for path in _not_linked_to(unknown, links)]
+    for (path,), files in read_in_subprocess(linked_files, calls).items():
         links[path] = sorted(os.path.relpath(file, path.parent) for file in files)
     return links
 
@@ -170,5 +169,7 @@ def _result_folders(
     return folders
 
 
-def _normal(path: Path) -> Path:
-    return Path(os.path.normpath(path))
+def _not_linked_to(paths: Iterable[Path], links: Mapping[Path, list[str]]) -> list[Path]:
+    """Leave out the files that only hold another HDF5 scan's data."""
+    targets = {Path(os.path.normpath(scan.parent / name)) for scan in links for name in links[scan]}
+    return [path for path in paths if path not in targets]

@@ -1,4 +1,4 @@
-"""Sets aside reports that were edited or damaged, so that one of them cannot stop a night."""
+"""Sets aside reports that were edited or damaged, so that one of them cannot stop a batch."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from ctfix.batch.index import ORDER, row_of
+from ctfix.batch.index import VERDICT_ORDER, build_row
 from ctfix.pipeline.job import Stamp
 
 _STAMP = TypeAdapter(Stamp)
@@ -37,11 +37,11 @@ def _is_usable(folder: Path, report: dict[str, Any]) -> bool:
         made_from = _Input.model_validate(report["input"])
         if report["batch"]:
             _STAMP.validate_python(vars(Stamp(**report["batch"])))
-        row = row_of(folder, Path(), report)
+        row = build_row(folder, Path(), report)
         datetime.fromisoformat(row.scanned)
         numbers = (row.axis_column, row.flux, row.noise)
         return (
-            row.verdict in ORDER
+            row.verdict in VERDICT_ORDER
             and bool(report["batch"] or made_from.path_sha256 or made_from.path)
             and all(isinstance(text, str) for text in (row.scanner, *row.reasons))
             and all(isinstance(number, int | float | None) for number in numbers)

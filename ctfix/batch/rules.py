@@ -64,9 +64,9 @@ class Rule(BaseModel):
         owner = correction_with(job.method)
         if owner is None or owner in job.corrections:
             return job
-        if self.method:  # it brings its correction with it
+        if self.method:  # a rule's method adds the correction that it belongs to
             return replace(job, corrections=corrections_for([*job.corrections, owner]))
-        return replace(job, method="auto")  # the command line's is for a correction left out here
+        return replace(job, method="auto")  # this rule drops the correction of --method
 
 
 class _RulesFile(BaseModel):
@@ -91,10 +91,10 @@ def load_rules(path: Path) -> list[Rule]:
         problem = error.errors()[0]
         where = " ".join(str(at + 1 if isinstance(at, int) else at) for at in problem["loc"])
         raise InputError(f"{path}: {where}: {problem['msg']}.") from None
-    return [_checked(rule, path) for rule in rules]
+    return [_validate_rule(rule, path) for rule in rules]
 
 
-def _checked(rule: Rule, path: Path) -> Rule:
+def _validate_rule(rule: Rule, path: Path) -> Rule:
     """Validate a rule. Its profile is sought beside the rules, since cron may start anywhere."""
     if rule.profile and (beside := path.parent / rule.profile).is_file():
         rule = rule.model_copy(update={"profile": str(beside.absolute())})

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ctfix.batch.night import BatchOutcome
     from ctfix.batch.plan import Entry
 
-MOST_LINES = 20
+MAX_LINES = 20
 
 
 @with_shared_options
@@ -91,16 +91,16 @@ def batch(
     )
     if dry_run:
         for entry in preview(request):
-            print(_planned(entry))
+            print(_describe_plan(entry))
         return
     with showing_progress() if sys.stderr.isatty() else nullcontext(lambda *_: None) as progress:
-        night = run_batch(request, progress)
-    if night is None:
+        outcome = run_batch(request, progress)
+    if outcome is None:
         print(f"Another ctfix batch is still working on {output}.")
         return
-    is_incomplete = _print_outcome(night, output / "index.html")
+    is_incomplete = _print_outcome(outcome, output / "index.html")
     if sys.stdout.isatty():  # cron would mail it, but a person should not be left guessing
-        states = Counter(entry.state for entry in night.entries)
+        states = Counter(entry.state for entry in outcome.entries)
         print(f"{states['done']} done earlier, {states['waiting']} waiting to settle (--settle).")
     if is_incomplete:
         raise Exit(1)
@@ -113,28 +113,28 @@ def run_job(request: str) -> None:
     serve(request)
 
 
-def _planned(entry: "Entry") -> str:
+def _describe_plan(entry: "Entry") -> str:
     line = f"{entry.state:8}{entry.scan}"
     if entry.state == "due" and entry.job:
         return f"{line} ({entry.reason})\n{'':8}{entry.job.command_line()}"
     return f"{line}: {entry.reason}" if entry.reason else line
 
 
-def _print_outcome(night: "BatchOutcome", index: Path) -> bool:
+def _print_outcome(outcome: "BatchOutcome", index: Path) -> bool:
     """Print nothing, one line, or a short list; return whether a settled scan lacks a result."""
-    lacking = [entry for entry in night.entries if entry.state in ("error", "postponed")]
+    lacking = [entry for entry in outcome.entries if entry.state in ("error", "postponed")]
     lines = [f"{entry.state} {entry.scan}: {entry.reason}" for entry in lacking]
     for verdict in ("fail", "warn"):
         lines += [
             f"{verdict} {scan}: {report['findings'][0]['text']}"
-            for scan, report in night.new_reports.items()
+            for scan, report in outcome.new_reports.items()
             if report["verdict"] == verdict
         ]
-    if lines or night.new_reports:
+    if lines or outcome.new_reports:
         attention = f"{len(lines)} to look at" if lines else "all pass"
-        print(f"ctfix batch: {len(night.new_reports)} new, {attention}. See {index}", flush=True)
-    if len(lines) > MOST_LINES:
-        lines[MOST_LINES:] = [f"and {len(lines) - MOST_LINES} more"]
+        print(f"ctfix batch: {len(outcome.new_reports)} new, {attention}. See {index}", flush=True)
+    if len(lines) > MAX_LINES:
+        lines[MAX_LINES:] = [f"and {len(lines) - MAX_LINES} more"]
     for line in lines:
         print(line, file=sys.stderr)
     return bool(lacking)

@@ -28,13 +28,13 @@ def doctor() -> None:
         status = f"not available: {absence}" if absence else failure and f"FAILS: {failure}"
         print(f"{name:<7}{status or 'works'}")
     failed = [str(name) for name, (_, failure) in problems.items() if failure]
-    taken = next((name for name, found in problems.items() if not any(found)), "cpu")
+    chosen = next((name for name, found in problems.items() if not any(found)), "cpu")
     models = engines.choose_model_device("auto")
-    print(f"\n--engine auto takes {taken}, and models run on {models}.")
-    if taken == "cuda" and (failure := engines.failure("preparation", self_test, remember=False)):
+    print(f"\n--engine auto takes {chosen}, and models run on {models}.")
+    if chosen == "cuda" and (failure := engines.failure("preparation", self_test, remember=False)):
         print(f"Frames are prepared on the CPU, because on the GPU {failure}.")
         failed.append("preparation")
-    elif taken == "cuda":
+    elif chosen == "cuda":
         print("Frames are prepared on the GPU.")
     if failed:
         raise CtfixError(f"Failed the self-test: {', '.join(failed)}.")

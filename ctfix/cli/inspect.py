@@ -51,22 +51,22 @@ def inspect(
             backend = create_backend(chosen, axis_sheet.parent, progress)
             write_axis_sheet(axis_sheet, sections[0], axis_step, sheet_slice, backend)
         summary["axis_sheet"] = str(axis_sheet)
-    print(json.dumps(summary, indent=2) if as_json else "\n".join(_lines(summary)))
+    print(json.dumps(summary, indent=2) if as_json else "\n".join(_summary_lines(summary)))
 
 
-def _lines(summary: dict[str, Any]) -> list[str]:
+def _summary_lines(summary: dict[str, Any]) -> list[str]:
     from rich.filesize import decimal
 
     is_scan, needs = summary["kind"] == "projections", summary["needs"]
     rows = [
-        (key, _text(value), summary["sources"][key])
+        (key, _format_value(value), summary["sources"][key])
         for key, value in summary["geometry"].items()
         if value is not None
         and (summary["sources"][key] != "default" or (is_scan and key in _SHOWN_AS_DEFAULTS))
     ]
     for name in ("stored_axis_column", "flats", "darks", "unit", "spacing_mm"):
         if summary.get(name) is not None:
-            rows.append((name, _text(summary[name]), "found"))
+            rows.append((name, _format_value(summary[name]), "found"))
     slices, height, width = summary["volume_shape"]
     sections = f", the first of {summary['parts']} parts" if summary["parts"] > 1 else ""
     seconds = needs["cpu_seconds"]
@@ -88,7 +88,7 @@ def _lines(summary: dict[str, Any]) -> list[str]:
     ]
 
 
-def _text(value: Any) -> str:
+def _format_value(value: Any) -> str:
     if isinstance(value, list | tuple):
-        return ", ".join(map(_text, value))
+        return ", ".join(map(_format_value, value))
     return f"{value:.7g}" if isinstance(value, float) else json.dumps(value).strip('"')

@@ -73,18 +73,23 @@ Memory = Annotated[
     ),
 ]
 InputKind = Annotated[InputChoice | None, Option("--input", help="What bare TIFFs hold.")]
-AnyMethod = Annotated[
-    str,
-    Option(
-        "--method",
-        metavar="NAME",
-        autocompletion=completion.methods_of(*CORRECTIONS),
-        help="A method of 'ctfix truncation' or 'ctfix metal', which is then always applied.",
-    ),
-]
-
 _FORMAT_HELP = "tiff, tiff16 or dicom. Repeatable. Default: tiff and dicom."
+_METHOD_HELP = "A method of 'ctfix truncation' or 'ctfix metal', which is then always applied."
 _WINDOW_HELP = "The values of the lowest and highest level of tiff16. Default: the whole range."
+
+
+def method_option(help_text: str, *corrections: job.CorrectionName) -> Any:
+    """Declare ``--method``, which the shell completes to the methods of these corrections."""
+
+    def methods() -> list[str]:
+        from ctfix.pipeline.steps import methods_of
+
+        return methods_of(corrections)
+
+    return Option(metavar="NAME", autocompletion=methods, help=help_text)
+
+
+AnyMethod = Annotated[str, method_option(_METHOD_HELP, *CORRECTIONS)]
 
 
 def with_options_of(gather: Callable[..., Any]) -> Callable[[Command], Command]:

@@ -5,23 +5,20 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
-from typer.models import OptionInfo
 
-from ctfix.cli.completion import methods_of
 from ctfix.cli.options import (
     AnyMethod,
     CorrectionChoice,
     Output,
     Overwrite,
     Source,
+    method_option,
     with_shared_options,
 )
 from ctfix.cli.progress import showing_progress
-from ctfix.pipeline.job import Command, CorrectionName, Job, Options, name_of
+from ctfix.pipeline.job import Command, Job, Options, name_of
 
-
-def _method(correction: CorrectionName, text: str) -> OptionInfo:
-    return Option(metavar="NAME", autocompletion=methods_of(correction), help=text)
+MetalMethod = Annotated[str, method_option("auto, dual-domain, linearise, nmar or li.", "metal")]
 
 
 @with_shared_options
@@ -48,7 +45,7 @@ def reconstruct(
 def truncation(
     source: Source,
     options: Options,
-    method: Annotated[str, _method("truncation", "auto, pidnet or extrapolate.")] = "auto",
+    method: Annotated[str, method_option("auto, pidnet or extrapolate.", "truncation")] = "auto",
     output: Output = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -64,7 +61,7 @@ def truncation(
 def metal(
     source: Source,
     options: Options,
-    method: Annotated[str, _method("metal", "auto, dual-domain, linearise, nmar or li.")] = "auto",
+    method: MetalMethod = "auto",
     output: Output = None,
     overwrite: Overwrite = False,
 ) -> None:

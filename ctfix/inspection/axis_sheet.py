@@ -29,16 +29,16 @@ def write_axis_sheet(
         raise InputError(f"{path}: give a new name that ends in .png, in a folder that exists.")
     with written_whole(path, is_result=True) as partial, watch_inputs(section):
         projections, settings = trial_slice(section, backend, index)
-        _sheet(projections, settings.keys, step, backend).save(partial, "PNG")
+        _draw_sheet(projections, settings.keys, step, backend).save(partial, "PNG")
 
 
-def _sheet(projections: Projections, keys: Keys, step: float, backend: Backend) -> Image.Image:
-    """Draw the tiles, each labelled with its ``axis_column``; the keys' own is in the middle."""
-    geometry, sense = projections.geometry, -1 if keys.flip_columns else 1
+def _draw_sheet(projections: Projections, keys: Keys, step: float, backend: Backend) -> Image.Image:
+    """Draw the tiles, each labelled with its ``axis_column``; the current one is in the middle."""
+    geometry, sign = projections.geometry, -1 if keys.flip_columns else 1
     shifts = (np.arange(ACROSS * DOWN) - ACROSS * DOWN // 2) * step
     images = []
     for shift in shifts:
-        moved = replace(geometry, axis_column=geometry.axis_column + sense * shift)
+        moved = replace(geometry, axis_column=geometry.axis_column + sign * shift)
         images.append(reconstruct(replace(projections, geometry=moved), backend).data[:1][0])
     middle = images[len(images) // 2]
     detail = _busiest_square(middle)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ctfix.errors import InputError
-from ctfix.io.readers.files import HDF5, PICTURES, RAW, fold_case
+from ctfix.io.readers.files import FRAME_FILES, folded_stem
 from ctfix.io.readers.flat_dark.beside import FolderListing, find_beside, path_words
 from ctfix.io.readers.flat_dark.names import kind_in_name
 from ctfix.io.readers.sidecar import own_profile, sidecar_path
@@ -22,7 +22,7 @@ ListFolder = Callable[[Path], FolderListing]
 
 
 def companions_of(source: Path, opened: Scan | Stack) -> dict[str, Any]:
-    """The report's record of them. Paths start at the scan's folder, so that an inbox can move."""
+    """Digest the companions' state. Paths start at the scan's folder, so that an inbox can move."""
     used, sought = (opened.companions, opened.sought) if isinstance(opened, Scan) else ((), {})
     files = (*used, *(path for paths in sought.values() for path in paths))
     folder = source.absolute().parent
@@ -49,7 +49,7 @@ def changed_companion(source: Path, report: dict[str, Any], list_folder: ListFol
         return sidecar.name if sidecar else "its profile"
     files = dict(recorded["files"])
     for kind in recorded.get("sought", ()):
-        had_some = any(kind_in_name(fold_case(Path(name).stem)) == kind for name in files)
+        had_some = any(kind_in_name(folded_stem(Path(name))) == kind for name in files)
         for path in find_beside(source, kind, list_folder).own:
             if path.name not in files and not (had_some and _is_shared(path, source, list_folder)):
                 return path.name
@@ -66,7 +66,7 @@ def _is_shared(path: Path, source: Path, list_folder: ListFolder) -> bool:
 
     A lab renews those for its next scans. New ones do not suit earlier scans, so none is redone.
     """
-    if not (path.is_dir() or path.suffix.lower() in (*HDF5, *PICTURES, *RAW)):  # angles
+    if not (path.is_dir() or path.suffix.lower() in FRAME_FILES):  # an angles file
         return False
     words = path_words(source)
     if words and words <= path_words(path):

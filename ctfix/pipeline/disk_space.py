@@ -42,7 +42,7 @@ def needed_bytes(section: Section, options: Options, backend: Backend) -> tuple[
     geometry = A.geometry.take_rows(*A.geometry.rows_needed(A.grid, first, first + slices))
     filtered = geometry.views, rows_held(geometry, grid, DEEPEST_SLAB), geometry.columns
     views, copy, row_cache = backend.scratch_bytes(geometry.projection_shape, volume, filtered)
-    # Only float TIFFs are written while the views exist, and whole ones replace the volume's copy.
+    # Only float TIFFs are written while the views exist. Uncropped, they replace the volume's copy.
     kept_copy = copy if options.region or "tiff" not in series else 0
     while_reconstructing = views + row_cache + max(kept_copy + series.get("tiff", 0), copy)
     return result + REPORT_BYTES, max(while_reconstructing - result, copy)

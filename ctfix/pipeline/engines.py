@@ -33,7 +33,8 @@ def choose_engine(name: str) -> EngineName:
         return "cpu"
     problems = []
     for engine in GPU_ENGINES if name == "auto" else [cast(EngineName, name)]:
-        if not (problem := _absence(engine) or _engine_failure(engine, remember=True)):
+        absence, fault = examine(engine, remember=True)
+        if not (problem := absence or fault):
             return engine
         problems.append(problem)
     if name != "auto":
@@ -57,13 +58,13 @@ def choose_preparation_device(engine: str, test: SelfTest) -> Device:
     return "cpu" if problem else "cuda"
 
 
-def examine(name: EngineName) -> tuple[str | None, str | None]:
-    """Test an engine afresh. Returns why it is absent and why it fails; neither if it works."""
+def examine(name: EngineName, remember: bool = False) -> tuple[str | None, str | None]:
+    """Why an engine is absent, and why it fails its self-test; both None if it works."""
     if name == "cpu":
         error = self_test.round_trip_error()
         return None, None if error <= LARGEST_CPU_ERROR else f"a test object is off by {error:.1%}"
-    absence = _absence(name)
-    return absence, None if absence else _engine_failure(name, remember=False)
+    absence, test = _absence(name), partial(self_test.difference_from_cpu, name)
+    return absence, None if absence else failure(name, test, remember=remember)
 
 
 def package_version(name: str) -> str | None:
@@ -86,10 +87,6 @@ def _absence(name: str) -> str | None:
     if name == "cuda" and not find_spec("triton"):
         return "Triton is not installed. It comes with PyTorch for Linux"
     return None
-
-
-def _engine_failure(name: EngineName, *, remember: bool) -> str | None:
-    return failure(name, partial(self_test.difference_from_cpu, name), remember=remember)
 
 
 def failure(name: str, test: SelfTest, *, remember: bool) -> str | None:

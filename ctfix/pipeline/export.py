@@ -24,7 +24,7 @@ from ctfix.pipeline.job import Format, Options
 from ctfix.qa.summary import SliceSummary, VolumeSummary, combine_summaries, summarise_slice
 from ctfix.stack.padding import restore_source_values
 
-FEWEST_THREADS = 4  # enough to hide a network share's delay for each file
+MIN_THREADS = 4  # enough to hide a network share's delay for each file
 
 
 class WriteThroughStore:
@@ -55,7 +55,7 @@ class WriteThroughStore:
             for sink in self.sinks.values():
                 sink.write(at, image[None, *self._region])
 
-        in_threads(store, slices, FEWEST_THREADS)
+        in_threads(store, slices, MIN_THREADS)
 
     def __getitem__(self, index: Index, /) -> np.ndarray:
         if self._copy is not None:
@@ -63,7 +63,7 @@ class WriteThroughStore:
         (slices, rows), read = index_ranges(self.shape, index), self.sinks["tiff"].read
         block = np.empty(block_shape(self.shape, index), np.float32)
         targets = zip(slices, block, strict=True)
-        in_threads(lambda pair: read(pair[0], rows.start, pair[1]), targets, FEWEST_THREADS)
+        in_threads(lambda pair: read(pair[0], rows.start, pair[1]), targets, MIN_THREADS)
         return block
 
     def summary(self) -> VolumeSummary:
@@ -96,7 +96,7 @@ def export(
 
     clipped, slice_bytes = 0, 16 * grid.shape[1] * whole.size  # rows are read whole
     for span in backend.spans("Writing", grid.slices, slice_bytes) if sinks else ():
-        clipped += sum(in_threads(write, enumerate(data[span], span.start), FEWEST_THREADS))
+        clipped += sum(in_threads(write, enumerate(data[span], span.start), MIN_THREADS))
     record = {
         "unit": volume.unit,
         "shape": list(grid.shape),

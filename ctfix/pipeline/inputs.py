@@ -29,10 +29,10 @@ def open_sections(
     path: Path, options: Options, bare_tiffs: InputKind | None = "projections", batch: bool = False
 ) -> Iterator[Section]:
     """Read an input's metadata and resolve its settings. ``bare_tiffs`` is as in `Job`."""
-    chosen = load_user_settings(options.profile, options.settings, is_batch=batch)
+    user = load_user_settings(options.profile, options.settings, is_batch=batch)
     kind = options.input_kind
-    for found in open_input(path, chosen, kind or bare_tiffs, insist=bool(kind)):
-        yield Section(found, *resolve_fully(found, chosen))
+    for found in open_input(path, user, kind or bare_tiffs, insist=bool(kind)):
+        yield Section(found, *resolve_fully(found, user))
 
 
 def watch_inputs(*sections: Section) -> AbstractContextManager[None]:
@@ -59,7 +59,7 @@ def _image_files(found: Scan | Stack) -> tuple[Path, ...]:
 
 
 def _list_images(found: Scan | Stack) -> list[Path]:
-    """List a folder's images afresh: if no metadata count them, a new one means more were due."""
+    """List a folder's images afresh: a new one means that the scan was still being written."""
     if not (found.path.is_dir() and (images := _image_files(found))):
         return []
     suffix = images[0].suffix.lower()

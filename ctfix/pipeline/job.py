@@ -99,10 +99,6 @@ class Job:
     stamp: Stamp | None = None
 
     @property
-    def name(self) -> str:
-        return name_of(self.source)
-
-    @property
     def bare_tiffs(self) -> InputKind | None:
         """What TIFFs without metadata are taken for, unless ``--input`` says. A batch refuses."""
         if self.command == "batch":

@@ -53,7 +53,9 @@ def staged(
         stage.scratch.mkdir()
         yield stage
         if durable:
-            _flush(stage.result)
+            for path in filter(Path.is_file, stage.result.rglob("*")):
+                with path.open("rb+") as file:
+                    os.fsync(file.fileno())
         if output.exists():
             written = entries_written(stage.result) + files_written(stage.result)
             check_destination(output, written, overwrite)
@@ -124,7 +126,7 @@ def _finish_or_clear(work: Path, output: Path) -> None:
         kept = _name_to_keep(read_report(retired), read_report(output))
         if not kept and not _restore_user_files(retired, output):
             kept = "earlier_files"
-        retired.rename(_free_name(output / kept) if kept else work / "trash")
+        retired.rename(_unused_name(output / kept) if kept else work / "trash")
     for name in ("new", "scratch", "trash"):
         shutil.rmtree(work / name, ignore_errors=True)
 
@@ -175,7 +177,7 @@ def _name_to_keep(old: dict[str, Any] | None, new: dict[str, Any] | None) -> str
         return "earlier_result"
 
 
-def _free_name(path: Path) -> Path:
+def _unused_name(path: Path) -> Path:
     numbered = (path.with_name(f"{path.name}_{number}") for number in count(2))
     return next(one for one in chain([path], numbered) if not os.path.lexists(one))
 
@@ -201,9 +203,3 @@ def _restore_user_files(retired: Path, output: Path) -> bool:
     except OSError:
         return False
     return True
-
-
-def _flush(folder: Path) -> None:
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb+") as file:
-            os.fsync(file.fileno())

@@ -30,12 +30,12 @@ class Stopwatch:
 
 
 def heading(job: Job, findings: Iterable[Finding]) -> dict[str, Any]:
-    """What every report opens with."""
+    """The entries that every report opens with: verdict, findings, command and versions."""
     used = (name for name in LIBRARIES if name in sys.modules)
     return {
         "format_version": FORMAT_VERSION,
         "written_by": "ctfix",
-        **_judgement(findings),
+        **_verdict_and_findings(findings),
         "command": job.command_line(),
         "batch": job.stamp and asdict(job.stamp),
         "finished": datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -65,12 +65,12 @@ def write_summary(
         series += [s | {"folder": f"{name}/{s['folder']}"} for s in report["output"]["series"]]
     first = next(iter(sections.values()))
     output = first["output"] | {"files": files, "series": series, "parts": list(sections)}
-    report = first | _judgement(findings) | {"output": output}
+    report = first | _verdict_and_findings(findings) | {"output": output}
     page = render("parts.html", title=title, verdict=report["verdict"], parts=sections)
     write_report(folder, report, page)
     return report
 
 
-def _judgement(findings: Iterable[Finding]) -> dict[str, Any]:
+def _verdict_and_findings(findings: Iterable[Finding]) -> dict[str, Any]:
     ordered = worst_first(dict.fromkeys(findings))
     return {"verdict": verdict_of(ordered), "findings": [asdict(finding) for finding in ordered]}

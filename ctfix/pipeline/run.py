@@ -12,7 +12,7 @@ from ctfix.pipeline import record, steps
 from ctfix.pipeline.destination import real_folder
 from ctfix.pipeline.disk_space import check_space, needed_bytes
 from ctfix.pipeline.inputs import open_sections, watch_inputs
-from ctfix.pipeline.job import Job
+from ctfix.pipeline.job import Job, name_of
 from ctfix.pipeline.publish import staged
 from ctfix.pipeline.results import REPORT, entries_written
 from ctfix.pipeline.section import process_section
@@ -28,8 +28,8 @@ def run(
     is_batch = job.command == "batch"
     sections = list(open_sections(job.source, options, job.bare_tiffs, is_batch))
 
-    stacked = [f"part_{index:02d}" for index in range(len(sections))] if len(sections) > 1 else []
-    names = [REPORT, "report.html", *(stacked or options.formats)]
+    folders = [f"part_{index:02d}" for index in range(len(sections))] if len(sections) > 1 else []
+    names = [REPORT, "report.html", *(folders or options.formats)]
     watch = watch_inputs(*sections)
     with staged(job.output, names, overwrite=job.overwrite, durable=is_batch) as stage, watch:
         backend = steps.create_backend(options, stage.scratch, progress, bool(job.corrections))
@@ -37,14 +37,15 @@ def run(
         check_space(job.source, stage.result, needs)
         reports = {
             name: process_section(job, section, stage.result / name, backend)
-            for name, section in zip(stacked or [""], sections, strict=True)
+            for name, section in zip(folders or [""], sections, strict=True)
         }
-        report = record.write_summary(stage.result, job.name, reports) if stacked else reports[""]
+        title = name_of(job.source)
+        report = record.write_summary(stage.result, title, reports) if folders else reports[""]
         before_publishing()
-    if options.memory and (taken := backend.memory_use.peak_bytes) > 1.1 * backend.memory_bytes:
+    if options.memory and (peak := backend.memory_use.peak_bytes) > 1.1 * backend.memory_bytes:
         logging.getLogger("ctfix").warning(
             "--memory %s is less than the libraries and one slice need: this run took over %d MB.",
-            *(options.memory, taken // 10**6),
+            *(options.memory, peak // 10**6),
         )
     return report
 

@@ -15,7 +15,7 @@ from ctfix.pipeline import record, steps
 from ctfix.pipeline.companions import companions_of
 from ctfix.pipeline.export import WriteThroughStore, export
 from ctfix.pipeline.inputs import Section
-from ctfix.pipeline.job import Job, path_digest
+from ctfix.pipeline.job import Job, name_of, path_digest
 from ctfix.prepare import Prepared, prepare
 from ctfix.qa.advice import RunDetails
 from ctfix.qa.assess import Comparison, assess, measure_change
@@ -29,24 +29,24 @@ THUMBNAIL = "thumbnail.jpg"
 
 def process_section(job: Job, section: Section, folder: Path, backend: Backend) -> dict[str, Any]:
     """Prepare, correct, reconstruct, measure and write into ``folder``; return the report."""
-    options, watch = job.options, record.Stopwatch()
+    options, stopwatch = job.options, record.Stopwatch()
     slices = slice(*options.slices) if options.slices else None
     prepared = prepare(
         section.input, section.settings, backend, slices, options.binning, section.findings
     )
     keys = prepared.settings.keys
-    watch.lap("read")
+    stopwatch.lap("read")
 
     corrected, outcomes = steps.correct(
         prepared.subject, backend, keys, job.corrections, job.method, options.weights, job.automatic
     )
-    watch.lap("correct")
+    stopwatch.lap("correct")
     store = None
     if isinstance(corrected, Projections):
         store = WriteThroughStore(corrected, folder, options, backend)
     volume = steps.as_volume(corrected, backend, store)
     del corrected  # frees its memory or scratch file
-    watch.lap("reconstruct")
+    stopwatch.lap("reconstruct")
 
     summary = store.summary() if store else summarise_volume(volume.data, backend)
     limits = limits_in(keys)
@@ -55,7 +55,7 @@ def process_section(job: Job, section: Section, folder: Path, backend: Backend) 
         Comparison(at, _uncorrected_slice(original, at, backend), read_slice(volume.data, at))
         for at in _slices_to_compare(summary, outcomes)
     ]
-    case = RunDetails(
+    details = RunDetails(
         keys=keys,
         outcomes=outcomes,
         geometry=original.geometry if isinstance(original, Projections) else None,
@@ -63,23 +63,23 @@ def process_section(job: Job, section: Section, folder: Path, backend: Backend) 
         binning=options.binning,
     )
     assessment = assess(
-        volume, summary, original, prepared.measures, limits, case, comparisons, backend
+        volume, summary, original, prepared.measures, limits, details, comparisons, backend
     )
     del original
-    watch.lap("measure")
+    stopwatch.lap("measure")
 
-    description = _describe(job, prepared, volume, summary, outcomes)
+    description = _describe_volume(job, prepared, volume, summary, outcomes)
     prepared = replace(prepared, subject=volume)  # frees the input's memory or scratch file
     filled = store.sinks if store else {}
-    written, on_writing = export(folder, volume, description, options, backend, filled)
+    written, export_findings = export(folder, volume, description, options, backend, filled)
     files = ["report.html"]
     if job.command == "batch":
         files.append(THUMBNAIL)
         (folder / THUMBNAIL).write_bytes(thumbnail(volume, summary))
-    watch.lap("write")
+    stopwatch.lap("write")
 
-    on_correcting = [finding for outcome in outcomes for finding in outcome.findings]
-    findings = [*prepared.findings, *on_correcting, *assessment.findings, *on_writing]
+    outcome_findings = [finding for outcome in outcomes for finding in outcome.findings]
+    findings = [*prepared.findings, *outcome_findings, *assessment.findings, *export_findings]
     report = record.to_json_types(
         {
             **record.heading(job, findings),
@@ -93,11 +93,13 @@ def process_section(job: Job, section: Section, folder: Path, backend: Backend) 
             "limits": limits,
             "output": {**written, "first_slice": prepared.first_slice, "files": files},
             "engine": backend.engine,
-            "seconds": watch.seconds,
+            "seconds": stopwatch.seconds,
         }
     )
-    if prepared.headers:
-        report = _without_paths(report, job, prepared)
+    if prepared.headers:  # DICOM folders are often named after the patient, so no path is kept
+        series = prepared.headers[0].get("SeriesNumber") or "without a number"
+        report["input"] |= {"name": f"Series {series}", "path": None}
+        report["command"] = job.command_line(paths=("INPUT", "OUT"))
     page = report_page(report, volume, summary, comparisons, assessment.sinogram)
     record.write_report(folder, report, page)
     return report
@@ -114,17 +116,17 @@ def _uncorrected_slice(original: Subject, index: int, backend: Backend) -> np.nd
     return read_slice(steps.as_volume(original.take_slices(index, index + 1), backend).data, 0)
 
 
-def _describe(
+def _describe_volume(
     job: Job, prepared: Prepared, volume: Volume, summary: VolumeSummary, outcomes: list[Outcome]
 ) -> Description:
-    done = [
+    applied = [
         f"{'noise' if one.correction == 'denoise' else one.correction} ({one.method})"
         for one in outcomes
         if one.applied
     ]
     return Description(
-        name=job.name,
-        derivation=f"corrected for {' and '.join(done)}" if done else "not corrected",
+        name=name_of(job.source),
+        derivation=f"corrected for {' and '.join(applied)}" if applied else "not corrected",
         unit=volume.unit,
         value_range=(summary.low, summary.high),
         display_range=summary.display_range,
@@ -137,7 +139,7 @@ def _describe(
 def _input_entry(job: Job, opened: Scan | Stack, prepared: Prepared) -> dict[str, Any]:
     modified = datetime.fromtimestamp(opened.path.stat().st_mtime).astimezone()
     return {
-        "name": job.name,
+        "name": name_of(job.source),
         "path": str(job.source.absolute()),
         "path_sha256": path_digest(job.source),
         "kind": "projections" if isinstance(opened, Scan) else "stack",
@@ -146,10 +148,3 @@ def _input_entry(job: Job, opened: Scan | Stack, prepared: Prepared) -> dict[str
         "modified": modified.isoformat(timespec="seconds"),
         "companions": companions_of(job.source, opened),
     }
-
-
-def _without_paths(report: dict[str, Any], job: Job, prepared: Prepared) -> dict[str, Any]:
-    """Remove the paths from a report: DICOM folders are often named after the patient."""
-    name = f"Series {prepared.headers[0].get('SeriesNumber') or 'without a number'}"
-    command = job.command_line(paths=("INPUT", "OUT"))
-    return report | {"input": report["input"] | {"name": name, "path": None}, "command": command}

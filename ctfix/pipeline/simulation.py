@@ -81,7 +81,7 @@ def _try_to_allocate(path: Path, size: int) -> None:
             with path.open("wb") as file:
                 os.posix_fallocate(file.fileno(), 0, size + _HEADROOM_BYTES)
         except OSError as error:
-            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):  # this file system cannot
+            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):  # these mean: no fallocate here
                 raise
 
 

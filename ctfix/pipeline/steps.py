@@ -97,11 +97,11 @@ def correct(
 
     Those in ``automatic`` act only on clear evidence, unless ``method`` is one of theirs.
     """
-    outcomes, named = [], correction_with(method)
+    outcomes, method_owner = [], correction_with(method)
     for name in corrections:
         request = Request(
-            method=method if name == named else "auto",
-            is_automatic=name in automatic and name != named,
+            method=method if name == method_owner else "auto",
+            is_automatic=name in automatic and name != method_owner,
             denoise=keys.denoise,
             weights=weights or (keys.metal_weights if name == "metal" else keys.truncation_weights),
             kvp=keys.kvp,
@@ -111,11 +111,11 @@ def correct(
         if name == "metal" and _is_cut_in_most_views(subject):
             # Truncation's cupping would pass for beam hardening, so the scan is extended first.
             extending = replace(request, method="auto", weights=keys.truncation_weights)
-            extended, first = run_correction("truncation", subject, backend, extending)
+            extended, truncation_outcome = run_correction("truncation", subject, backend, extending)
             extended, outcome = run_correction(name, extended, backend, request)
             if outcome.applied:  # else the scan stays as it came
                 subject = extended
-                outcomes.append(first)
+                outcomes.append(truncation_outcome)
             del extended  # frees its memory or scratch file
         else:
             subject, outcome = run_correction(name, subject, backend, request)

@@ -1,8 +1,8 @@
 """Reconciles the direction and flips that a user states with a scanner maker's convention.
 
 ``rotation`` and ``flip_columns`` only make sense as a pair: changing one blurs a fan or cone scan,
-and changing both mirrors it. A user's half of a pair must not be joined to the other half of a
-convention that it contradicts.
+and changing both mirrors it. So if the user states one of them against the convention, the
+convention's other keys are dropped too.
 """
 
 from collections.abc import Mapping

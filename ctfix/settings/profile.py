@@ -180,18 +180,18 @@ def validate_keys(
 
     Empty values are dropped, and relative paths start at ``folder``.
     """
-    tidy = {}
+    cleaned = {}
     for spelling, value in values.items():
         key = spelling.strip().lower()
         if isinstance(value, str) and key not in _TEXT_KEYS:
             value = value.strip().lower()
         if value not in (None, "", "null", "~"):
-            tidy[key] = value
+            cleaned[key] = value
     try:
-        keys = Keys(**tidy)
+        keys = Keys(**cleaned)
     except ValidationError as error:
-        raise InputError(f"{origin}: {_describe_error(error, tidy)}") from None
-    checked = {key: getattr(keys, key) for key in tidy}
+        raise InputError(f"{origin}: {_describe_error(error, cleaned)}") from None
+    checked = {key: getattr(keys, key) for key in cleaned}
     for key in checked.keys() & _PATH_KEYS:
         checked[key] = (folder / checked[key].expanduser()).absolute()
     for key in checked.keys() & _FLAT_DARK_KEYS:
@@ -210,7 +210,7 @@ def split_dataset_path(text: str) -> tuple[Path, str]:
 
 
 def _describe_error(error: ValidationError, values: Mapping[str, Any]) -> str:
-    """Word pydantic's first complaint for the user."""
+    """Reword pydantic's first error for the user."""
     key = str(error.errors()[0]["loc"][0])
     if key not in Keys.model_fields:
         if close := difflib.get_close_matches(key, Keys.model_fields, n=1):

@@ -10,19 +10,16 @@ from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.geometry.angles import arc_deg, mean_step_deg, unwrapped_deg
 from ctfix.scan import Scan, Stack
+from ctfix.settings import profile_scope
 from ctfix.settings.missing_keys import MissingKeysError, missing_keys
 from ctfix.settings.orientation import reconcile_orientation
 from ctfix.settings.profile import Keys, Profile, UserSettings, usable_profiles, validate_keys
-from ctfix.settings.profile_scope import (
-    applicable_values,
-    values_from_shipped,
-    warn_of_shipped_values,
-)
 
 _SHAPE = ("views", "rows", "columns")
+# For these keys, which say how the scanner is set up, a profile overrules the metadata.
 _INSTALLATION = ("rotation", "flip_columns", "flip_rows", "turn_frames_deg")
-_ONE_SCAN = ("start_deg", "axis_column", "axis_tilt_deg", "white_level", "dark_level")
-_WIDEST_HALF_FAN = 1.0  # tangent
+_PER_SCAN = ("start_deg", "axis_column", "axis_tilt_deg", "white_level", "dark_level")
+_WIDEST_HALF_FAN = 1.0  # the tangent of 45 degrees
 SourcedValues = dict[str, tuple[Any, str]]  # for each key, its value and where that came from
 
 
@@ -54,7 +51,7 @@ class Settings:
         return {
             key: getattr(stored, key)
             for key, source in self.sources.items()
-            if (source == "--set" or source.startswith("profile") or key not in _ONE_SCAN)
+            if (source == "--set" or source.startswith("profile") or key not in _PER_SCAN)
             and not (key in _INSTALLATION and source.startswith("assumed"))  # the data may overrule
         }
 
@@ -62,24 +59,24 @@ class Settings:
         return {key: self.sources.get(key, "default") for key in self.as_json()}
 
 
-def resolve(found: Scan | Stack, choices: UserSettings) -> tuple[Settings, list[Finding]]:
+def resolve(found: Scan | Stack, user: UserSettings) -> tuple[Settings, list[Finding]]:
     """An input's settings, and findings about them. Refuses a lacking or impossible geometry."""
-    choices = replace(choices, own=found.own_profile)
+    user = replace(user, own=found.own_profile)
     if isinstance(found, Stack):
-        return _merge(found, choices)
+        return _merge(found, user)
     if found.angles_deg is not None and not np.isfinite(found.angles_deg).all():
         view = np.isfinite(found.angles_deg).argmin()
         raise InputError(f"{found.path}: the angle of view {view} is not a number.")
-    settings, findings = _merge(found, choices)
-    if found.format in ("Data Exchange", "NeXus", "HDF5") and choices.profile is None:
-        settings, findings = _guess_geometry(found, choices, settings, findings)
-    shipped = values_from_shipped(settings.sources, choices)
+    settings, findings = _merge(found, user)
+    if found.format in ("Data Exchange", "NeXus", "HDF5") and user.profile is None:
+        settings, findings = _guess_geometry(found, user, settings, findings)
+    shipped = profile_scope.values_from_shipped(settings.sources, user)
     if lacking := missing_keys(settings.keys):
         notes = [finding.text for finding in (*found.findings, *findings)]
         assumed = {key: value for key, value in shipped.items() if key in ("beam", "arc_deg")}
-        raise MissingKeysError(found, choices, lacking, assumed, notes)
+        raise MissingKeysError(found, user, lacking, assumed, notes)
     _check_possible(found, settings)
-    findings += warn_of_shipped_values(choices.profile, shipped) if choices.profile else ()
+    findings += profile_scope.warn_of_shipped_values(user.profile, shipped) if user.profile else ()
     return settings, findings
 
 
@@ -93,32 +90,31 @@ def angles_rad(scan: Scan, settings: Settings) -> np.ndarray:
     return np.radians(keys.start_deg + turned) * (1 if keys.rotation == "clockwise" else -1)
 
 
-def _merge(found: Scan | Stack, choices: UserSettings) -> tuple[Settings, list[Finding]]:
-    """Each layer replaces the last: hints, the profile, the scan's own one, metadata, ``--set``."""
-    own = validate_keys(found.metadata, found.path)
+def _merge(found: Scan | Stack, user: UserSettings) -> tuple[Settings, list[Finding]]:
+    """Merge, each over the last: hints, the profile, the scan's own one, metadata, ``--set``."""
+    metadata = validate_keys(found.metadata, found.path)
     hints = validate_keys(found.hints, found.path) if isinstance(found, Scan) else {}
     settings = Settings(Keys(), {}).updated(f"assumed for {found.format}", **hints)
-    known = {**hints, **own, **(choices.own.values if choices.own else {})}
+    known = {**hints, **metadata, **(user.own.values if user.own else {})}
     findings: list[Finding] = []
-    for profile in filter(None, (choices.profile, choices.own)):
-        applicable, notes = applicable_values(profile, found, choices, known)
+    for profile in filter(None, (user.profile, user.own)):
+        applicable, notes = profile_scope.applicable_values(profile, found, user, known)
         findings += notes
-        if profile is choices.own:
+        if profile is user.own:
             findings.append(_own_profile_finding(profile, applicable, settings))
         settings = settings.updated(f"profile {profile.name}", **applicable)
-        own = {
-            key: value for key, value in own.items() if key not in applicable.keys() & _INSTALLATION
-        }
-    settings = settings.updated("metadata", **own)
+        overruled = applicable.keys() & _INSTALLATION
+        metadata = {key: value for key, value in metadata.items() if key not in overruled}
+    settings = settings.updated("metadata", **metadata)
     if isinstance(found, Scan):
         settings = settings.updated("data", **_keys_from_data(found))
     elif found.volume.spacing_mm:
         settings = settings.updated("metadata", voxel_mm=found.volume.spacing_mm[2])
-    settings = settings.updated("--set", **choices.overrides)
+    settings = settings.updated("--set", **user.overrides)
     if isinstance(found, Stack):
         return settings, findings
     # Whatever of a maker's convention the user's own keys rule out goes back to its default.
-    defaults, notes = reconcile_orientation(found, choices.values, settings.keys.beam == "parallel")
+    defaults, notes = reconcile_orientation(found, user.values, settings.keys.beam == "parallel")
     sources = {key: source for key, source in settings.sources.items() if key not in defaults}
     settings = Settings(settings.keys.model_copy(update=defaults), sources)
     return _adapt_to_frames(found, settings), [*findings, *notes]
@@ -165,7 +161,7 @@ def _keys_from_data(scan: Scan) -> dict[str, Any]:
 
 
 def _guess_geometry(
-    scan: Scan, choices: UserSettings, settings: Settings, findings: list[Finding]
+    scan: Scan, user: UserSettings, settings: Settings, findings: list[Finding]
 ) -> tuple[Settings, list[Finding]]:
     """For a file without distances: parallel beam if half a turn, else the profile of its size."""
     keys = settings.keys
@@ -189,7 +185,7 @@ def _guess_geometry(
         f"The file gives no distances. Profile {fitting[0].name} was used because it also has "
         f"{columns} columns and {views} views; if that is not your scanner, the scale is wrong."
     )
-    settings, findings = _merge(scan, replace(choices, profile=fitting[0]))
+    settings, findings = _merge(scan, replace(user, profile=fitting[0]))
     return settings, [*findings, Finding("warn", note)]
 
 

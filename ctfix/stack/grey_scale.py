@@ -16,7 +16,7 @@ _SAMPLED_SLICES, _SAMPLED_SIDE = 3, 256
 
 @dataclass(frozen=True)
 class GreyScale:
-    """A stack's values are in ``unit`` after ``offset`` is subtracted; the rest is as stored."""
+    """Stored values less ``offset`` are in ``unit``. ``air`` and ``filler`` are stored values."""
 
     unit: Unit
     offset: float
@@ -116,6 +116,7 @@ def _corner_value(images: np.ndarray) -> float | None:
 
 
 def _is_most(subset: np.ndarray, mask: np.ndarray) -> bool:
+    """Whether ``subset`` holds most of the pixels of ``mask``."""
     return bool(np.count_nonzero(subset) > 0.8 * np.count_nonzero(mask))
 
 
@@ -192,7 +193,7 @@ def _air_from_corner(corner: float, shown: np.ndarray) -> float:
         return max(corner, 0.0)
     if np.isnan(corner):
         return _estimate_air(shown)
-    # A medical scanner's filler, around a field that has_value too little air to be plainly HU.
+    # A medical scanner's filler, around a field that holds too little air to be plainly HU.
     return -1000.0 if corner > -3100 and np.percentile(shown, 85) < 4000 else corner
 
 
@@ -203,7 +204,7 @@ def _estimate_air(values: np.ndarray) -> float:
         return -1000.0
     if _are_scaled_integers(values):
         is_shifted = low < -3100 or (darkest > 0 and low < 0.6 * brightest)
-    else:  # attenuation without negative noise has_value no air, unless that is most of the image
+    else:  # attenuation without negative noise holds no air, unless that is most of the image
         is_shifted = (
             values.min() > 0
             and low < 0.6 * high

@@ -27,7 +27,7 @@ def touching_row_ends(mask: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Filler:
-    """The value that a stack's padding has_value, and the value that results show it with."""
+    """The value that a stack's padding holds, and the value that results show it with."""
 
     value: float
     shown_as: float

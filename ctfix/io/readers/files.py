@@ -116,7 +116,7 @@ def missing_views(numbers: Sequence[int], is_there: Iterable[object]) -> dict[st
 
 
 def as_ranges(numbers: Sequence[int]) -> str:
-    """Word rising numbers as ``3, 7 to 9``, cut short when long."""
+    """Format rising numbers as ``3, 7 to 9``, cut short when long."""
     runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda x: x[1] - x[0])]
     words = [f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs]
     return ", ".join(words[:8]) + (" and more" if len(words) > 8 else "")

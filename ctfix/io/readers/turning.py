@@ -76,5 +76,5 @@ def _turn_keys(keys: Mapping[str, Any], rows: int, columns: int, degrees: int) -
         mirrored = (key for key in sides if isinstance(keys.get(key), int | float))
         return {**keys, **{key: sides[key] - 1 - keys[key] for key in mirrored}}
     flips = {"flip_columns": "flip_rows", "flip_rows": "flip_columns"}
-    void = ("axis_column", "axis_tilt_deg", "centre_row")
-    return {flips.get(key, key): value for key, value in keys.items() if key not in void}
+    invalidated = ("axis_column", "axis_tilt_deg", "centre_row")
+    return {flips.get(key, key): value for key, value in keys.items() if key not in invalidated}

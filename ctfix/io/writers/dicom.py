@@ -52,12 +52,12 @@ class DicomSink(SliceFiles):
         scale = ValueScale.choose(description)
         record = {"unit": scale.unit, **asdict(scale.true), "rescaled_unit": scale.unit_text}
         super().__init__(folder, ".dcm", grid.slices, **record)
-        shared = _identity(description)
-        shared.update(_image(grid))
-        shared.update(_values(scale))
-        shared.update(_derivation(description.derivation, scale.unit_text, grid.is_calibrated))
+        shared = _study_attributes(description)
+        shared.update(_image_attributes(grid))
+        shared.update(_value_attributes(scale))
+        shared.update(_provenance(description.derivation, scale.unit_text, grid.is_calibrated))
         if description.sources:
-            shared.update(_kept(description.sources[0], description.unit))
+            shared.update(_kept_attributes(description.sources[0], description.unit))
         self._grid, self._sources, self._scale = grid, description.sources, scale.of_volume
         self._shared = _encode(shared)  # once, since encoding attributes is most of the work
 
@@ -65,7 +65,7 @@ class DicomSink(SliceFiles):
         own = _dataset(SOPInstanceUID=generate_uid(prefix=None), InstanceNumber=index + 1)
         own.add_new("PixelData", "OW", self._scale.levels(image).tobytes())
         if self._sources:
-            own.update(_link(self._sources[index]))
+            own.update(_source_attributes(self._sources[index]))
         own.ImagePositionPatient = _decimals(*self._first_voxel_mm(index))
 
         meta = FileMetaDataset()
@@ -86,7 +86,7 @@ class DicomSink(SliceFiles):
         return np.array(source.ImagePositionPatient, float) - y * down + x * right
 
 
-def _identity(description: Description) -> Dataset:
+def _study_attributes(description: Description) -> Dataset:
     """Patient, study and series, as they are when no DICOM source says otherwise."""
     date, time = datetime.now().strftime("%Y%m%d %H%M%S").split()
     identity = _dataset(**dict.fromkeys(ALWAYS_PRESENT))
@@ -103,7 +103,7 @@ def _identity(description: Description) -> Dataset:
     return identity
 
 
-def _image(grid: VolumeGrid) -> Dataset:
+def _image_attributes(grid: VolumeGrid) -> Dataset:
     slice_mm, row_mm, column_mm = grid.spacing_mm
     return _dataset(
         Rows=grid.shape[1],
@@ -118,7 +118,7 @@ def _image(grid: VolumeGrid) -> Dataset:
     )
 
 
-def _values(scale: ValueScale) -> Dataset:
+def _value_attributes(scale: ValueScale) -> Dataset:
     """The attributes that turn levels into values, and values into greys."""
     dark, bright = scale.window
     # Without a window, viewers spread their greys over all the levels that the bits allow.
@@ -149,7 +149,7 @@ def _values(scale: ValueScale) -> Dataset:
     return values
 
 
-def _derivation(text: str, unit: str, is_calibrated: bool) -> Dataset:
+def _provenance(text: str, unit: str, is_calibrated: bool) -> Dataset:
     calibration = "" if is_calibrated else ", uncalibrated"
     software = {"Manufacturer": "ctfix", "SoftwareVersions": __version__}
     purpose = _code("109102", "Processing Equipment")
@@ -163,7 +163,7 @@ def _derivation(text: str, unit: str, is_calibrated: bool) -> Dataset:
     )
 
 
-def _kept(source: Dataset, unit: str) -> Dataset:
+def _kept_attributes(source: Dataset, unit: str) -> Dataset:
     """The source's patient, study and frame of reference, and its window if that is in HU."""
     kept = _copy(source, KEPT_FROM_SOURCE)
     window = _copy(source, ("WindowCenter", "WindowWidth"))
@@ -179,7 +179,7 @@ def _kept(source: Dataset, unit: str) -> Dataset:
     return kept
 
 
-def _link(source: Dataset) -> Dataset:
+def _source_attributes(source: Dataset) -> Dataset:
     """The source slice's plane, and a reference to it."""
     link = _copy(source, (*PLANE, "SliceLocation", "AcquisitionNumber"))
     if not (source.get("SOPClassUID") and source.get("SOPInstanceUID")):

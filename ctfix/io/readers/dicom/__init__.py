@@ -77,7 +77,7 @@ def _choose_series(path: Path, slices: list[Slice], wanted: str | None) -> list[
 
 def _sort_by_position(path: Path, slices: list[Slice]) -> tuple[list[Slice], np.ndarray]:
     """Sort slices along their normal and drop duplicates. Also returns the gaps between, in mm."""
-    # The place counts too, since some exporters give every slice the same UID.
+    # The position counts too, since some exporters give every slice the same UID.
     instances = {
         (each.header.get("SOPInstanceUID"), each.frame, *each.header.ImagePositionPatient): each
         for each in slices

@@ -112,7 +112,7 @@ def _public_header(whole: Dataset, seen: dict[Any, Any]) -> Dataset:
 def _locate_pixels(whole: FileDataset, file: BinaryIO) -> _PixelData:
     """Locate the pixel data, the element at which parsing has just stopped in ``file``."""
     start, head = file.tell(), file.read(8)
-    # An explicit type makes the element's header longer. A length is even, so never spells one.
+    # An explicit VR adds 4 bytes. Without one, the length lies here, and never spells a VR.
     offset = file.seek(start + (12 if head[4:6] in (b"OB", b"OW", b"UN") else 8))
     syntax = _transfer_syntax(whole)
     options = as_pixel_options(whole, pixel_keyword="PixelData", pixel_vr="OW")
@@ -142,7 +142,7 @@ def _classic_frame_headers(path: Path, whole: Dataset, count: int) -> list[Datas
     offsets = np.atleast_1d(whole.get("GridFrameOffsetVector") or whole.get("SliceLocationVector"))
     if len(offsets) != count:
         step_mm = whole.get("SpacingBetweenSlices")
-        if not step_mm and "FrameTime" not in whole:  # else the frames are a film of one slice
+        if not step_mm and "FrameTime" not in whole:  # else they show one slice over time
             step_mm = whole.get("SliceThickness")
         if not step_mm:
             raise InputError(
@@ -158,7 +158,7 @@ def _classic_frame_headers(path: Path, whole: Dataset, count: int) -> list[Datas
         header.add_new("ImagePositionPatient", "DS", (origin + offset * normal).tolist())
         header.add_new("ImageOrientationPatient", "DS", orientation.tolist())
         header.pop("SliceLocation", None)
-        if header.get("SOPClassUID") == uid.CTImageStorage:  # a class that has no frames to cite
+        if header.get("SOPClassUID") == uid.CTImageStorage:  # this class has no frame numbers
             del header.ReferencedFrameNumber
         headers.append(header)
     return headers

@@ -30,7 +30,7 @@ def rescale(stored: np.ndarray, header: Dataset) -> np.ndarray:
 
 
 def unit_of(header: Dataset) -> Unit:
-    """The unit of the rescale values.
+    """The unit of the rescaled values.
 
     DICOM's default is HU, but many exporters leave out the rescale tags, or fill them with 1 and 0
     for unsigned grey values. Such a scale, which cannot express air, is not HU.
@@ -63,7 +63,7 @@ def padding_range(header: Dataset) -> tuple[int, int] | None:
 
 
 def padding_value(headers: Iterable[Dataset]) -> float | None:
-    """The one rescale value that stands for all the declared padding of a series."""
+    """The one rescaled value that stands for all the declared padding of a series."""
     for header in headers:
         if limits := padding_range(header):
             return float(rescale(np.array(limits), header)[0])

@@ -91,14 +91,16 @@ def _load_beside(scan: Scan, kind: Kind, keys: Keys) -> tuple[Scan, dict[Path, F
     for path in own or unclaimed:
         try:
             frames = _load_frames(path, scan, kind, keys) if _holds_no_scan(path) else None
-            is_fit = frames and len(frames) < len(scan.frames) and is_plausible(frames, views, kind)
+            is_usable = (
+                frames and len(frames) < len(scan.frames) and is_plausible(frames, views, kind)
+            )
         except InputError as error:
             if own:
                 unused.append(f"{path.name} ({str(error).split(': ', 1)[-1].split('. ')[0]})")
             continue
-        if frames and is_fit and own:
+        if frames and is_usable and own:
             found[path] = frames
-        elif is_fit:
+        elif is_usable:
             unused.append(path.name)
         elif own:
             scan = scan.with_finding("info", f"{path.name} does not look like this scan's {kind}.")
@@ -137,7 +139,7 @@ def _marks_frames_as(path: Path, kind: Kind) -> bool:
 
 
 def _holds_no_scan(path: Path) -> bool:
-    """Whether what is named like a flat or a dark is one, and no scan of a flat or dark thing."""
+    """Whether a file named like a flat or dark is one, and not a scan of, say, a flat bar."""
     if is_hdf5_file(path):
         from ctfix.io.readers.hdf5.flat_dark import holds_only_flat_dark
 
@@ -177,13 +179,14 @@ def _load_from_key(scan: Scan, kind: Kind, keys: Keys) -> Frames:
         raise InputError(f"{kind} names a file. For a number, use --set {level}={path.name}")
     if dataset or path.suffix.lower() in FRAME_FILES or not is_hdf5_file(scan.path):
         raise InputError(f"{path}: no such file or folder. Check the key {kind}.")
-    from ctfix.io.readers.hdf5.flat_dark import has_array
+    from ctfix.io.readers.hdf5.arrays import open_file
 
-    if not has_array(scan.path, path.as_posix()):
-        raise InputError(
-            f"{path}: no such file or folder, and no such array in {scan.path}.\n"
-            "The keys flats and darks take a file, a folder, FILE:/dataset or /dataset."
-        )
+    with open_file(scan.path) as file:
+        if path.as_posix() not in file:
+            raise InputError(
+                f"{path}: no such file or folder, and no such array in {scan.path}.\n"
+                "The keys flats and darks take a file, a folder, FILE:/dataset or /dataset."
+            )
     return _load_frames(scan.path, scan, kind, keys, path.as_posix())
 
 

@@ -13,7 +13,7 @@ from ctfix.io.readers.files import FRAME_FILES, fold_case
 from ctfix.io.readers.flat_dark import names
 from ctfix.io.readers.flat_dark.names import Kind, identifying_words, kind_in_name
 
-_LONGEST_COUNTER = 4  # digits; a longer number is a date or a run's
+_LONGEST_COUNTER = 4  # digits; a longer number is a date or a run number
 
 
 class Candidates(NamedTuple):

@@ -24,7 +24,7 @@ def shows_a_sample(rows: np.ndarray) -> bool:
         return False
     sides = min(np.median(profile[:4]), np.median(profile[-4:]))
     middle = np.median(profile[len(profile) * 3 // 8 : len(profile) * 5 // 8])
-    darkest = min(np.median(part) for part in np.array_split(profile, 8))
+    darkest = min(np.median(band) for band in np.array_split(profile, 8))
     is_shadow = 0 < middle < 0.8 * sides or 0 < darkest < 0.5 * sides
     is_line_integral = rows.dtype.kind == "f" and max(1.2 * sides, 0.05) < middle < _MAX_NORMALISED
     return bool(is_shadow or is_line_integral)
@@ -60,9 +60,9 @@ def views_lack_pattern(views: Frames, flats: Frames) -> bool:
         for frames, count in ((views, _SAMPLED_VIEWS), (flats, 2))
     )
     view, (first, last) = (np.diff(np.log(np.maximum(each, 1))) for each in (shown, open_beam))
-    is_bright = shown[..., 1:] > np.median(open_beam) / 2  # in shadows, the dark dilutes it
+    is_bright = shown[..., 1:] > np.median(open_beam) / 2  # in shadows the dark offset hides gain
     pattern, steps = (first + last) / 2, np.abs(view)
-    is_edge = steps > np.abs(pattern) + 8 * np.median(steps)  # the sample's, which would drown it
+    is_edge = steps > np.abs(pattern) + 8 * np.median(steps)  # the sample's edges dwarf the gain
     shortfall = (0.25 * first * last - view * pattern)[is_bright & ~is_edge]
     count = shortfall.size
     return count > 100 and bool(shortfall.mean() > 6 * shortfall.std() / count**0.5)

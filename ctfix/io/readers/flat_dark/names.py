@@ -6,17 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from ctfix.errors import InputError
-from ctfix.io.readers.files import (
-    FRAME_FILES,
-    HDF5,
-    IMAGES,
-    RAW,
-    TIFF,
-    files_in,
-    fold_case,
-    folded_stem,
-    folders_in,
-)
+from ctfix.io.readers import files
+from ctfix.io.readers.files import files_in, fold_case, folded_stem, folders_in
 
 Kind = Literal["flats", "darks"]
 
@@ -68,14 +59,14 @@ def identifying_words(name: str, is_counted: bool = False) -> set[str]:
 
 def find_views_below(folder: Path) -> Path | None:
     """The one subfolder of images, in a folder whose own frames are all flats or darks."""
-    loose = [folded_stem(file) for file in files_in(folder, FRAME_FILES)]
+    loose = [folded_stem(file) for file in files_in(folder, files.FRAME_FILES)]
     if not 0 < len(loose) <= MAX_FLAT_DARK_FRAMES or not all(map(kind_in_name, loose)):
         return None
     inside = [
         each
         for each in folders_in(folder)
         if not (kind_in_name(name := fold_case(each.name)) or _SLICES_FOLDER(name))
-        and len(files_in(each, IMAGES)) > MAX_LOOSE_FILES
+        and len(files_in(each, files.IMAGES)) > MAX_LOOSE_FILES
     ]
     if len(inside) > 1:
         raise InputError(
@@ -90,9 +81,9 @@ def find_views_folder(folder: Path) -> Path | None:
     inside = {fold_case(each.name): each for each in folders_in(folder)}
     views = [each for name, each in inside.items() if _VIEWS_FOLDER(name)]
     is_scan = len(views) == 1 and any(map(_FLAT_DARK_FOLDER, inside))
-    if not is_scan or files_in(folder, HDF5) or len(files_in(folder)) > MAX_LOOSE_FILES:
+    if not is_scan or files_in(folder, files.HDF5) or len(files_in(folder)) > MAX_LOOSE_FILES:
         return None
-    return views[0] if files_in(views[0], IMAGES) else None
+    return views[0] if files_in(views[0], files.IMAGES) else None
 
 
 def holds_one_scan(folder: Path) -> bool:
@@ -112,9 +103,10 @@ def name_other_images(folder: Path, first: Path, others: Sequence[Path]) -> dict
     if folder.is_dir() and find_views_folder(folder.parent) == folder:
         nearby += [f for f in folders_in(folder.parent) if _FLAT_DARK_FOLDER(fold_case(f.name))]
     sample, suffix = folded_stem(first).rstrip("0123456789"), first.suffix.lower()
+    usual = files.RAW if suffix in files.RAW else files.TIFF
     names = {file: folded_stem(file).removeprefix(sample) for file in others}
     for each in nearby:
         prefix = fold_case(each.name).removeprefix(sample)
-        for file in files_in(each, RAW if suffix in RAW else TIFF) or files_in(each, (suffix,)):
+        for file in files_in(each, usual) or files_in(each, (suffix,)):
             names[file] = f"{prefix}/{folded_stem(file).removeprefix(sample)}"
     return names

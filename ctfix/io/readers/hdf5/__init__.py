@@ -31,7 +31,7 @@ def read(path: Path, user: UserSettings) -> Scan:
         angles_name = keys.angles_dataset or layout.find_angles(file, name, view_counts)
         count = find_dataset(path, file, angles_name).size if angles_name else None
         is_stated = is_nexus or to_python(array.attrs.get("axes")) in ("theta:y:x", "y:theta:x")
-        order, on_order = ("views", []) if is_stated else find_axis_order(array, count, user)
+        order, order_findings = ("views", []) if is_stated else find_axis_order(array, count, user)
         stored = open_frames(file, name, order=order)
         if not stored.is_written.any():
             raise InputError(
@@ -45,20 +45,20 @@ def read(path: Path, user: UserSettings) -> Scan:
         if angles_name and "angles_file" not in user.without_profile().values:
             angles, findings = layout.read_angles(file, angles_name, views)
         else:
-            noted = attributes.read_angles(file, name, views)
-            angles = acquisition.planned_angles(file, views) if noted is None else noted
+            listed = attributes.read_angles(file, name, views)
+            angles = acquisition.planned_angles(file, views) if listed is None else listed
         if is_nexus:
             entry = file[name.strip("/").split("/")[0]]
             fields = _nexus_fields(path, group, stored, angles)
             fields |= nexus.read_geometry(entry, group, shape)
             findings += nexus.check_stage_travel(path, entry, group, rows)
         else:
-            hints, on_hints = attributes.read_keys(file, name, rows)
+            hints, hint_findings = attributes.read_keys(file, name, rows)
             fields = {"format": "HDF5", "frames": stored.frames, "angles_deg": angles}
             fields |= {"hints": hints, **missing_views(range(views), stored.is_written)}
             if group == file.get("exchange"):
                 fields |= _exchange_fields(file, shape[1:], hints)
-            findings += (*on_hints, *on_order)
+            findings += (*hint_findings, *order_findings)
         if own := file.get("ctfix/geometry"):  # written by ctfix simulate
             fields["metadata"] = {key: to_python(value) for key, value in own.attrs.items()}
         return _add_other_flat_dark(Scan(path=path, findings=findings, **fields), file, name)

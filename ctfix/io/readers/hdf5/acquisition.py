@@ -91,12 +91,11 @@ def _time_ratio(flats: Time | None, views: Time | None) -> float:
     """Divide two exposure times. One without a unit is in the other's; a missing one gives 1."""
     if not (flats and views):
         return 1.0
-    units = _in_seconds(flats[1] or views[1]) / _in_seconds(views[1] or flats[1])
-    return flats[0] / views[0] * units
-
-
-def _in_seconds(unit: str) -> float:
-    return next((size for name, size in _SECONDS.items() if re.match(name, unit)), 1.0)
+    flat_unit_s, view_unit_s = (
+        next((size for name, size in _SECONDS.items() if re.match(name, unit)), 1.0)
+        for unit in (flats[1] or views[1], views[1] or flats[1])
+    )
+    return flats[0] / views[0] * (flat_unit_s / view_unit_s)
 
 
 def _is_numeric(item: Any) -> bool:

@@ -16,7 +16,7 @@ from ctfix.io.readers.hdf5 import chunks
 from ctfix.io.readers.hdf5.values import to_python
 from ctfix.scan import MAX_VIEWS, Frames, check_size
 
-# [view, row, column], [row, view, column], or [row, column, view]; a 2-D array has no rows.
+# In turn: [view, row, column], [row, view, column], [row, column, view]. 2-D arrays have no rows.
 Order = Literal["views", "rows", "views last"]
 
 MAX_NESTING = 8  # of virtual datasets
@@ -152,11 +152,11 @@ def _open_virtual(
         raise InputError(f"{path}: the virtual dataset {dataset.name} refers to itself.")
     sources, is_written = [whole], np.zeros(len(whole), bool)
     owner, place = np.zeros(len(whole), int), np.arange(len(whole))  # each frame's source and index
-    homes = []
+    source_files = []
     for source in dataset.virtual_sources():
-        homes.append(home := source_path(dataset, source.file_name))
-        with open_file(home) as file:
-            array = find_dataset(home, file, source.dset_name)
+        source_files.append(source_file := source_path(dataset, source.file_name))
+        with open_file(source_file) as file:
+            array = find_dataset(source_file, file, source.dset_name)
             is_one_frame = array.shape == dataset.shape[1:] and array.ndim == 2
             target = _selected_frames(source.vspace, dataset.shape)
             origin = _selected_frames(source.src_space, array.shape)
@@ -164,7 +164,7 @@ def _open_virtual(
             if by_rows or not (is_alike and target.size and origin.size):
                 is_written[_selected_span(source.vspace, int(by_rows))] = True
                 continue
-            stored = _open_array(home, source.dset_name, array, is_one_frame, depth - 1)
+            stored = _open_array(source_file, source.dset_name, array, is_one_frame, depth - 1)
         # A detector that was stopped leaves fewer frames than were planned.
         origin = origin[: min(len(target), len(stored.frames))]
         target = target[: len(origin)]
@@ -181,7 +181,7 @@ def _open_virtual(
 
     chunk_frames = max(each.chunk_frames for each in sources)
     reads_whole_frames = any(each.reads_whole_frames for each in sources)
-    files = tuple({*homes, *(file for each in sources for file in each.files)})
+    files = tuple({*source_files, *(file for each in sources for file in each.files)})
     frames = Frames(whole.shape, read, chunk_frames, reads_whole_frames, files=files)
     return Stored(frames, is_written)
 

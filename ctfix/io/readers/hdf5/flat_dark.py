@@ -40,15 +40,10 @@ def _image_keys(file: h5py.File, stacks: Iterable[str]) -> set[int]:
     return {key for name in stacks for key in np.unique(file[f"{dirname(name)}/image_key"])}
 
 
-def has_array(path: Path, name: str) -> bool:
-    with open_file(path) as file:
-        return name in file
-
-
 def find_in_scan(
     file: h5py.File, frames_name: str, kind: Kind, size: tuple[int, ...]
 ) -> tuple[Frames | None, str | None]:
-    """Find a scan's flats or darks by their arrays' names, or describe one of the wrong size."""
+    """A scan's flats or darks, by array name; else None, and a note on any of the wrong size."""
     is_nexus = f"{dirname(frames_name)}/image_key" in file
     entry = frames_name.strip("/").split("/")[0] + "/" if is_nexus else ""
     views = file[frames_name]

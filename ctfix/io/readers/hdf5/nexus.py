@@ -36,7 +36,7 @@ def read_geometry(
     metadata, hints = _read_flips(entry, detector), dict[str, Any]()
     if _is_mcstas(entry):
         metadata["rotation"] = "counterclockwise"
-    elif is_esrf:  # nabu reads these alike, but their converter did not look at the direction
+    elif is_esrf:  # ESRF's nabu assumes this too, but the converter never checked the direction
         hints["rotation"] = "counterclockwise"
     if not (to_axis and behind):
         if re.search("synchrotron|neutron", str(first_value(source.get("type"))), re.IGNORECASE):

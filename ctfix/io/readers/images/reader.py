@@ -73,8 +73,11 @@ def _find_main_series(path: Path, files: list[Path], wanted: str | None) -> dict
         fitting = [name for name in names if "#".join(name) == fold_case(wanted)]
     else:
         plain = [name for name in names if not kind_in_name(name[0])]
-        # Unless nothing else could be a scan: the sample may be a flat bar of white oak.
-        if plain and _count_images(families[plain[0]]) >= min(MIN_SERIES, len(families[names[0]])):
+        largest = families[plain[0]] if plain else []
+        is_one_tiff = len(largest) == 1 and largest[0].suffix.lower() in TIFF  # maybe multi-page
+        images = len(frames.frames_in_files(largest) if is_one_tiff else largest)
+        # Skip names like flats, unless nothing else could be a scan: a sample may be a "flat bar".
+        if images >= min(MIN_SERIES, len(families[names[0]])):
             names = plain
         fitting = [name for name in names if 4 * len(families[name]) > len(families[names[0]])]
         if len(families[names[0]]) > 1:
@@ -89,12 +92,6 @@ def _find_main_series(path: Path, files: list[Path], wanted: str | None) -> dict
     if "#" in "".join(fitting[0]) and (counted := _order_by_counter(family)):
         return counted
     return numbered_files(family, *fitting[0]) or {0: family[0]}
-
-
-def _count_images(family: list[Path]) -> int:
-    """Count a family's images: one multi-page TIFF may hold all the views."""
-    is_one_tiff = len(family) == 1 and family[0].suffix.lower() in TIFF
-    return len(frames.frames_in_files(family)) if is_one_tiff else len(family)
 
 
 def _group_by_name(files: list[Path]) -> dict[tuple[str, ...], list[Path]]:
@@ -193,8 +190,8 @@ def _describe_if_projection(frames: Frames) -> str:
     if dark >= 0 and sides > 0.8 * bright and dark < 0.8 * sides:
         return "radiographs, with bright air"
     totals = image.sum(axis=1, dtype=np.float64) - sides * columns
-    sways = np.ptp(image, axis=0).max() > 0.2 * (bright - dark)
-    if rows != columns and sways and np.ptp(totals) < 0.1 * totals.min():
+    varies_by_view = np.ptp(image, axis=0).max() > 0.2 * (bright - dark)
+    if rows != columns and varies_by_view and np.ptp(totals) < 0.1 * totals.min():
         return "a sinogram"
     return ""
 

@@ -1,4 +1,4 @@
-"""TIFF pages as `Frames`, and the voxel size in their tags.
+"""TIFF pages as `Frames`.
 
 Values are taken as stored, as ImageJ takes them: a palette or MinIsWhite is only for display.
 """

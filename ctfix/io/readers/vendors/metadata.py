@@ -139,7 +139,7 @@ def read_angles(path: Path, column: int, count: int) -> np.ndarray:
 
 
 def note_unapplied(what: str, is_there: object) -> tuple[Finding, ...]:
-    """A finding for a vendor's correction whose sign or unit is unknown, if it ``is_there``."""
+    """If ``is_there``, note that a vendor's correction of unknown sign or unit was not applied."""
     note = f"The scanner's {what} was not applied, so edges may be a little soft."
     return (Finding("info", note),) if is_there else ()
 

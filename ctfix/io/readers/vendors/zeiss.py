@@ -92,7 +92,7 @@ def _read_scan(path: Path) -> Scan:
         warps = np.tile(np.eye(3), (views, 1, 1))
         warps[:, :2, 2] = -np.transpose(shifts)
     names = [f"ImageData{i // _FRAMES_PER_FOLDER + 1}/Image{i + 1}" for i in range(views)]
-    centred = file.read("ReconSettings/CenterShift")
+    offset = file.read("ReconSettings/CenterShift")
     return Scan(
         path=path,
         format="Zeiss Xradia",
@@ -103,5 +103,5 @@ def _read_scan(path: Path) -> Scan:
         convention=tuple(CONVENTION),
         hints={"values": "counts"} if pixel_type == _INTEGERS else {},
         warps=warps,
-        stored_axis_column=(columns - 1) / 2 - float(centred[0]) if centred.size else None,
+        stored_axis_column=(columns - 1) / 2 - float(offset[0]) if offset.size else None,
     )
