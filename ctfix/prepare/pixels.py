@@ -48,7 +48,9 @@ def means(block: Array, groups: list[np.ndarray]) -> np.ndarray:
     """The mean frame of each group of views."""
     if not isinstance(block, np.ndarray):  # one index for all groups: each is sent and waited for
         grouped = block[np.concatenate(groups)].split([len(views) for views in groups])
-        return np.stack([to_numpy(frames.mean(0)) for frames in grouped])
+        from torch import stack
+
+        return to_numpy(stack([frames.mean(0) for frames in grouped]))
     totals = np.zeros((len(groups), *block.shape[1:]), np.float32)
     for total, views in zip(totals, groups, strict=True):
         kernels.add_views(block, views, total)
