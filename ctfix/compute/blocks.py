@@ -51,5 +51,10 @@ def index_ranges(shape: tuple[int, ...], index: Index) -> tuple[range, range]:
     return range(shape[0])[planes], range(shape[1])[rows]
 
 
+def as_slice(span: range) -> slice:
+    """The slice that selects ``span``, which may run backwards to 0."""
+    return slice(span.start, None if span and span.stop < 0 else span.stop, span.step)
+
+
 def block_shape(shape: tuple[int, ...], index: Index) -> tuple[int, ...]:
     return *map(len, index_ranges(shape, index)), *shape[2:]

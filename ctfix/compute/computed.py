@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctfix.compute.blocks import Index, block_shape, index_ranges
+from ctfix.compute.blocks import Index, as_slice, block_shape, index_ranges
 from ctfix.compute.spans import split
 from ctfix.compute.threads import in_threads
 
@@ -28,10 +28,10 @@ class Computed:
         block = np.empty(block_shape(self.shape, index), np.float32)
 
         def fill(piece: slice) -> None:
-            made = self.make(slice(planes.start + piece.start, planes.start + piece.stop))
-            made = made.swapaxes(0, self.axis)[:, other.start : other.stop : other.step]
-            block.swapaxes(0, self.axis)[piece] = made
+            made = self.make(slice(planes[piece][0], planes[piece][-1] + 1))
+            block.swapaxes(0, self.axis)[piece] = made.swapaxes(0, self.axis)[:, as_slice(other)]
 
         at_once = _PIECE_VALUES * self.shape[self.axis] // math.prod(self.shape)
-        in_threads(fill, split(len(planes), max(at_once, _FEWEST_ROWS * self.axis)))
+        at_once = max(at_once, _FEWEST_ROWS * self.axis) if planes.step == 1 else 1
+        in_threads(fill, split(len(planes), at_once))
         return block

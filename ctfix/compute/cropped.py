@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctfix.compute.blocks import Array, Blocks, Index, both_axes, read_in_place
+from ctfix.compute.blocks import Array, Blocks, Index, as_slice, both_axes, read_in_place
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,7 @@ class Cropped:
 
     def _in_whole(self, index: Index) -> list[slice]:
         first, second = both_axes(index)
-        asked = self.box[0][first], self.box[1][second], self.box[2]
-        return [slice(span.start, span.stop, span.step) for span in asked]
+        return list(map(as_slice, (self.box[0][first], self.box[1][second], self.box[2])))
 
 
 def crop(data: Blocks, *cuts: slice | range) -> Blocks:

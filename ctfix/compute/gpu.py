@@ -4,7 +4,8 @@ Only pinned host memory can be copied at full speed and in the background, and p
 data travel in small pieces, through buffers that PyTorch reuses as soon as their copy is done.
 """
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache
 
@@ -78,7 +79,7 @@ def upload(array: Array) -> Tensor:
         pinned.numpy()[...] = array[planes]
         tensor[planes].copy_(pinned)
 
-    list(copying_threads("up").map(send, _pieces(tensor)))
+    _copy_pieces("up", send, tensor)
     return tensor.float()
 
 
@@ -105,7 +106,7 @@ def write(store: Store, index: Index, block: Tensor, ready: torch.cuda.Event | N
         pinned = _pinned_like(block[planes]).copy_(block[planes])
         store[first + planes.start : first + planes.stop, both_axes(index)[1]] = pinned.numpy()
 
-    list(copying_threads("down").map(fetch, _pieces(block)))
+    _copy_pieces("down", fetch, block)
 
 
 @cache
@@ -123,8 +124,11 @@ def _upload_stream() -> torch.cuda.Stream:
     return torch.cuda.Stream()
 
 
-def _pieces(tensor: Tensor) -> list[slice]:
-    return split(len(tensor), PIECE_BYTES // tensor[0].nbytes)
+def _copy_pieces(direction: str, copy: Callable[[slice], None], tensor: Tensor) -> None:
+    """Copy all pieces in threads. An error is raised only once no thread is writing any more."""
+    pieces = split(len(tensor), PIECE_BYTES // tensor[0].nbytes)
+    for done in wait([copying_threads(direction).submit(copy, piece) for piece in pieces]).done:
+        done.result()
 
 
 def _pinned_like(tensor: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ def torch_problem() -> str | None:
         try:
             torch.ones(1, device="cuda").add_(1).item()
         except Exception as error:  # drivers fail in every way
-            advice = ". Install a build of it for this card" * ("no kernel image" in str(error))
+            advice = ". Install a build of it for this GPU" * ("no kernel image" in str(error))
             return f"PyTorch cannot run its kernels on the GPU ({first_line(error)}){advice}"
     return None
 
