@@ -41,7 +41,7 @@ def test_the_manuals_example_of_the_operator_works(tmp_path, monkeypatch):
     exec(example, found := {})
     A, x, y, better = (found[name] for name in ("A", "x", "y", "better"))
     assert np.linalg.norm(A.forward(better) - y) < np.linalg.norm(A.forward(x) - y)
-    assert found["backprojected"].shape == x[:2].shape
+    assert np.allclose(found["backprojected"], A.adjoint(y)[1:2], rtol=1e-4, atol=1e-6)
     # Half way through the turn, the helix is level with the circle.
     error = np.linalg.norm(found["helical_views"] - A.forward(x), axis=(1, 2))
     assert error[len(y) // 2] < 0.5 * error[0]

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, overload
 from ctfix.algorithms.filters import RowFilter
 from ctfix.compute.arrays import is_tensor
 from ctfix.compute.backend import Backend
-from ctfix.compute.blocks import Blocks, Store
+from ctfix.compute.blocks import Array, Blocks, Store
 from ctfix.data import FilterName, Projections, Volume
 from ctfix.operators import CircularProjector, Projector
+from ctfix.operators.projector import check_shape
 from ctfix.operators.row_cache import RowSource
 
 if TYPE_CHECKING:
@@ -34,14 +35,17 @@ def fdk(
 
     It takes any arc, uneven angles and offset detectors. Tensors and ``out`` are as in `Projector`.
     """
+    A = A.for_batch(views.shape[1]) if is_tensor(views) else A
+    check_shape("projections", views, A.geometry.projection_shape)
     if is_tensor(views):
-        A = A.for_batch(views.shape[1])
         row_filter = RowFilter.create(A.geometry, A.grid, filter, views.device)
-        return replace(A, geometry=row_filter.geometry).backproject_fdk(row_filter(views.float()))
-    device = "cuda" if A.device == "cuda" else None
-    row_filter = RowFilter.create(A.geometry, A.grid, filter, device)
-    filtered = RowSource(partial(row_filter.fill, views, A.backend), A.geometry.columns)
-    return replace(A, geometry=row_filter.geometry).backproject_fdk(filtered, out)
+        filtered: Array | RowSource = row_filter(views.float())
+    else:
+        device = "cuda" if A.device == "cuda" else None
+        row_filter = RowFilter.create(A.geometry, A.grid, filter, device)
+        filtered = RowSource(partial(row_filter.fill, views, A.backend), views)
+    A = replace(A, geometry=row_filter.geometry)
+    return A.backproject_fdk(filtered, out)  # type: ignore[arg-type]  # it refuses a tensor's out
 
 
 def reconstruct(scan: Projections, backend: Backend, out: Store | None = None) -> Volume:

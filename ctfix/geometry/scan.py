@@ -49,6 +49,12 @@ class PoseGeometry(ScanGeometry):
 
     poses: np.ndarray
 
+    def __post_init__(self) -> None:
+        if self.beam not in ("cone", "parallel"):  # a fan's rows each have a source of their own
+            raise ValueError(f"poses describe a 'cone' or 'parallel' beam, not {self.beam!r}")
+        if self.poses.shape[1:] != (4, 3) or not np.isfinite(self.poses).all():
+            raise ValueError("poses must be finite and of the shape [view, 4, 3]")
+
     def poses_mm(self) -> np.ndarray:
         return self.poses
 
@@ -88,6 +94,10 @@ class CircularGeometry(ScanGeometry):
         """A scanner whose detector is centred and has square pixels, unless told otherwise."""
         if beam == "parallel":
             source_to_axis_mm = source_to_detector_mm = math.inf
+        elif beam not in ("fan", "cone"):
+            raise ValueError(f"the beam is 'parallel', 'fan' or 'cone', not {beam!r}")
+        elif not all(0 < mm < math.inf for mm in (source_to_axis_mm, source_to_detector_mm)):
+            raise ValueError(f"a {beam} beam needs source_to_axis_mm and source_to_detector_mm")
         return cls(
             beam=beam,
             angles_rad=np.asarray(angles_rad, np.float64),

@@ -29,16 +29,17 @@ class LinearOperation(torch.autograd.Function):
         context.transpose = _TRANSPOSE[name], geometry, grid
         device: Device = "cuda" if values.is_cuda else "cpu"
         kernels, values = kernels_of(device), values.detach()
-        if name == "forward":
-            result = kernels.forward(values, geometry, grid)
-        elif name == "adjoint":
-            result = kernels.adjoint(values, geometry, grid)
-        elif name == "backproject_fdk_adjoint":
-            result = kernels.backproject_fdk_adjoint(values, geometry, grid)
-        else:
-            volume, whole = empty_store(grid.shape, device), slice(0, grid.slices)
-            kernels.backproject_fdk([(slice(None), values)], geometry, grid)(volume, whole)
-            result = read_in_place(volume, whole)
+        with torch.cuda.device_of(values):  # kernels and allocations use the current GPU
+            if name == "forward":
+                result = kernels.forward(values, geometry, grid)
+            elif name == "adjoint":
+                result = kernels.adjoint(values, geometry, grid)
+            elif name == "backproject_fdk_adjoint":
+                result = kernels.backproject_fdk_adjoint(values, geometry, grid)
+            else:
+                volume, whole = empty_store(grid.shape, device), slice(0, grid.slices)
+                kernels.backproject_fdk([(slice(None), values)], geometry, grid)(volume, whole)
+                result = read_in_place(volume, whole)
         return torch.as_tensor(result).detach()  # autograd forbids changing a view in place
 
     @staticmethod

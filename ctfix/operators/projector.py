@@ -45,9 +45,12 @@ class Projector(Generic[Geometry]):
     backend: Backend = field(default_factory=Backend)
 
     def __post_init__(self) -> None:
-        is_square = self.grid == self.grid.resized(self.grid.size)
-        if isinstance(self.geometry, CircularGeometry) and not is_square:
+        if not isinstance(self.geometry, CircularGeometry):
+            return
+        if self.grid != self.grid.resized(self.grid.size):
             raise ValueError("this grid is not square and centred on the axis; use a PoseGeometry")
+        if self.geometry.beam != "cone" and self.grid.slices != self.geometry.rows:
+            raise ValueError("in fan and parallel beam, the grid needs one slice for each row")
 
     @property
     def device(self) -> Device:
@@ -64,9 +67,9 @@ class Projector(Generic[Geometry]):
         For a circular cone beam, the first and last slices continue upwards and downwards.
         """
         if is_tensor(volume):
-            return self._with_gradient("forward", volume)
-        _check_shape("volume", volume, self.grid.shape)
-        out = self.backend.allocate(self.geometry.projection_shape) if out is None else out
+            return self._with_gradient("forward", volume, out)
+        check_shape("volume", volume, self.grid.shape)
+        out = self._output(out, self.geometry.projection_shape, volume)
         if not isinstance(self.geometry, CircularGeometry):
             from ctfix.operators.cpu import general
 
@@ -84,9 +87,9 @@ class Projector(Generic[Geometry]):
     def adjoint(self, views: Blocks | Tensor, out: Store | None = None) -> Blocks | Tensor:
         """The exact transpose of `forward`: ``<A x, y> = <x, A.adjoint(y)>`` for all x and y."""
         if is_tensor(views):
-            return self._with_gradient("adjoint", views)
-        _check_shape("projections", views, self.geometry.projection_shape)
-        out = self.backend.allocate(self.grid.shape) if out is None else out
+            return self._with_gradient("adjoint", views, out)
+        check_shape("projections", views, self.geometry.projection_shape)
+        out = self._output(out, self.grid.shape, views)
         if not isinstance(self.geometry, CircularGeometry):
             from ctfix.operators.cpu import general
 
@@ -115,14 +118,14 @@ class Projector(Generic[Geometry]):
         read once. ``out`` is handed each slice once, whole, while the next ones are being made.
         """
         if is_tensor(filtered):
-            return self._with_gradient("backproject_fdk", filtered)
+            return self._with_gradient("backproject_fdk", filtered, out)
         if not isinstance(filtered, RowSource):
-            _check_shape("projections", filtered, self.geometry.projection_shape)
+            check_shape("projections", filtered, self.geometry.projection_shape)
             filtered = RowSource.of(filtered)
-        out = self.backend.allocate(self.grid.shape) if out is None else out
+        out = self._output(out, self.grid.shape, filtered.projections)
         kernels = kernels_of(self.backend.engine)
         plan = plan_backprojection(
-            self.geometry, self.grid, filtered.columns, kernels, self.backend
+            self.geometry, self.grid, filtered.projections.shape[2], kernels, self.backend
         )
         cache = RowCache(filtered, self.geometry, plan, kernels.DEVICE, self.backend)
         chunks = split(self.geometry.views, plan.views_at_once)
@@ -142,8 +145,14 @@ class Projector(Generic[Geometry]):
         return out
 
     def restrict(self: CircularProjector, slices: slice) -> tuple[CircularProjector, slice]:
-        """The projector of a slab of the grid, and the detector rows that it is made from."""
-        start, stop, _ = slices.indices(self.grid.slices)
+        """The projector of a slab of the grid, and the detector rows that it is made from.
+
+        Its FDK equals the whole grid's. A cone's rays leave the slab, so in `forward` and `adjoint`
+        its first and last slices also stand for all beyond them: take a spare slice at each end.
+        """
+        start, stop, step = slices.indices(self.grid.slices)
+        if step != 1 or stop <= start:
+            raise ValueError(f"a slab is one or more consecutive slices, not {slices}")
         top, bottom = self.geometry.rows_needed(self.grid, start, stop)
         geometry, grid = self.geometry.take_rows(top, bottom), self.grid.take_slices(start, stop)
         return Projector(geometry, grid, self.backend), slice(top, bottom)
@@ -167,24 +176,36 @@ class Projector(Generic[Geometry]):
             part = geometry.take_rows(rows.start, rows.stop), grid.take_slices(*slab)
             yield rows, slice(*slab), *part
 
-    def _with_gradient(self, operation: Operation, values: Tensor) -> Tensor:
+    def _output(self, out: Store | None, shape: tuple[int, ...], given: Blocks) -> Store:
+        """New storage for the result, or ``out`` once it is known to be able to hold it."""
+        if out is None:
+            return self.backend.allocate(shape)
+        check_shape("out", out, shape)
+        if isinstance(out, np.ndarray) and out.dtype not in (np.float32, np.float64):
+            raise ValueError(f"out must be float32 or float64, not {out.dtype}")
+        are_arrays = isinstance(out, np.ndarray) and isinstance(given, np.ndarray)
+        if out is given or (are_arrays and np.shares_memory(out, given)):
+            raise ValueError("out must not overlap the input")
+        return out
+
+    def _with_gradient(self, operation: Operation, values: Tensor, out: Store | None) -> Tensor:
         from ctfix.operators.autograd import LinearOperation
 
-        if not isinstance(self.geometry, CircularGeometry):
-            raise ValueError("tensors need a CircularGeometry; give NumPy arrays")
+        if not isinstance(self.geometry, CircularGeometry) or out is not None:
+            raise ValueError("tensors need a CircularGeometry and take no out; give NumPy arrays")
         is_volume = operation == "forward"
         batch = Projector(self.geometry, self.grid, self.backend).for_batch(
             values.shape[not is_volume]
         )
         shape = batch.grid.shape if is_volume else batch.geometry.projection_shape
-        _check_shape("volume" if is_volume else "projections", values, shape)
+        check_shape("volume" if is_volume else "projections", values, shape)
         return LinearOperation.apply(values.float(), operation, batch.geometry, batch.grid)
 
 
 CircularProjector = Projector[CircularGeometry]
 
 
-def _check_shape(name: str, values: Blocks | Tensor, shape: tuple[int, ...]) -> None:
+def check_shape(name: str, values: Blocks | Tensor, shape: tuple[int, ...]) -> None:
     if tuple(values.shape) != shape:
         raise ValueError(f"expected {name} of shape {shape}, not {tuple(values.shape)}")
 

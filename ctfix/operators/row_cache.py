@@ -17,14 +17,14 @@ class RowSource:
     """Detector rows made on demand: ``fill(rows, store, at)`` puts them in ``store[:, at]``."""
 
     fill: Callable[[slice, Store, slice], None]
-    columns: int  # of the rows that it reads to do so
+    projections: Blocks  # what it reads to do so
 
     @classmethod
     def of(cls, projections: Blocks) -> "RowSource":
         def copy(rows: slice, store: Store, at: slice) -> None:
             write(store, np.s_[:, at], read_in_place(projections, np.s_[:, rows]))
 
-        return cls(copy, projections.shape[2])
+        return cls(copy, projections)
 
 
 class RowCache:

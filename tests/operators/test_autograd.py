@@ -52,3 +52,9 @@ def test_the_gradient_is_the_transpose(A, operator, device):
 def test_a_batch_of_the_wrong_shape_is_refused():
     with pytest.raises(ValueError, match=r"\(180, 2, 65\)"):
         projector("fan").adjoint(torch.zeros(65, 2, 180))
+
+
+def test_a_tensor_is_not_silently_kept_from_out():
+    A = projector("fan")
+    with pytest.raises(ValueError, match="no out"):
+        fdk(A, torch.zeros(A.geometry.projection_shape), out=np.empty(A.grid.shape, np.float32))

@@ -7,6 +7,7 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from ctfix.algorithms.fdk import fdk
 from ctfix.compute.backend import Backend
 from ctfix.geometry import PoseGeometry, VolumeGrid
 from ctfix.operators import Projector
@@ -102,6 +103,52 @@ def test_what_the_fast_kernels_cannot_take_is_refused():
         Projector(A.geometry, replace(A.grid, origin_mm=(0, 0, 0)), Backend())
     with pytest.raises(ValueError, match=r"\(19, 12, 12\)"):
         A.forward(np.zeros((19, 12, 13), np.float32))
+
+
+@pytest.mark.parametrize("beam", ["fan", "cone"])
+def test_a_slabs_adjoint_is_the_whole_grids_between_its_end_slices(beam):
+    A = projector(beam, range(3, 360, 75), columns=21, rows=19, source_to_axis_mm=30.0)
+    views = np.random.default_rng(0).random(A.geometry.projection_shape, np.float32)
+    slab, rows = A.restrict(slice(2, 7))
+    inner = slab.geometry.field_of_view(slab.grid).mask(slab.grid)
+    inner[[0, -1]] = False
+    assert slab.adjoint(views[:, rows])[inner] == pytest.approx(A.adjoint(views)[2:7][inner], 1e-4)
+
+
+@pytest.mark.parametrize("slices", [slice(3, 3), slice(5, 2), slice(0, 8, 2)])
+def test_a_slab_must_be_consecutive_slices(slices):
+    with pytest.raises(ValueError, match="consecutive"):
+        SCANS["cone"].restrict(slices)
+
+
+def test_a_geometry_that_would_be_taken_for_another_is_refused():
+    fan = SCANS["fan"]
+    with pytest.raises(ValueError, match="one slice for each row"):
+        Projector(fan.geometry, fan.grid.take_slices(0, 2))
+    with pytest.raises(ValueError, match="not 'fan'"):
+        posed(fan.geometry, fan.geometry.poses_mm())
+    with pytest.raises(ValueError, match="finite"):
+        posed(SCANS["cone"].geometry, np.full((5, 4, 3), np.nan))
+    with pytest.raises(ValueError, match="not 'Cone'"):
+        projector("Cone")
+    with pytest.raises(ValueError, match="source_to_detector_mm"):
+        projector("cone", source_to_detector_mm=np.inf)
+
+
+@pytest.mark.parametrize(
+    "operation", [Projector.forward, Projector.adjoint, Projector.backproject_fdk, fdk]
+)
+def test_arrays_that_cannot_give_or_hold_the_result_are_refused(operation):
+    A = projector("fan", range(0, 360, 60), columns=6, rows=6, size=6)  # all shapes are alike
+    given = np.random.default_rng(0).random((6, 6, 6), np.float32)
+    kept, out = given.copy(), np.full((6, 6, 6), np.nan, np.float32, order="F")
+    for wrong, why in (given[:5].copy(), "shape"), (given.astype(int), "float"), (given.T, "overl"):
+        with pytest.raises(ValueError, match=why):
+            operation(A, given, out=wrong)
+    with pytest.raises(ValueError, match="shape"):
+        operation(A, given[:5])
+    assert operation(A, given, out=out) is out
+    assert np.array_equal(out, operation(A, given)) and np.array_equal(given, kept)
 
 
 def cgls(A, y, iterations):

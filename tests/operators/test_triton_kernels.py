@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from ctfix.operators.cpu import circular as cpu
 from tests.operators.spheres import projector
@@ -29,7 +30,8 @@ def test_the_gpus_kernels_match_the_cpus(A, triton_kernels):
         rng.standard_normal(shape, np.float32)
         for shape in (A.geometry.projection_shape, A.grid.shape)
     )
-    halves = [(part, views[part]) for part in (slice(0, 2), slice(2, 5))]
+    permuted = torch.tensor(views[2:]).mT.contiguous().mT  # its columns are not adjacent
+    halves = [(slice(0, 2), views[:2]), (slice(2, 5), permuted)]
     pairs = [
         (triton_kernels.forward(volume, *both), cpu.forward(volume, *both)),
         (triton_kernels.adjoint(views, *both), cpu.adjoint(views, *both)),

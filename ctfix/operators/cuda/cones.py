@@ -64,6 +64,7 @@ def _project(
 
 
 def _cells(filtered: Tensor, rows: range) -> Tensor:
+    filtered = filtered if filtered.stride(2) == 1 else filtered.contiguous()  # as the kernel reads
     views, held, columns = filtered.shape
     cells = filtered.new_empty((views, len(rows), columns, 4))
     cone_kernels.make_cells[views * len(rows), triton.cdiv(columns, CELLS)](

@@ -49,11 +49,10 @@ def _launch(
     scan = derived.KernelGeometry.of(geometry, grid)
     result = source.new_empty((len(source), *shape, GROUP))
     tiles = triton.cdiv(shape[1], tile[0]) * triton.cdiv(shape[0], tile[1])
-    with torch.cuda.device_of(source):
-        kernel[tiles, len(source)](
-            source.contiguous(), result,
-            small_tensor(derived.cosines_and_sines(geometry), source.device),
-            geometry.views, scan.columns, scan.size, derived.field_limit(geometry, grid),
-            scan.axis_column, scan.columns_per_voxel, scan.divergence, scan.voxel_mm, joseph, *tile,
-        )  # fmt: skip
+    kernel[tiles, len(source)](
+        source.contiguous(), result,
+        small_tensor(derived.cosines_and_sines(geometry), source.device),
+        geometry.views, scan.columns, scan.size, derived.field_limit(geometry, grid),
+        scan.axis_column, scan.columns_per_voxel, scan.divergence, scan.voxel_mm, joseph, *tile,
+    )  # fmt: skip
     return result.movedim(-1, 1).flatten(0, 1)[: grid.slices]
