@@ -20,14 +20,14 @@ SHORTEST_RUN = 3  # cells in a straight line that make a margin
 # A detector's glare darkens the air beside a shadow. These are the rise across a margin and the
 # slope that glare can explain, as shares of the light that the sample takes.
 GLARE_RISE, GLARE_SLOPE = 0.004, 0.06
-WORST_GLARE = 3  # times a good detector's
-STEEPEST_SHADING = 1.0
+WORST_GLARE = 3  # a poor detector's glare over a good one's
+STEEPEST_SHADING = 1.0  # a margin with a steeper slope is not air
 DIMMEST_AIR = 4.6  # as a line integral: flats of a hundred times the exposure
 
 
 @dataclass(frozen=True)
 class Noise:
-    """Standard deviations of one cell."""
+    """The noise in one cell's line integral, as standard deviations."""
 
     temporal: float  # differs from view to view
     fixed: float  # the same in every view, as a flat field's own noise is
@@ -88,6 +88,12 @@ class Margins:
         return Slope(value, np.sqrt(variance), glare)
 
 
+def bin_columns(values: np.ndarray, binning: int) -> np.ndarray:
+    """Average each ``binning`` neighbours along the last axis, dropping any that are left over."""
+    kept = values[..., : values.shape[-1] // binning * binning]
+    return kept.reshape(*kept.shape[:-1], kept.shape[-1] // binning, binning).mean(axis=-1)
+
+
 def bin_to_cells(profiles: np.ndarray) -> np.ndarray:
     """Bin rows to at most `CELLS`, without the outermost columns, which are often faulty."""
     width = profiles.shape[-1]
@@ -112,25 +118,25 @@ def fit_margins(profiles: np.ndarray, contrast: float) -> Margins:
     half = profiles.shape[-1] // 2
     sides = np.stack([profiles[..., :half], profiles[..., ::-1][..., :half]], axis=-2)
     noise, opacity = Noise.of(sides), -math.expm1(-contrast)
-    return _fit(sides, noise, opacity, most_cells=_clear_cells(sides, noise, opacity))
+    return _fit_runs(sides, noise, opacity, most_cells=_clear_cells(sides, noise, opacity))
 
 
 def _clear_cells(sides: np.ndarray, noise: Noise, opacity: float) -> np.ndarray:
     """Count each margin's level cells in the mean view, which shows a faint sample's edge best."""
     half, mean = sides.shape[-1], sides.mean(axis=0, keepdims=True)
-    whole = _fit(mean, noise, opacity, len(sides))
+    whole = _fit_runs(mean, noise, opacity, len(sides))
     is_clear = (whole.cells > SHORTEST_RUN) & ~whole.slope.is_too_steep(2, glares=1)
     cells = np.where(is_clear, whole.cells, half)
     # A sample that sets in gradually ends no run, but the stretch before it is clearly less steep.
     for share in (0.6, 0.35):
-        outer = _fit(mean, noise, opacity, len(sides), (share * whole.cells).astype(int))
+        outer = _fit_runs(mean, noise, opacity, len(sides), (share * whole.cells).astype(int))
         is_flatter = outer.slope.value + 3 * outer.slope.error < whole.slope.value
         is_found = ~is_clear & is_flatter & ~outer.slope.is_too_steep(2, glares=1)
         cells, is_clear = np.where(is_found, outer.cells, cells), is_clear | is_found
     return cells
 
 
-def _fit(
+def _fit_runs(
     sides: np.ndarray,
     noise: Noise,
     opacity: float,
@@ -148,19 +154,18 @@ def _fit(
     ends = np.zeros(sides.shape, bool)
     ends[..., -1] = True
     for step in (1, 4):
-        known = slice(step - 1, -step)
-        ahead = (count[known] + step) / 2
-        following = (totals[..., 2 * step - 1 :] - totals[..., known]) / step
-        miss = np.abs(following - means[..., known] - slopes[..., known] * ahead)
-        spread = np.sqrt(1 / step + 1 / count[known] + ahead**2 / spreads[known])
-        ends[..., known] |= miss > 4 * sigma * spread + GLARE_RISE / 2 * opacity
+        fitted = slice(step - 1, -step)
+        ahead = (count[fitted] + step) / 2
+        following = (totals[..., 2 * step - 1 :] - totals[..., fitted]) / step
+        miss = np.abs(following - means[..., fitted] - slopes[..., fitted] * ahead)
+        spread = np.sqrt(1 / step + 1 / count[fitted] + ahead**2 / spreads[fitted])
+        ends[..., fitted] |= miss > 4 * sigma * spread + GLARE_RISE / 2 * opacity
     run = ends[..., 1:].argmax(axis=-1) + 2
 
     # The inner end of a run may hold glare, or the start of the sample.
     cells = np.minimum(2 * run // 3, np.minimum(half // 2, most_cells)).clip(2)
-    level, slope = (
-        np.take_along_axis(x, cells[..., None] - 1, -1)[..., 0] for x in (means, slopes)
-    )
+    last = cells[..., None] - 1
+    level, slope = (np.take_along_axis(fits, last, -1)[..., 0] for fits in (means, slopes))
     slope, error = slope * half, sigma * half / np.sqrt(spreads[cells - 1])
     is_straight = (run >= SHORTEST_RUN) & (np.abs(slope) < STEEPEST_SHADING + 4 * error)
     return Margins(

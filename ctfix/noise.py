@@ -15,8 +15,8 @@ def robust_sigma_of_rows(deviations: np.ndarray) -> np.ndarray:
     return MAD_TO_SIGMA * np.median(np.abs(deviations), axis=-1, keepdims=True)
 
 
-def median_by_mass(values: np.ndarray) -> float:
-    """The median weighted by the values: an object's typical value, however much air is around."""
+def quantile_by_mass(values: np.ndarray, share: float = 0.5) -> float:
+    """A quantile weighted by the values: an object's typical value, however much air is around."""
     values = np.sort(values, axis=None)
     mass = np.cumsum(values, dtype=np.float64)
-    return float(values[np.searchsorted(mass, mass[-1] / 2)])
+    return float(values[np.searchsorted(mass, share * mass[-1])])

@@ -43,12 +43,12 @@ def denoise_slice(image: np.ndarray) -> np.ndarray:
     patches, has_fixed = (_split_patches(one, (0, 0)) for one in (image, is_fixed))
     if not len(clear := patches[~has_fixed.any(1)]):
         return image
-    limits = THRESHOLD * _coefficient_noise(clear @ _DCT_2D)
+    thresholds = THRESHOLD * _coefficient_noise(clear @ _DCT_2D)
     removed = np.zeros_like(image)
     for shift in SHIFTS:
         coefficients = _split_patches(image, shift) @ _DCT_2D
-        weakness = limits / np.maximum(np.abs(coefficients), limits + np.float32(1e-30))
-        noise = coefficients * np.square(np.square(weakness))  # all of it, up to the limit
+        weakness = thresholds / np.maximum(np.abs(coefficients), thresholds + np.float32(1e-30))
+        noise = coefficients * np.square(np.square(weakness))  # all of one below its threshold
         removed += _join_patches(noise @ _DCT_2D.T, shift, image.shape)
     return np.where(is_fixed, image, image - removed / len(SHIFTS))
 

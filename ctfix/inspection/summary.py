@@ -11,7 +11,7 @@ from ctfix.pipeline.disk_space import needed_bytes
 from ctfix.pipeline.inputs import Section
 from ctfix.pipeline.job import Options
 from ctfix.pipeline.memory import memory_bytes
-from ctfix.prepare.projections import planned_projector, with_grid
+from ctfix.prepare.projections import planned_projector, with_grid_defaults
 from ctfix.scan import Scan
 
 FORMAT_VERSION = 1
@@ -27,7 +27,7 @@ def summarise(sections: Sequence[Section], options: Options) -> dict[str, Any]:
     result_bytes = sum(result for result, _ in disk)
     if isinstance(first, Scan):
         A = planned_projector(first, settings, options.binning)
-        settings, views = with_grid(settings, A.geometry.angles_rad), A.geometry.views
+        settings, views = with_grid_defaults(settings, A.geometry.angles_rad), A.geometry.views
         shape: tuple[int, ...] = A.grid.shape
         held_bytes = 4 * (math.prod(A.geometry.projection_shape) + math.prod(shape))
         found: dict[str, Any] = {

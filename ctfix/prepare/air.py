@@ -24,8 +24,8 @@ BANDS = 16
 # An offset of this share of the sample's line integrals moves its values by under 1%.
 NEGLIGIBLE_OFFSET = 0.015
 LEAST_MASS = 0.8  # of the heaviest view's; see `_margins_are_sample`
-NEARLY_ALL, FEWEST_VIEWS = 0.9, 0.1  # shares of the views
-SHORT_RUN = 4  # cells
+NEARLY_ALL, FEWEST_VIEWS = 0.9, 0.1  # shares of the views that show air
+SHORT_RUN = 4  # cells; a margin no longer than this may be level by chance
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class AirSurvey:
 
 
 def shadow_contrast(projections: np.ndarray) -> float:
-    """How far the sample's line integrals typically reach above the least in their row."""
+    """The sample's contrast: the typical range of the line integrals along a detector row."""
     cells = _smoothed(bin_to_cells(projections))
     return float(np.percentile(cells.max(axis=-1) - cells.min(axis=-1), 90))
 
@@ -98,10 +98,10 @@ def survey_air(
     candidates = []
     for fit in dict.fromkeys([shading.fit_column_shading(profiles, contrast), (0.0, 0.0)]):
         unshaded = profiles - column_shading(*fit, profiles.shape[-1])
-        if found := _air_in_bands(unshaded, heights, contrast):
-            margins, _, is_air = found
+        if air_found := _air_in_bands(unshaded, heights, contrast):
+            margins, _, is_air = air_found
             air_cells = margins.cells[is_air].sum() * (1.1 if any(fit) else 1)
-            candidates.append((air_cells, fit, found))
+            candidates.append((air_cells, fit, air_found))
     if not candidates:
         return None
     _, (column_slope, vignette), (margins, levels, is_air) = max(candidates, key=itemgetter(0))
@@ -194,11 +194,11 @@ def _lowest_drift_line(levels: np.ndarray, tolerance: float) -> np.ndarray:
     seen, floor = np.flatnonzero(np.isfinite(levels)), np.full_like(levels, np.nan)
     if len(seen) < 2:
         return floor
-    some = seen[spread(len(seen), 16)]
-    first, second = (some[index] for index in np.triu_indices(len(some), 1))
+    sampled = seen[spread(len(seen), 16)]
+    first, second = (sampled[index] for index in np.triu_indices(len(sampled), 1))
     drifts = np.append(0, (levels[second] - levels[first]) / (second - first))
-    rests = levels[seen] - drifts[:, None] * seen
-    is_on = rests < np.percentile(rests, 2, axis=1, method="lower", keepdims=True) + tolerance
+    offsets = levels[seen] - drifts[:, None] * seen
+    is_on = offsets < np.percentile(offsets, 2, axis=1, method="lower", keepdims=True) + tolerance
     counts = is_on.sum(axis=1) * np.where(drifts == 0, 1.3, 1) - 2 * (drifts != 0)
     on = seen[is_on[counts.argmax()]]
     if len(on) >= max(2, FEWEST_VIEWS * len(levels)):
@@ -218,17 +218,17 @@ def _margins_are_sample(levels: np.ndarray, masses: np.ndarray, tolerance: float
     heaviest = np.percentile(masses[seen], 98, method="lower").clip(0)
     whole = seen[masses[seen] >= LEAST_MASS * heaviest - tolerance]
     # If the mass falls as the level rises, only the lowest level is air.
-    (rise, together), (_, loss) = np.cov(levels[seen], masses[seen])
-    if not whole.size or -together > max(0.9 * rise, 0.8 * np.sqrt(rise * loss)):
+    (rise, covariance), (_, loss) = np.cov(levels[seen], masses[seen])
+    if not whole.size or -covariance > max(0.9 * rise, 0.8 * np.sqrt(rise * loss)):
         return levels > levels[seen].min() + tolerance
     return levels > np.interp(np.arange(len(levels)), whole, levels[whole]) + tolerance
 
 
-def _interpolate(known: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+def _interpolate(at: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     """Interpolate linearly to ``count`` indices, extrapolating by one step at each end."""
     if len(values) > 1:
-        known, values = (np.pad(each, 1, "reflect", reflect_type="odd") for each in (known, values))
-    return np.interp(np.arange(count), known, values)
+        at, values = (np.pad(each, 1, "reflect", reflect_type="odd") for each in (at, values))
+    return np.interp(np.arange(count), at, values)
 
 
 def _smoothed(profiles: np.ndarray) -> np.ndarray:

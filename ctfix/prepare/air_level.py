@@ -19,7 +19,7 @@ from ctfix.settings.resolve import Settings
 
 USUAL_DIMMING = 0.75  # as a line integral: flats of twice the exposure, or a little more
 NOTED = 0.03  # as a line integral: a smaller offset goes unreported
-_SETTLE = "Set sample_diameter_mm to say which."
+_REMEDY = "Set sample_diameter_mm to say which."
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,12 @@ def decide_air_level(
     if offset < USUAL_DIMMING:
         text = (
             f"{reading}. They were taken as air. If the sample lies in something wider than the "
-            f"detector, its values are too low. {_SETTLE}"
+            f"detector, its values are too low. {_REMEDY}"
         )
         return AirDecision(True, error, Finding("warn", text))
     text = (
         f"{reading}, so values are too high. Either the flats had a longer exposure, or the sample "
-        f"lies in something wider than the detector. {_SETTLE}"
+        f"lies in something wider than the detector. {_REMEDY}"
     )
     return AirDecision(False, math.inf, Finding("warn", text))
 

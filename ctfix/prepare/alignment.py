@@ -13,15 +13,15 @@ from ctfix.prepare import detector
 from ctfix.prepare.axis_tilt import TiltEstimate, fit_axis_tilt
 from ctfix.prepare.centre_of_rotation import GOOD_MATCH, CentreEstimate, find_centre_of_rotation
 from ctfix.prepare.conjugate_rays import ConjugatePairs, conjugate_pairs
-from ctfix.prepare.consistency import check_geometry
+from ctfix.prepare.consistency.check import check_geometry
 from ctfix.prepare.consistency.sampled_scan import SampledScan
 from ctfix.prepare.passes import bin_frames, mean_sinogram, read_to_array
 from ctfix.scan import Frames, Scan
 from ctfix.settings.profile import Keys
 from ctfix.settings.resolve import Settings, SourcedValues
 
-SINOGRAM_PIXELS = 1 << 23  # that the centre is sought in, at most
-FEW_VIEWS = 180  # but never in fewer views than these, if there are so many
+SINOGRAM_PIXELS = 1 << 23  # the most that the search for the centre reads
+FEW_VIEWS = 180  # it reads at least this many views, if the scan has them
 MIN_TILT_ROWS, TILT_SIDE = 32, 320  # the tilt needs so many rows, and frames binned to this size
 TILT_VIEWS, BINNED_TILT_VIEWS = 120, 48  # binning takes out noise as more views would
 _STEP = "Measuring the axis"
@@ -43,7 +43,7 @@ def align(
     revised: SourcedValues = {}
     for may_revise in (True, False):
         sampled = SampledScan(scan, projections, angles_rad, settings.including(revised), backend)
-        axis, measures, doubts = _measure_axis(sampled)
+        axis, measures, warnings = _measure_axis(sampled)
         sampled = replace(sampled, settings=sampled.settings.including(axis))
         checked = check_geometry(sampled, may_revise)
         if checked.revision is None:
@@ -51,7 +51,7 @@ def align(
         findings += checked.revision.findings
         revised = {key: (value, "measured") for key, value in checked.revision.keys.items()}
         angles_rad = checked.revision.revised_angles(angles_rad)
-    findings[:] = *checked.findings, *findings, *doubts  # a wrong geometry is told first
+    findings[:] = *checked.findings, *findings, *warnings  # a wrong geometry is told first
     return revised | axis, angles_rad, {**measures, "geometry_misfit": checked.misfit}
 
 
@@ -60,7 +60,7 @@ def _measure_axis(sampled: SampledScan) -> tuple[SourcedValues, dict[str, Any], 
     keys, stored = sampled.settings.keys, sampled.scan.stored_axis_column
     measures: dict[str, Any] = {"stored_axis_column": stored}
     seeks_tilt = keys.axis_tilt_deg == "auto"
-    found: SourcedValues = {"axis_tilt_deg": (0.0, "default")} if seeks_tilt else {}
+    measured: SourcedValues = {"axis_tilt_deg": (0.0, "default")} if seeks_tilt else {}
     findings: list[Finding] = []
     centre = _find_centre(sampled, keys)
     if keys.axis_column != "auto":
@@ -68,21 +68,22 @@ def _measure_axis(sampled: SampledScan) -> tuple[SourcedValues, dict[str, Any], 
             f"axis_column is {keys.axis_column:g}, but the data put the axis at "
             f"{centre.column:.2f}. Try --set axis_column=auto."
         )
-        return found, measures, [] if centre.admits(keys.axis_column) else [Finding("warn", text)]
+        is_contradicted = not centre.admits(keys.axis_column)
+        return measured, measures, [Finding("warn", text)] if is_contradicted else []
 
     if seeks_tilt and sampled.projections.shape[1] >= MIN_TILT_ROWS and centre.is_found:
         tilt = _find_tilt(sampled, keys.model_copy(update={"axis_column": centre.column}))
         measures["axis_tilt_error_deg"] = _reported(tilt.error_deg)
         if not math.isinf(tilt.error_deg):
             tilt_deg = _choose_tilt_deg(tilt, keys, findings)
-            found["axis_tilt_deg"] = tilt_deg, "measured"
+            measured["axis_tilt_deg"] = tilt_deg, "measured"
             if tilt_deg:
                 pose = {"axis_column": tilt.axis_column, "axis_tilt_deg": tilt_deg}
                 centre = _find_centre(sampled, keys.model_copy(update=pose))
     measures["axis_confidence"] = round(centre.match, 3)
-    measures["axis_error_columns"] = _reported(centre.doubt())
-    found["axis_column"] = _choose_column(centre, keys, stored, findings)
-    return found, measures, findings
+    measures["axis_error_columns"] = _reported(centre.uncertainty())
+    measured["axis_column"] = _choose_column(centre, keys, stored, findings)
+    return measured, measures, findings
 
 
 def _reported(error: float) -> float | None:
@@ -139,7 +140,7 @@ def _find_centre(sampled: SampledScan, keys: Keys) -> CentreEstimate:
     if is_enough or height == thickness or sampled.settings.keys.axis_column != "auto":
         return centre
     overall = _centre_in_bands(sampled, keys, split(height, -(-height // 3)), FEW_VIEWS)
-    return min(centre, overall, key=CentreEstimate.doubt)
+    return min(centre, overall, key=CentreEstimate.uncertainty)
 
 
 def _centre_in_bands(

@@ -14,7 +14,7 @@ from ctfix.scan import Frames
 
 PATCHES = 4, 16  # a frame is summarised in this many patches, down and across
 PATCH_SIDE = 12  # pixels sampled along each side of a patch
-# A value this far from the first frames' is a zinger or a dropout: a share of it, plus its noise.
+# A value is a zinger or a dropout if it is off the first frames' by this share, plus this noise.
 STRAY_SHARE, STRAY_SIGMAS = 0.25, 8
 
 
@@ -90,12 +90,12 @@ def _summarise(image: np.ndarray) -> tuple[np.ndarray, float]:
     down, across = np.minimum(PATCHES, image.shape)
     rows = spread(image.shape[0], min(image.shape[0] // down, PATCH_SIDE) * down)
     columns = spread(image.shape[1], min(image.shape[1] // across, PATCH_SIDE) * across)
-    some = image[rows][:, columns].reshape(down, -1, across, len(columns) // across)
-    some = some.swapaxes(1, 2).reshape(down * across, -1)
-    some = np.sort(np.where(np.isfinite(some), some, np.nan))  # NaN comes last
-    medians = some[np.arange(len(some)), np.isfinite(some).sum(axis=1) // 2]
-    top = np.fmax.reduce(some, axis=None)
-    return medians, float(np.mean(some == top)) if top in (255, 1023, *CEILINGS) else 0.0
+    pixels = image[rows][:, columns].reshape(down, -1, across, len(columns) // across)
+    pixels = pixels.swapaxes(1, 2).reshape(down * across, -1)
+    pixels = np.sort(np.where(np.isfinite(pixels), pixels, np.nan))  # NaN comes last
+    medians = pixels[np.arange(len(pixels)), np.isfinite(pixels).sum(axis=1) // 2]
+    top = np.fmax.reduce(pixels, axis=None)
+    return medians, float(np.mean(pixels == top)) if top in (255, 1023, *CEILINGS) else 0.0
 
 
 @compiled

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -13,7 +14,7 @@ from ctfix.settings.profile import Keys
 
 TILE = 16  # pixels a side; the mismatch is weighed tile by tile
 ROW_STEP = 4  # the mismatch is blurred over this many rows, and kept once for them
-BLURS, MAX_STEPS, SMALL_STEP = (4.0, 1.5), 8, 3e-3
+BLURS, MAX_STEPS, SMALL_STEP = (4.0, 1.5), 8, 3e-3  # of the fit: its sigmas, and when it stops
 MAX_TILT_DEG, MAX_INEXACT_TILT_DEG = 10, 5
 USUAL_TILT_DEG = 0.5  # a measurement with a larger error is worse than assuming no tilt
 # The share of the mismatch that may bias all tiles alike. It matters for nearly round outlines.
@@ -45,17 +46,14 @@ def fit_axis_tilt(pairs: ConjugatePairs, keys: Keys, is_exact: bool) -> TiltEsti
     column, tilt, error = axis_column(keys), 0.0, math.inf
     most = MAX_TILT_DEG if is_exact else MAX_INEXACT_TILT_DEG
     for blur in BLURS:
-        front, back = (
-            ndimage.gaussian_filter(side, (0, blur, blur), mode="nearest")
-            for side in (pairs.front, pairs.back)
-        )
-        smooth = replace(pairs, front=front, back=back)
+        blurred = partial(ndimage.gaussian_filter, sigma=(0, blur, blur), mode="nearest")
+        smooth = replace(pairs, front=blurred(pairs.front), back=blurred(pairs.back))
         for _ in range(MAX_STEPS):
             pose = keys.model_copy(update={"axis_column": column, "axis_tilt_deg": tilt})
             moments = _tile_moments(_linearise(smooth, pose, blur))
             step, error = _gauss_newton_step(moments, is_exact)
             column, tilt = column + step[AXIS], tilt + step[TILT]
-            if abs(tilt) > most or not 0 < column < front.shape[2]:
+            if abs(tilt) > most or not 0 < column < pairs.front.shape[2]:
                 return TiltEstimate(axis_column(keys))
             if np.abs(step).max() < SMALL_STEP * blur:
                 break
@@ -112,7 +110,9 @@ def _gauss_newton_step(moments: np.ndarray, is_exact: bool) -> tuple[np.ndarray,
         stiffness = free[..., STRETCH, None, None] + tiny
         moments = moments - free[..., :, None] * free[..., None, :] / stiffness
     misfit = np.maximum(moments[..., MISMATCH, MISMATCH], 0) / (edges + tiny)
-    weights = _robust_weights(misfit, edges)
+    # Cauchy weights: a tile that no small shift matches holds something else, like a stripe.
+    usual = np.quantile(misfit, 0.8, weights=edges + 1e-30, method="inverted_cdf")
+    weights = 1 / (1 + misfit / (4 * usual + 1e-3))
     # The pairs are much alike, so they count once.
     tiles = np.sum(moments * weights[..., None, None], axis=0)
     normal, gradients = tiles[:, :STRETCH, :STRETCH], tiles[:, :STRETCH, MISMATCH]
@@ -125,9 +125,3 @@ def _gauss_newton_step(moments: np.ndarray, is_exact: bool) -> tuple[np.ndarray,
     scatter = 2 * np.sum(((gradients + normal @ step) @ inverse[TILT]) ** 2)
     bias = COHERENT_SHARE * max(tiles[:, MISMATCH, MISMATCH].sum(), 0) * inverse[TILT, TILT]
     return step, math.sqrt(scatter + bias)
-
-
-def _robust_weights(misfit: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Cauchy weights: a tile that no small shift matches holds something else, like a stripe."""
-    usual = np.quantile(misfit, 0.8, weights=edges + 1e-30, method="inverted_cdf")
-    return 1 / (1 + misfit / (4 * usual + 1e-3))

@@ -11,13 +11,14 @@ from ctfix.compute.backend import Backend
 from ctfix.data import Finding
 from ctfix.errors import InputError
 from ctfix.io.readers.files import as_ranges
+from ctfix.margins import bin_to_cells
 from ctfix.prepare import air, flat_field, flux
 from ctfix.prepare.air import AirModel
 from ctfix.prepare.air_level import decide_air_level
 from ctfix.prepare.alignment import align
 from ctfix.prepare.flat_field import DetectorResponse, PixelCounts
 from ctfix.prepare.frame_sample import FrameSample, sample_frames
-from ctfix.prepare.passes import unpack_if_slow
+from ctfix.prepare.passes import mean_sinogram, unpack_if_slow
 from ctfix.prepare.value_kind import detect_value_kind
 from ctfix.prepare.zingers import mask_zingers
 from ctfix.scan import Frames, Scan
@@ -70,33 +71,33 @@ def calibrate(
 
     The settings come back with the measured values. Each step adds to ``findings``.
     """
-    known = _present_views(scan, angles_rad(scan, settings), backend, findings)
-    sample = sample_frames(known.scan.frames)
+    calibration = _drop_absent_views(scan, angles_rad(scan, settings), backend, findings)
+    sample = sample_frames(calibration.scan.frames)
 
     if settings.keys.values is None:
-        kind = detect_value_kind(known.scan, settings.keys, sample, findings)
+        kind = detect_value_kind(calibration.scan, settings.keys, sample, findings)
         settings = settings.updated("data", values=kind)
         if scan.flats and kind != "counts":
             text = f"The views look normalised already (values={kind}), so the flats were not used."
             findings.append(Finding("info", f"{text} If they are raw, set values=counts."))
 
     if settings.keys.values != "line_integrals":
-        response = flat_field.measure_response(known.scan, settings.keys, sample, findings)
+        response = flat_field.measure_response(calibration.scan, settings.keys, sample, findings)
         level = response.level if settings.keys.values == "counts" else None
-        known = replace(known, response=response, measures={"flux": level, "drift": None})
+        measures = {"flux": level, "drift": None}
+        calibration = replace(calibration, response=response, measures=measures)
         if response.measured_white_level is not None:
             settings = settings.updated("measured", white_level=response.measured_white_level)
 
-    known = _measure_air(known, settings, sample, backend, findings)
+    calibration = _measure_air(calibration, settings, sample, backend, findings)
 
-    measured, angles, measures = align(
-        known.scan, known.projections(), known.angles_rad, settings, backend, findings
-    )
-    known = replace(known, angles_rad=angles, measures=known.measures | measures)
-    return known, settings.including(measured)
+    scan, projections, angles = calibration.scan, calibration.projections(), calibration.angles_rad
+    measured, angles, of_geometry = align(scan, projections, angles, settings, backend, findings)
+    measures = calibration.measures | of_geometry
+    return replace(calibration, angles_rad=angles, measures=measures), settings.including(measured)
 
 
-def _present_views(
+def _drop_absent_views(
     scan: Scan, angles_rad: np.ndarray, backend: Backend, findings: list[Finding]
 ) -> Calibration:
     """Leave out the views whose files are missing, or refuse the scan if there are many."""
@@ -107,65 +108,68 @@ def _present_views(
         )
     for missing in scan.missing:
         findings.append(Finding("warn", f"Missing: {missing}. The other views keep their angles."))
-    known = Calibration(scan, np.arange(len(scan.frames)), angles_rad)
-    known = known.without_views(np.array(scan.absent_views, int))
-    frames = unpack_if_slow(known.scan.frames, backend)
-    return replace(known, scan=replace(known.scan, frames=frames))
+    calibration = Calibration(scan, np.arange(len(scan.frames)), angles_rad)
+    calibration = calibration.without_views(np.array(scan.absent_views, int))
+    frames = unpack_if_slow(calibration.scan.frames, backend)
+    return replace(calibration, scan=replace(calibration.scan, frames=frames))
 
 
 def _measure_air(
-    known: Calibration,
+    calibration: Calibration,
     settings: Settings,
     sample: FrameSample,
     backend: Backend,
     findings: list[Finding],
 ) -> Calibration:
     """Measure what air reads in each view, and leave out the views in which the beam was off."""
-    projections, views = flat_field.sampled_line_integrals(sample, known.response), sample.views
-    if known.response:
+    projections = flat_field.sampled_line_integrals(sample, calibration.response)
+    views = sample.views
+    if calibration.response:
         is_lit = ~flux.are_blank(projections)
         projections, views = projections[is_lit], views[is_lit]
     contrast = air.shadow_contrast(projections)
-    negligible = air.NEGLIGIBLE_OFFSET * contrast
-    survey = air.survey_air(projections, views, sample.rows, known.scan.frames.shape, contrast)
+    negligible, shape = air.NEGLIGIBLE_OFFSET * contrast, calibration.scan.frames.shape
+    survey = air.survey_air(projections, views, sample.rows, shape, contrast)
     decision = decide_air_level(survey, projections, contrast, settings)
-    known = replace(known, air=survey.air if survey and decision.is_air else None)
+    calibration = replace(calibration, air=survey.air if survey and decision.is_air else None)
     has_offset = survey and decision.is_air and np.abs(survey.levels).max() > negligible
-    if known.response or has_offset:  # sound line integrals are spared this pass over all views
-        row = survey.clearest_row if survey else known.scan.frames.shape[1] // 2
-        known, profiles = _drop_blank_views(known, row, backend, findings)
-        if known.air and (found := flux.measure_flux(profiles, contrast)):
-            known = _correct_flux(known, *found)
-        elif known.air:
-            known = replace(known, air=None)
+    if calibration.response or has_offset:  # sound line integrals need no pass over all views
+        row = survey.clearest_row if survey else shape[1] // 2
+        calibration, profiles = _drop_blank_views(calibration, row, backend, findings)
+        if calibration.air and (measured_flux := flux.measure_flux(profiles, contrast)):
+            calibration = _correct_flux(calibration, *measured_flux)
+        elif calibration.air:
+            calibration = replace(calibration, air=None)
             decision = decide_air_level(None, projections, contrast, settings)
     findings += [decision.finding] if decision.finding else []
-    if known.air and known.air.shading > negligible:
-        text = f"Air was shaded across the detector, by {known.air.shading:.2g} as a line integral."
+    if calibration.air and (shading := calibration.air.shading) > negligible:
+        text = f"Air was shaded across the detector, by {shading:.2g} as a line integral."
         findings.append(Finding("info", f"{text} That was corrected."))
-    return replace(known, air_error=decision.error)
+    return replace(calibration, air_error=decision.error)
 
 
 def _drop_blank_views(
-    known: Calibration, row: int, backend: Backend, findings: list[Finding]
+    calibration: Calibration, row: int, backend: Backend, findings: list[Finding]
 ) -> tuple[Calibration, np.ndarray]:
     """Keep the views that hold an image. Also returns their profiles around this ``row``."""
-    band = flux.band_around(row, known.scan.frames.shape[1])
-    profiles = flux.band_profiles(known.projections(), band, backend)
-    is_lost = flux.are_lost(known.scan.frames, band, profiles)
+    band = flux.band_around(row, calibration.scan.frames.shape[1])
+    sinogram = mean_sinogram("Measuring flux", calibration.projections(), band, backend)
+    profiles = bin_to_cells(sinogram)
+    is_lost = flux.hold_no_numbers(calibration.scan.frames, band, profiles)
     is_blank = np.zeros_like(is_lost)
-    is_blank[~is_lost] = flux.are_blank(profiles[~is_lost]) & bool(known.response)
+    is_blank[~is_lost] = flux.are_blank(profiles[~is_lost]) & bool(calibration.response)
     for views, cause in ((is_blank, "The beam was off"), (is_lost, "There are no numbers")):
         if views.any():
-            named = as_ranges(known.views[views].tolist())
+            named = as_ranges(calibration.views[views].tolist())
             findings.append(Finding("warn", f"{cause} in view {named}; left out."))
     is_dropped = is_blank | is_lost
-    return known.without_views(np.flatnonzero(is_dropped)), profiles[~is_dropped]
+    return calibration.without_views(np.flatnonzero(is_dropped)), profiles[~is_dropped]
 
 
-def _correct_flux(known: Calibration, air_levels: np.ndarray, drift: float) -> Calibration:
-    """Take out each view's air level; for counts within flat-field correction, where it is free."""
-    if known.response:
-        response = replace(known.response, flux=np.exp(-air_levels).astype(np.float32))
-        return replace(known, response=response, measures=known.measures | {"drift": drift})
-    return replace(known, air=known.air and replace(known.air, level=known.air.level + air_levels))
+def _correct_flux(calibration: Calibration, air_levels: np.ndarray, drift: float) -> Calibration:
+    """Subtract each view's air level. For counts, flat-field correction does that at no cost."""
+    response, air, measures = calibration.response, calibration.air, calibration.measures
+    if response:
+        response = replace(response, flux=np.exp(-air_levels).astype(np.float32))
+        return replace(calibration, response=response, measures=measures | {"drift": drift})
+    return replace(calibration, air=air and replace(air, level=air.level + air_levels))

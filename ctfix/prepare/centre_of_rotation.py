@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import fft
 
+from ctfix.margins import bin_columns
 from ctfix.prepare.conjugate_rays import ConjugatePairs, Orbit, conjugate_pairs
 from ctfix.prepare.filters import correlate, gaussian, running_max, shift_columns
 
-GOOD_MATCH, DOUBTFUL_MATCH = 0.8, 0.5
+GOOD_MATCH, DOUBTFUL_MATCH = 0.8, 0.5  # see `CentreEstimate.match`
 # Standard errors in columns: below the first the search ends, above the second it warns.
 PRECISE, IMPRECISE = 0.1, 0.4
 # In binned columns: the gradient filter's sigma and reach, and the coarsest search.
@@ -39,16 +40,16 @@ class CentreEstimate:
 
     @property
     def is_certain(self) -> bool:
-        return self.doubt() < IMPRECISE and not self.other_columns
+        return self.uncertainty() < IMPRECISE and not self.other_columns
 
-    def doubt(self) -> float:
+    def uncertainty(self) -> float:
         """The standard error, enlarged where the match is poor, since such a peak may be chance."""
         return self.error * max(GOOD_MATCH / self.match, 1) ** 4 if self.is_found else math.inf
 
     def admits(self, column: float) -> bool:
         """Whether the data leave room for the axis to be at ``column``."""
         distance = min(abs(column - each) for each in (self.column, *self.other_columns))
-        return distance < max((3 if self.match > GOOD_MATCH else 10) * self.doubt(), 1.5)
+        return distance < max((3 if self.match > GOOD_MATCH else 10) * self.uncertainty(), 1.5)
 
 
 def find_centre_of_rotation(
@@ -65,17 +66,13 @@ def find_centre_of_rotation(
         is_precise = estimates[-1].match > GOOD_MATCH and estimates[-1].error < PRECISE
         if is_precise or len(fan_angles) < 2 * FEWEST_COLUMNS:
             break
-        sinograms, fan_angles = _bin_by_two(sinograms), _bin_by_two(fan_angles)
-    best = min(estimates, key=CentreEstimate.doubt)
+        sinograms, fan_angles = bin_columns(sinograms, 2), bin_columns(fan_angles, 2)
+    best = min(estimates, key=CentreEstimate.uncertainty)
     # Noise can make a sharp peak. A binning that matches better then finds another.
     better = [each for each in estimates if each.match > best.match]
     others = [each.column for each in better if not each.admits(best.column)]
     other_columns = (*best.other_columns, *(others if best.match < GOOD_MATCH else ()))
     return replace(best, other_columns=other_columns)
-
-
-def _bin_by_two(values: np.ndarray) -> np.ndarray:
-    return (values[..., :-1:2] + values[..., 1::2]) / 2
 
 
 def best_lag(pairs: ConjugatePairs, is_full_turn: bool) -> int:
@@ -95,7 +92,7 @@ def _scores(correlation: np.ndarray, energy: np.ndarray) -> np.ndarray:
 
 
 def _search(pairs: ConjugatePairs, is_full_turn: bool, binning: int) -> CentreEstimate:
-    """Find the centre in pairs that were binned so much. The result is in unbinned columns."""
+    """Find the centre in pairs of that ``binning``. The result is in unbinned columns."""
     width = pairs.front.shape[-1]
     correlation, energy = _cross_correlate(pairs)
     if not energy.max() > 1e-12 * np.mean(np.square(pairs.front)):

@@ -49,14 +49,14 @@ def gap_findings(geometry: CircularGeometry, is_clockwise: bool) -> Iterator[Fin
         return
     start, width = np.degrees(gaps[0])
     start = start if is_clockwise else -start - width
-    found = f"The angles have a gap of {width:.1f} degrees after {start % 360:.1f}"
-    found += f", and {len(gaps) - 1} more." if len(gaps) > 1 else "."
+    text = f"The angles have a gap of {width:.1f} degrees after {start % 360:.1f}"
+    text += f", and {len(gaps) - 1} more." if len(gaps) > 1 else "."
     if is_harmless:
-        yield Finding("info", f"{found} The opposite views stand in for those missing.")
+        yield Finding("info", f"{text} The opposite views stand in for those missing.")
     else:
         yield Finding(
             "warn",
-            f"{found} Edges along those rays are lost or streaked, and a crack in that direction "
+            f"{text} Edges along those rays are lost or streaked, and a crack in that direction "
             "may not show. Look for the missing frames, or scan again.",
         )
 

@@ -15,9 +15,9 @@ from ctfix.scan import Frames, Scan
 
 # As shares of the open beam.
 LIT_DARK = 0.005  # a dark frame this far above the darkest one was lit
-NO_BEAM = 0.05
+NO_BEAM = 0.05  # a flat this dim was taken without beam
 DIM_FLAT = 0.85  # in a few patches: the beam was weak, or the sample was still in it
-MANY_SATURATED = 0.01
+MANY_SATURATED = 0.01  # of a flat's pixels
 _NEW_DARKS = "Take new darks with the beam off, or set dark_level to the counts without beam."
 
 
@@ -133,10 +133,8 @@ def _average_flats(
     scan: Scan, sample: FrameSample, offset: float, beam: float, findings: list[Finding]
 ) -> dict[float, Average]:
     """Average each group of flats, and keep those that saw the beam. ``offset`` is the dark's."""
-    groups = {
-        view: average(scan.flats[view], partial(_select_open_beam, offset))
-        for view in sorted(scan.flats)
-    }
+    select = partial(_select_open_beam, offset)
+    groups = {view: average(scan.flats[view], select) for view in sorted(scan.flats)}
     levels = {
         view: (_percentile(group.image, sample, 80) - offset) / scan.flat_exposure
         for view, group in groups.items()
@@ -177,12 +175,12 @@ def _select_open_beam(offset: float, summaries: FrameSummaries) -> np.ndarray:
     return is_sound & ~is_dim & (DIM_FLAT * levels <= typical)
 
 
-def _no_flats_finding(found: list[Average]) -> Finding:
-    if not found:
+def _no_flats_finding(groups: list[Average]) -> Finding:
+    if not groups:
         cause = "are not numbers"
-    elif max(group.saturated for group in found) >= 0.99:
+    elif max(group.saturated for group in groups) >= 0.99:
         cause = "are saturated"
-    elif all(np.ptp(group.image) == 0 for group in found):
+    elif all(np.ptp(group.image) == 0 for group in groups):
         return Finding("info", "The flats are placeholders of one value, and were not used.")
     else:
         cause = "show next to no beam"

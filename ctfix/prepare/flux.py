@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from ctfix.compute.backend import Backend
-from ctfix.margins import bin_to_cells, fit_margins
+from ctfix.margins import fit_margins
 from ctfix.prepare.air import air_levels
-from ctfix.prepare.passes import map_pieces
 from ctfix.scan import Frames
 
 BAND_ROWS = 16
@@ -19,15 +17,8 @@ def band_around(row: int, height: int) -> slice:
     return slice(max(row - reach, 0), min(row + reach, height))
 
 
-def band_profiles(projections: Frames, band: slice, backend: Backend) -> np.ndarray:
-    """The mean of these rows in every view, ``[view, cell]``; see `bin_to_cells`."""
-    name = "Measuring flux"
-    pieces = map_pieces(name, projections, band, backend, lambda _, b: bin_to_cells(b.mean(axis=1)))
-    return np.concatenate(pieces)
-
-
-def are_lost(frames: Frames, band: slice, profiles: np.ndarray) -> np.ndarray:
-    """Mask of the views that hold no numbers. Only those that repair left smooth are read again."""
+def hold_no_numbers(frames: Frames, band: slice, profiles: np.ndarray) -> np.ndarray:
+    """Mask of the views that are all NaN. Repair leaves such a view smooth, so those are reread."""
     roughness = np.abs(np.diff(profiles, 2)).mean(axis=1)
     is_lost = roughness < np.median(roughness) / 10
     for view in np.flatnonzero(is_lost):

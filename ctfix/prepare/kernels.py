@@ -86,14 +86,13 @@ def _clean_row(
         darkest, brightest = _neighbours(measured, row, column, len(out), limits.across_rows)
         noise = HOT_SIGMAS * math.sqrt(max(brightest, count) * count)
         is_empty = value <= least * count
+        is_hot = value > HOT_FACTOR * brightest + HOT_MARGIN + noise
         if is_empty and darkest > max(LIT_COUNTS * count, LIT_TRANSMISSION):
             line[column] = np.nan
         elif is_empty:
             line[column], starved = count / 2, starved + 1
         # In one row alone, a crack seen end-on is as narrow; but it cannot outshine air.
-        elif value > HOT_FACTOR * brightest + HOT_MARGIN + noise and (
-            limits.across_rows or value > HOT_FACTOR
-        ):
+        elif is_hot and (limits.across_rows or value > HOT_FACTOR):
             line[column] = np.nan
     return starved
 
@@ -157,10 +156,10 @@ def fill_gaps(frame: np.ndarray, blank: float) -> int:
 @compiled
 def _has_gaps(line: np.ndarray) -> bool:
     """Whether any value is not finite. It never returns early, so that the loop is vectorised."""
-    found = False
+    has_any = False
     for column in range(len(line)):
-        found |= not math.isfinite(line[column])
-    return found
+        has_any |= not math.isfinite(line[column])
+    return has_any
 
 
 @compiled
@@ -174,7 +173,7 @@ def add_views(block: np.ndarray, views: np.ndarray, total: np.ndarray) -> None:
 
 @compiled
 def jitters(block: np.ndarray, views: np.ndarray, steady_curvature: np.ndarray) -> np.ndarray:
-    """See `pixels.jitters`. Seven times as fast as NumPy."""
+    """Per sector, each pixel's mean |curvature - steady curvature|; 7 times as fast as NumPy."""
     _, rows, columns = block.shape
     totals = np.zeros((len(views), rows, columns), np.float32)
     share, last = np.float32(1 / views.shape[1]), columns - 1

@@ -31,7 +31,7 @@ def planned_projector(scan: Scan, settings: Settings, binning: int = 1) -> Circu
     return detector.ideal_projector(keys, angles_rad(scan, settings))
 
 
-def with_grid(settings: Settings, angles_rad: np.ndarray) -> Settings:
+def with_grid_defaults(settings: Settings, angles_rad: np.ndarray) -> Settings:
     """Fill in the grid's defaults, unbinned, so that users can give them back with --set."""
     keys, grid = settings.keys, detector.ideal_projector(settings.keys, angles_rad).grid
     defaults = {"size": grid.size, "centre_row": detector.centre_row(keys)}
@@ -100,7 +100,7 @@ def prepare_scan(
     unit: Unit = "1/mm" if keys.pixel_mm else "1/pixel"
     return Prepared(
         subject=Projections(data, slab.geometry, slab.grid, keys.filter, unit, air_error),
-        settings=with_grid(settings, angles),
+        settings=with_grid_defaults(settings, angles),
         findings=(*scan.findings, *findings),
         measures=measures,
         first_slice=taken.start,

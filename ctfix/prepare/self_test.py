@@ -28,12 +28,12 @@ def difference_from_cpu() -> float:
     devices: list[Device] = ["cuda", "cpu"]
     for keys, binning in _CASES:
         settings, _ = resolve(scan, UserSettings(None, {**_GEOMETRY, **_AXIS, **keys}))
-        found, expected = (
+        on_gpu, on_cpu = (
             prepare_scan(scan, settings, Backend(preparation_device=name), None, binning, [])
             for name in devices
         )
-        differences.append(np.abs(found.subject.data[:] - expected.subject.data[:]).max())
-        differences += [abs(found.measures[name] / expected.measures[name] - 1) for name in COUNTED]
+        differences.append(np.abs(on_gpu.subject.data[:] - on_cpu.subject.data[:]).max())
+        differences += [abs(on_gpu.measures[name] / on_cpu.measures[name] - 1) for name in COUNTED]
     return float(np.max(differences))
 
 

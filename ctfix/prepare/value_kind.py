@@ -11,15 +11,15 @@ from ctfix.settings.missing_keys import MissingKeysError
 from ctfix.settings.profile import Keys, UserSettings
 from ctfix.settings.resolve import Settings, resolve
 
-# No transmission is above the first; counts in air are above the second.
+# Transmission stays below the first of these, and counts in air exceed the second.
 MAX_TRANSMISSION, MIN_COUNTS = 1.6, 20.0
 _NAME_VALUES = "--set values=counts, --set values=transmission or --set values=line_integrals"
 
 
-def resolve_fully(found: Scan | Stack, user: UserSettings) -> tuple[Settings, list[Finding]]:
+def resolve_fully(source: Scan | Stack, user: UserSettings) -> tuple[Settings, list[Finding]]:
     """As `resolve`, but a refusal for lacking keys also names ``values`` if that will be needed."""
     try:
-        return resolve(found, user)
+        return resolve(source, user)
     except MissingKeysError as error:
         scan, user = error.scan, error.user
         present = np.delete(np.arange(len(scan.frames)), scan.absent_views)
@@ -46,9 +46,8 @@ def detect_value_kind(scan: Scan, keys: Keys, sample: FrameSample, findings: lis
     # The sample is thickest near the axis, whether or not there is air beside it.
     bulge = (np.mean(profile[edge:-edge]) - sides.mean()) / max(span, 1e-30)
     if scan.flats:  # unless they are left over from a normalisation, or mere placeholders
-        is_counts = could_count or (
-            np.nanmedian(scan.flats[min(scan.flats)][:1]) < 100 and bulge < 0.25
-        )
+        first_flats = scan.flats[min(scan.flats)]
+        is_counts = could_count or (np.nanmedian(first_flats[:1]) < 100 and bulge < 0.25)
     else:
         is_counts = sample.is_integer and "white_level" in scan.metadata
     if is_counts or (could_count and bulge < (0.1 if sample.is_integer else -0.1)):

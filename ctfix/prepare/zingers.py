@@ -68,10 +68,10 @@ def mask_zingers(frames: Frames, levels: SpotReference, angles_rad: np.ndarray) 
             return block
 
         # Look for each spot in the two nearest views.
-        own = views[places[:, 0]]
-        others, index = np.unique(nearest[own].ravel(), return_inverse=True)
+        spot_views = views[places[:, 0]]
+        others, index = np.unique(nearest[spot_views].ravel(), return_inverse=True)
         beside, row0 = read_around(others, places[:, 1])
-        sought = (index.reshape(-1, 2), places, contrasts[:, 0], shifts[own])
+        sought = (index.reshape(-1, 2), places, contrasts[:, 0], shifts[spot_views])
         sightings = _count_sightings(beside, row0, *sought, levels)
         # A real spot shows in one of them; if it is brighter than air (phase contrast), in both.
         zingers = places[sightings < np.where(contrasts[:, 1] > HOT_FACTOR * levels.air, 2, 1)]
@@ -110,15 +110,15 @@ def _compiled_type(block: np.ndarray) -> np.ndarray:
 def _find_candidates(block: np.ndarray, levels: SpotReference) -> np.ndarray:
     """The view, row and column of the pixels that stand out in the stored values."""
     margin = f32(HOT_MARGIN * levels.typical_gain - (HOT_FACTOR - 1) * levels.typical_dark)
-    found = _bright_pixels(block, margin, levels.across_rows)
-    return np.stack(np.unravel_index(found, block.shape), axis=1)
+    indices = _bright_pixels(block, margin, levels.across_rows)
+    return np.stack(np.unravel_index(indices, block.shape), axis=1)
 
 
 @compiled
 def _bright_pixels(block: np.ndarray, margin: f32, across_rows: bool) -> np.ndarray:
     """The flat index of each pixel that is far brighter than its surroundings."""
     views, rows, columns = block.shape
-    found, padded = [0][:0], np.empty(columns + 2 * HALO, f32)
+    indices, padded = [0][:0], np.empty(columns + 2 * HALO, f32)
     for view in range(views):
         for row in range(rows):
             line = block[view, row]
@@ -142,8 +142,8 @@ def _bright_pixels(block: np.ndarray, margin: f32, across_rows: bool) -> np.ndar
                         far = block[view, row + 2 * step, column]
                         is_gap |= (near >= least) & (far >= least)
                 if not is_gap:
-                    found.append((view * rows + row) * columns + column)
-    return np.array(found)
+                    indices.append((view * rows + row) * columns + column)
+    return np.array(indices)
 
 
 @compiled
@@ -224,8 +224,8 @@ def _cluster_size(
         for row in range(cluster[done, 0] - reach, cluster[done, 0] + reach + 1):
             for column in range(cluster[done, 1] - 1, cluster[done, 1] + 2):
                 is_new = _transmission(frame, row0, row, column, levels) > least
-                for known in range(size if is_new else 0):
-                    is_new &= cluster[known, 0] != row or cluster[known, 1] != column
+                for member in range(size if is_new else 0):
+                    is_new &= cluster[member, 0] != row or cluster[member, 1] != column
                 if is_new:
                     top, bottom = min(top, row), max(bottom, row)
                     left, right = min(left, column), max(right, column)

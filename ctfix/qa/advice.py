@@ -29,9 +29,9 @@ class RunDetails:
 
     def declined(self, correction: str) -> bool:
         """Whether it was tried and not applied. ``--correct auto`` has tried only if it warns."""
-        own = [one for one in self.outcomes if one.correction == correction and not one.applied]
-        warns = any(finding.level != "info" for one in own for finding in one.findings)
-        return bool(own) and (warns or correction not in self.automatic)
+        skipped = [one for one in self.outcomes if one.correction == correction and not one.applied]
+        warns = any(finding.level != "info" for one in skipped for finding in one.findings)
+        return bool(skipped) and (warns or correction not in self.automatic)
 
 
 def _on_noise(run: RunDetails) -> str:
@@ -67,9 +67,8 @@ def _on_streaks(run: RunDetails) -> str:
     if run.is_air_unknown:
         return "Some voxels read below air, whose level is unknown. Give flats or white_level."
     if run.applied("metal"):
-        return (
-            f"{opening}, and the metal correction did not remove them. {_suggest_harder_beam(run)}"
-        )
+        step = _suggest_harder_beam(run)
+        return f"{opening}, and the metal correction did not remove them. {step}"
     if run.has_dense_spots and run.declined("metal"):
         return (
             f"{opening}, cast by their densest parts. No metal correction was applied. "

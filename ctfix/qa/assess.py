@@ -94,8 +94,8 @@ def assess(
 
 def _sample(volume: Volume, indices: Iterable[int]) -> Samples:
     """Normalise those of the slices that show an object."""
-    found = {at: _normalise(read_slice(volume.data, at), volume, at) for at in indices}
-    return {at: one for at, one in found.items() if one}
+    samples = {at: _normalise(read_slice(volume.data, at), volume, at) for at in indices}
+    return {at: one for at, one in samples.items() if one}
 
 
 def _normalise(image: np.ndarray, volume: Volume, index: int) -> slices.NormalisedSlice | None:
@@ -194,5 +194,5 @@ def measure_change(comparisons: list[Comparison]) -> dict[str, Any]:
 
 
 def _median(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return median(known) if known else None
+    present = [value for value in values if value is not None]
+    return median(present) if present else None

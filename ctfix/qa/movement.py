@@ -11,7 +11,7 @@ from ctfix.compute.spans import spread
 from ctfix.data import Projections
 from ctfix.geometry.angles import angular_gaps, closes_circle
 
-RUN = 5  # views that must agree on each side of a jump, so that one bad frame is none
+RUN = 5  # views that must agree on each side of a jump, so that one bad frame is no jump
 EXPLAINED = 0.6  # the share of a view's mismatch that a shift must remove
 AXIAL_VIEWS, FEWEST_ROWS = 96, 32  # whole views to read, and rows needed, for axial movement
 MOST_ANGLE_ERROR = math.radians(30)  # a mismatch that this explains is no movement
@@ -73,15 +73,15 @@ def _largest_jump(shadows: np.ndarray, angles: np.ndarray, period: float | None)
     return float(np.abs(positions[RUN:] - positions[:-RUN]).max(initial=0))
 
 
-def _find_shift(expected: np.ndarray, found: np.ndarray, rate: np.ndarray, reach: int) -> float:
-    """By how many pixels, up to ``reach``, ``found`` is shifted; 0 if it differs in another way.
+def _find_shift(expected: np.ndarray, actual: np.ndarray, rate: np.ndarray, reach: int) -> float:
+    """By how many pixels, up to ``reach``, ``actual`` is shifted; 0 if it differs in another way.
 
     One other way is a wrong angle, which changes the shadow in proportion to its ``rate``.
     """
-    shifted = sliding_window_view(found, len(found) - 2 * reach)
+    shifted = sliding_window_view(actual, len(actual) - 2 * reach)
     errors = np.square(shifted - expected[reach:-reach]).sum(1)
     best = int(errors[1:-1].argmin()) + 1
-    gap, rate = (found - expected)[reach:-reach], rate[reach:-reach]
+    gap, rate = (actual - expected)[reach:-reach], rate[reach:-reach]
     angle = np.clip(gap @ rate / (rate @ rate + 1e-30), -MOST_ANGLE_ERROR, MOST_ANGLE_ERROR)
     if np.square(gap - angle * rate).sum() < errors[best] + 0.05 * errors[reach]:
         return 0

@@ -59,9 +59,8 @@ def share_left(spectrum: np.ndarray, before: NormalisedSlice, after: NormalisedS
     Each coefficient's noise is scaled as the coefficient was. So noise remains in full wherever
     a denoiser kept an edge or a texture.
     """
-    old, new = (
-        np.square(_dct(_patches(one.image, after.body, after.step))) for one in (before, after)
-    )
+    patches = (_patches(one.image, after.body, after.step) for one in (before, after))
+    old, new = (np.square(_dct(one)) for one in patches)
     if not (len(old) and spectrum.any()):
         return 1.0
     size = np.maximum(old, spectrum) + 1e-30

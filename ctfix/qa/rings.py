@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from ctfix.geometry import CircularGeometry
+from ctfix.margins import bin_columns
 from ctfix.noise import robust_sigma
 from ctfix.qa.slices import POLAR_ANGLES, NormalisedSlice, to_polar
 
@@ -73,9 +74,8 @@ def _spokes(sample: NormalisedSlice) -> np.ndarray:
 
 def _strongest_ripple(spokes: np.ndarray) -> float | None:
     """The stronger ripple of the spokes as they are and binned by four."""
-    broad = spokes[:, : spokes.shape[1] // 4 * 4].reshape(SPOKES, -1, 4).mean(2)
-    ripples = [_ripple(one) for one in (spokes, broad) if one.shape[1] >= 3 * WINDOW]
-    return max(ripples, default=None)
+    scales = spokes, bin_columns(spokes, 4)
+    return max((_ripple(one) for one in scales if one.shape[1] >= 3 * WINDOW), default=None)
 
 
 def _ripple(spokes: np.ndarray) -> float:

@@ -11,7 +11,8 @@ import numpy as np
 from scipy import ndimage
 
 from ctfix.data import Unit
-from ctfix.noise import median_by_mass, robust_sigma
+from ctfix.margins import bin_columns
+from ctfix.noise import quantile_by_mass, robust_sigma
 from ctfix.stack.grey_scale import AIR_VALUES
 
 COARSE_SIZE, COARSE_SIGMA = 256, 1.5  # pixels across the binned image, and its smoothing
@@ -52,9 +53,8 @@ def normalise(
     Without the field of view's ``mask``, whatever equals the first corner is taken as outside it.
     """
     radius = _distances(image.shape, _middle(image))
-    field_radius = float(
-        radius.max(where=image != image[0, 0] if mask is None else mask, initial=0)
-    )
+    in_field = image != image[0, 0] if mask is None else mask
+    field_radius = float(radius.max(where=in_field, initial=0))
     step = math.ceil(max(image.shape) / COARSE_SIZE)
     field = radius[::step, ::step] < field_radius - 3 * COARSE_SIGMA * step
     if np.count_nonzero(field) < 16 or min(field.shape) < 4:
@@ -74,7 +74,7 @@ def normalise(
     matter = field & (coarse > air + 5 * coarse_noise)
     if np.count_nonzero(matter) < 16:
         return None
-    heaviest = median_by_mass(coarse[matter] - air)
+    heaviest = quantile_by_mass(coarse[matter] - air)
     contrast = _host_value(coarse - air, matter, field, heaviest) or heaviest
     return NormalisedSlice(
         image=(image - air) / contrast,
@@ -97,7 +97,7 @@ def _host_value(
     rest, least = matter & ~ndimage.maximum_filter(dense, 7), HOST_AREA * np.count_nonzero(dense)
     if np.count_nonzero(rest) <= least:
         return None
-    value = median_by_mass(coarse[rest])
+    value = quantile_by_mass(coarse[rest])
     alike = rest & (np.abs(coarse - value) < SAME_MATERIAL * value)
     outline = ndimage.binary_fill_holes(field & (coarse > value / 2))
     # Haze and streaks have no one value, and air that reads too high has no outline.
@@ -121,19 +121,15 @@ def measure_blur(sample: NormalisedSlice) -> float | None:
     """
     strength = np.hypot(*np.gradient(sample.coarse)) * sample.field
     strongest = np.array(np.unravel_index(strength.argmax(), strength.shape)) * sample.step
-    top, left = np.clip(
-        strongest - EDGE_CROP // 2, 0, np.maximum(np.array(sample.image.shape) - EDGE_CROP, 0)
-    )
+    last_corner = np.maximum(np.array(sample.image.shape) - EDGE_CROP, 0)
+    top, left = np.clip(strongest - EDGE_CROP // 2, 0, last_corner)
     crop = sample.image[top : top + EDGE_CROP, left : left + EDGE_CROP]
-    fine, wide = (
-        np.array(np.gradient(ndimage.gaussian_filter(crop, sigma))) for sigma in EDGE_SIGMAS
-    )
+    smoothed = (ndimage.gaussian_filter(crop, sigma) for sigma in EDGE_SIGMAS)
+    fine, wide = (np.array(np.gradient(image)) for image in smoothed)
     slope = np.hypot(*wide)
     row, column = _middle(sample.image)
     inside = _distances(crop.shape, (row - top, column - left)) < sample.field_radius - 8
-    crests = [
-        (slope >= np.roll(slope, 1, axis)) & (slope >= np.roll(slope, -1, axis)) for axis in (0, 1)
-    ]
+    crests = [slope >= ndimage.maximum_filter1d(slope, 3, axis, mode="wrap") for axis in (0, 1)]
     crest = inside & np.where(np.abs(wide[0]) > np.abs(wide[1]), *crests)
     steepest = slope.max(where=crest, initial=0)
     if steepest < 0.02:
@@ -152,8 +148,8 @@ def measure_cupping(sample: NormalisedSlice, neighbours: Iterable[np.ndarray] = 
     in the unit of ``sample.image``: a slice that grazes a hollow part's floor fades inwards too.
     """
     near = [_coarsen(one, sample.step) for one in neighbours]
-    found = [_cupping_of(level, sample, near) for level in {1, sample.heaviest}]
-    return max((one for one in found if one is not None), default=None)
+    cuppings = [_cupping_of(level, sample, near) for level in {1, sample.heaviest}]
+    return max((one for one in cuppings if one is not None), default=None)
 
 
 def _cupping_of(
@@ -209,9 +205,8 @@ def to_polar(image: np.ndarray, radius: float) -> np.ndarray:
 def _coarsen(image: np.ndarray, step: int) -> np.ndarray:
     """Bin to the shape of ``image[::step, ::step]``, and smooth."""
     padded = np.pad(image, [(0, -count % step) for count in image.shape], "edge")
-    blocks = padded.reshape(len(padded) // step, step, -1).mean(1)
-    blocks = blocks.reshape(len(blocks), -1, step).mean(2)
-    return ndimage.gaussian_filter(blocks, COARSE_SIGMA)
+    rows = padded.reshape(len(padded) // step, step, -1).mean(1)
+    return ndimage.gaussian_filter(bin_columns(rows, step), COARSE_SIGMA)
 
 
 def _distances(shape: tuple[int, ...], centre: tuple[float, float]) -> np.ndarray:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from ctfix.compute.backend import Backend
 from ctfix.corrections import ReconstructionCache, Request, Subject, add_finding, chosen_method
 from ctfix.corrections.metal.consistency import Corrected, check_consistency
-from ctfix.corrections.metal.evidence import shows_dense_metal
-from ctfix.corrections.metal.hardening import Linearisation
+from ctfix.corrections.metal.dense_metal import shows_dense_metal
+from ctfix.corrections.metal.linearisation import Linearisation
 from ctfix.corrections.metal.parts import correct_part, fit_part
 from ctfix.corrections.metal.scene import Scene
 from ctfix.corrections.metal.survey import Implants, Part, as_implants, as_part, not_proven, survey
@@ -28,9 +28,9 @@ class Estimate:
     """What `estimate` found and decided."""
 
     request: Request  # with the method that the user's weights imply
-    grid: VolumeGrid  # the subject's, whose slices ``found`` refers to
+    grid: VolumeGrid  # the subject's, whose slices ``detected`` refers to
     air: float | None  # what air reads in a stack; None for a scan
-    found: Implants | Part | Finding | None  # the reason to do nothing, or None if nothing is dense
+    detected: Implants | Part | Finding | None  # or why to do nothing; None if nothing is dense
     is_forced: bool  # whether the user named a method that does not suit the sample
     linearisation: Linearisation | None  # for a part, unless the method is dual-domain
 
@@ -44,25 +44,25 @@ def estimate(
         raise InputError("--method dual-domain needs projections. For a stack, use --method auto.")
     air = air_value(subject) if isinstance(subject, Volume) else None
     scene, linearisation = Scene.of(subject, backend, air, cache), None
-    found, is_forced = _choose_route(scene, request)
-    if isinstance(found, Part) and request.method != "dual-domain":
-        fit = fit_part(scene, found, request)
-        found, linearisation = (fit, None) if isinstance(fit, Finding) else (found, fit)
-    return Estimate(request, subject.grid, air, found, is_forced, linearisation)
+    detected, is_forced = _classify(scene, request)
+    if isinstance(detected, Part) and request.method != "dual-domain":
+        fit = fit_part(scene, detected, request)
+        detected, linearisation = (fit, None) if isinstance(fit, Finding) else (detected, fit)
+    return Estimate(request, subject.grid, air, detected, is_forced, linearisation)
 
 
-def _choose_route(scene: Scene, request: Request) -> tuple[Implants | Part | Finding | None, bool]:
-    """What to treat the sample as, and whether a named method overruled the survey in that."""
-    found = survey(scene, request)
+def _classify(scene: Scene, request: Request) -> tuple[Implants | Part | Finding | None, bool]:
+    """Treat the sample as a part or as implants; also say if a named method forced that."""
+    detected = survey(scene, request)
     if request.is_automatic:
-        if isinstance(found, Finding) and found.level == "info":
-            return found, False
-        if isinstance(found, Finding) or not shows_dense_metal(scene, found, request):
+        if isinstance(detected, Finding) and detected.level == "info":
+            return detected, False
+        if isinstance(detected, Finding) or not shows_dense_metal(scene, detected, request):
             return not_proven(scene, request), False
     is_for_implants = request.method in _FOR_IMPLANTS
-    if request.method == "auto" or isinstance(found, Implants if is_for_implants else Part):
-        return found, False
-    return as_implants(scene, found) if is_for_implants else as_part(scene), True
+    if request.method == "auto" or isinstance(detected, Implants if is_for_implants else Part):
+        return detected, False
+    return as_implants(scene, detected) if is_for_implants else as_part(scene), True
 
 
 def apply(
@@ -76,11 +76,11 @@ def apply(
     if not is_same_kind or subject.grid.shape != (len(slab), *grid.shape[1:]):
         raise InputError("The estimate was made from other slices or projections. Estimate again.")
     scene, method = Scene.of(subject, backend, estimate.air, cache), estimate.request.method
-    answer = _correct(scene, estimate, slab)
-    if isinstance(answer, Finding):
-        return scene.unchanged(subject), Outcome("metal", method, False, (answer,))
-    corrected, outcome = answer
-    if estimate.is_forced and estimate.found:
+    result = _correct(scene, estimate, slab)
+    if isinstance(result, Finding):
+        return scene.unchanged(subject), Outcome("metal", method, False, (result,))
+    corrected, outcome = result
+    if estimate.is_forced and estimate.detected:
         made_for = "metal in a light body" if method in _FOR_IMPLANTS else "parts made of metal"
         text = (
             f"--method {method} is made for {made_for}, which this scan does not seem to show. "
@@ -92,22 +92,24 @@ def apply(
 
 def _correct(scene: Scene, estimate: Estimate, slab: range) -> Corrected | Finding:
     """Correct a scene that holds the slices ``slab`` of what the estimate was made from."""
-    found, request = estimate.found, estimate.request
-    if isinstance(found, Finding):
-        return found
-    if found is None:
+    detected, request = estimate.detected, estimate.request
+    if isinstance(detected, Finding):
+        return detected
+    if detected is None:
         text = f"--method {request.method} found nothing dense to work on, so changed nothing."
         return scene.uncorrected, Outcome("metal", request.method, True, (Finding("info", text),))
     # Where the slab lacks a slice that should be checked, its nearest one stands in.
-    checked = sorted({min(max(at - slab.start, 0), len(slab) - 1) for at in found.checked_slices})
-    if isinstance(found, Implants):
+    offsets = (at - slab.start for at in detected.checked_slices)
+    checked = sorted({min(max(at, 0), len(slab) - 1) for at in offsets})
+    if isinstance(detected, Implants):
         from ctfix.corrections.metal.implants import correct_implants
 
-        found = replace(found, slices=[slab.index(at) for at in found.slices if at in slab])
-        return check_consistency(scene, *correct_implants(scene, found, request), checked, request)
+        in_slab = [slab.index(at) for at in detected.slices if at in slab]
+        corrected = correct_implants(scene, replace(detected, slices=in_slab), request)
+        return check_consistency(scene, *corrected, checked, request)
     if estimate.linearisation is None:
         from ctfix.corrections.metal.dual_domain import correct_by_dual_domain
 
         return check_consistency(scene, *correct_by_dual_domain(scene, request), checked, request)
-    scene = scene.with_corners() if found.fills_corners else scene
+    scene = scene.with_corners() if detected.fills_corners else scene
     return correct_part(scene, estimate.linearisation, checked, request)

@@ -19,8 +19,8 @@ from ctfix.corrections.metal.scene import Scene
 from ctfix.data import Finding, Outcome
 from ctfix.operators import Projector
 
-_SIZE, _VIEWS = 256, 120  # at most; the test runs on a binned volume and on some of the views
-_BLUR_VOXELS = 1.5  # binned ones; evens out noise, which is negative in places
+_LARGEST_SIZE, _MOST_VIEWS = 256, 120  # the test bins the volume and skips views
+_BLUR_VOXELS = 1.5  # after binning; evens out noise, which would count as negative matter
 # What a correction may leave unexplained beyond what the plain volume does: a share of the rays,
 # or of the plain volume's own misfit if that is more, as at the ends of a cone.
 _TOLERANCE, _RELATIVE_TOLERANCE = 0.008, 0.25
@@ -45,7 +45,7 @@ def check_consistency(
         return corrected, outcome
     reason = f"it leaves {after[worst]:.1%} unexplained, and the plain result {before[worst]:.1%}"
     if request.method == "auto":
-        return dropped(reason, outcome.method)
+        return warn_dropped(reason, outcome.method)
     text = (
         f"The result of --method {request.method} does not fit the measured rays: {reason}. "
         "Judge flaws from a result without it."
@@ -53,7 +53,7 @@ def check_consistency(
     return corrected, add_finding(outcome, "warn", text)
 
 
-def dropped(reason: str, method: str) -> Finding:
+def warn_dropped(reason: str, method: str) -> Finding:
     """The warning that stands in for a correction by ``method`` that did not fit."""
     return Finding(
         "warn",
@@ -67,7 +67,7 @@ def _misfit(scene: Scene, volume: Blocks, index: int) -> float:
     """The share of the sinogram through slice ``index`` that ``volume`` leaves unexplained."""
     whole, grid, row = scene.geometry, scene.grid, scene.row_through(index)
     first, stop = whole.slices_crossed(grid, row, row + 1)
-    binning, stride = math.ceil(grid.size / _SIZE), math.ceil(whole.views / _VIEWS)
+    binning, stride = math.ceil(grid.size / _LARGEST_SIZE), math.ceil(whole.views / _MOST_VIEWS)
     coarse_grid = grid.resized(math.ceil(grid.size / binning), grid.voxel_mm * binning)
     geometry = whole.take_rows(row, row + 1).take_views(np.s_[::stride])
     A = Projector(geometry, coarse_grid.take_slices(first, stop))
@@ -95,9 +95,10 @@ def _misfit(scene: Scene, volume: Blocks, index: int) -> float:
 
 
 def _residual_share(sinogram: np.ndarray, terms: np.ndarray) -> float:
-    """Fit the curve to the volume's projections, and apply it to those of its matter alone.
+    """The share of the sinogram that a fitted hardening curve fails to predict.
 
-    ``terms`` is ``[view, term, column]``: the volume's terms, then the matter's.
+    ``terms[view, term, column]`` are the `_curve_terms` of the volume, to which the curve is
+    fitted, and then those of its positive values (the matter), to which it is applied.
     """
     by_ray = terms.swapaxes(1, 2).reshape(sinogram.size, -1).astype(float)
     of_volume, of_matter = np.hsplit(by_ray, 2)

@@ -10,6 +10,7 @@ import numpy as np
 from ctfix.algorithms.fdk import fdk
 from ctfix.corrections.metal.scene import Scene
 from ctfix.geometry import CircularGeometry
+from ctfix.margins import bin_columns
 from ctfix.operators import CircularProjector, Projector
 
 _LARGEST_SIZE, _MOST_VIEWS = 640, 480
@@ -44,8 +45,8 @@ class FewSlices:
             source_to_axis_mm=whole.source_to_axis_mm,
             source_to_detector_mm=whole.source_to_detector_mm,
         )
-        bins = sinograms[..., : geometry.columns * binning].reshape(*geometry.projection_shape, -1)
-        return cls(bins.mean(3), Projector(geometry, geometry.default_grid(voxel_mm=voxel_mm)))
+        A = Projector(geometry, geometry.default_grid(voxel_mm=voxel_mm))
+        return cls(bin_columns(sinograms, binning), A)
 
     def reconstruct(self, sinograms: np.ndarray) -> np.ndarray:
         return fdk(self.projector, sinograms, "shepp-logan")[:]

@@ -27,42 +27,44 @@ from ctfix.data import Finding, Outcome
 from ctfix.networks.blockwise import map_rows, map_slices
 from ctfix.networks.weights import Weights
 
-# Times the body. The image network has seen nothing denser than bone, and would pull it down.
+# The image network has seen nothing denser than bone and would pull it down, so its change is
+# faded out between these multiples of the body's value.
 _BEYOND_BONE = 3.0, 3.8
-# Streaks over noise. Below, they are the noise of the trace's own rays; above, they hide the rest.
-_STREAKED = 0.4, 0.8
+# Below this range, streaks are only the noise of the trace's rays; above it, they hide fine detail.
+_STREAKS_OVER_NOISE = 0.4, 0.8
 _VOLUMES_HELD, _SCANS_HELD = 5, 4  # at once, each the size of a slab
 
 
-def correct_implants(scene: Scene, found: Implants, request: Request) -> Corrected:
+def correct_implants(scene: Scene, implants: Implants, request: Request) -> Corrected:
     """Correct the slabs that share rays with the metal, by the networks or by NMAR or LI."""
     text = "Metal, or a mineral as dense, was found in a lighter body. Its streaks were corrected."
-    measures = {"threshold_over_body": found.threshold / found.body}
+    measures = {"threshold_over_body": implants.threshold / implants.body}
     outcome = Outcome("metal", request.method, True, (Finding("info", text),), measures)
-    repair = partial(_by_interpolation, normalised=request.method == "nmar")
+    repair = partial(_correct_by_interpolation, normalised=request.method == "nmar")
     if request.method == "auto":
         weights = Weights.for_model("metal-implants", request.weights)
         model = weights.load_into(ImplantModel(), scene.backend.model_device)
-        repair = partial(_by_networks, model=model)
+        repair = partial(_correct_by_networks, model=model)
         outcome = replace(outcome, method=weights.model, weights=weights.fingerprint())
-    return scene.map_slabs(lambda slab: repair(_Slab(slab, found)), found.slices), outcome
+    corrected = scene.map_slabs(lambda slab: repair(_TracedSlab(slab, implants)), implants.slices)
+    return corrected, outcome
 
 
-class _Slab:
+class _TracedSlab:
     """A scene with its metal segmented and traced. Its arrays stay on the GPU while they fit."""
 
-    def __init__(self, scene: Scene, found: Implants) -> None:
+    def __init__(self, scene: Scene, implants: Implants) -> None:
         backend, voxel_mm, device = scene.backend, scene.grid.voxel_mm, scene.backend.model_device
         scans = [scene.geometry.projection_shape] * (_SCANS_HELD + scene.is_stack)
         backend.check_room(*[scene.grid.shape] * _VOLUMES_HELD, *scans)
-        self.scene, self.found = scene, found
-        self.body_voxel = found.body * voxel_mm  # the line integral of one voxel of the body
+        self.scene, self.implants = scene, implants
+        self.body_voxel = implants.body * voxel_mm  # the line integral of one voxel of the body
         self.raw = backend.moved_to(scene.uncorrected, device)
         self.sinograms = (
             self.project(self.raw) if scene.is_stack else backend.moved_to(scene.sinograms, device)
         )
         inner = torch.from_numpy(scene.inside_rim).to(device)
-        self.mask = self.map_slices(lambda raw: segment(raw * inner, found.threshold), self.raw)
+        self.mask = self.map_slices(lambda raw: segment(raw * inner, implants.threshold), self.raw)
         # Each ray's path through the widened mask, in voxels.
         self.paths = self.project(self.map_slices(lambda m: dilate(m, 1) / voxel_mm, self.mask))
 
@@ -91,15 +93,15 @@ class _Slab:
 
         def restore(raw: Tensor, mask: Tensor, image: Tensor) -> Tensor:
             enclosed = 1 - dilate(1 - dilate(mask, 4), 4)
-            is_bright = (dilate(mask, 1) + enclosed > 0) & (raw > 0.45 * self.found.threshold)
+            is_bright = (dilate(mask, 1) + enclosed > 0) & (raw > 0.45 * self.implants.threshold)
             return torch.where((mask > 0) | is_bright, raw, image)
 
         return self.map_slices(restore, self.raw, self.mask, body)
 
 
-def _by_interpolation(slab: _Slab, normalised: bool) -> Blocks:
+def _correct_by_interpolation(slab: _TracedSlab, normalised: bool) -> Blocks:
     """Linear interpolation (LI; Kalender et al., 1987) or, with that as its prior, NMAR."""
-    body, unit = slab.found.body, slab.body_voxel
+    body, unit = slab.implants.body, slab.body_voxel
 
     def classify(image: Tensor) -> Tensor:
         """NMAR's prior image: air, uniform soft tissue, and bone as it is."""
@@ -115,9 +117,9 @@ def _by_interpolation(slab: _Slab, normalised: bool) -> Blocks:
     return slab.restore_metal(image)
 
 
-def _by_networks(slab: _Slab, model: ImplantModel) -> Blocks:
+def _correct_by_networks(slab: _TracedSlab, model: ImplantModel) -> Blocks:
     """Alternate the model's sinogram and image networks; each image is the next round's prior."""
-    body, unit, field = slab.found.body, slab.body_voxel, slab.scene.field_mask()
+    body, unit, field = slab.implants.body, slab.body_voxel, slab.scene.field_mask()
     is_stack = torch.tensor(slab.scene.is_stack, device=slab.scene.backend.model_device)
 
     def change(
@@ -148,7 +150,7 @@ def _by_networks(slab: _Slab, model: ImplantModel) -> Blocks:
     return slab.restore_metal(_enforce_data_consistency(slab, prior[0], repaired))
 
 
-def _enforce_data_consistency(slab: _Slab, refined: Blocks, repaired: Blocks) -> Blocks:
+def _enforce_data_consistency(slab: _TracedSlab, refined: Blocks, repaired: Blocks) -> Blocks:
     """Undo the detail that the image network changed in rays that never met the metal."""
 
     def change_beside_metal(after: Tensor, before: Tensor, mask: Tensor) -> Tensor:
@@ -158,23 +160,24 @@ def _enforce_data_consistency(slab: _Slab, refined: Blocks, repaired: Blocks) ->
         near = functional.max_pool1d(in_trace(paths).float(), 3, 1, 1)
         return sinograms * (1 - functional.avg_pool1d(near, 3, 1, 1))
 
-    def undo(image: Tensor, before: Tensor, unfounded: Tensor, *others: Tensor) -> Tensor:
+    def undo(image: Tensor, before: Tensor, unsupported: Tensor, *others: Tensor) -> Tensor:
         raw, mask, field, field_with_corners = others
         # The broad part comes from streaks being cut off at the edge of the field.
-        detail = (unfounded - _local_mean(unfounded, 7)) * field
+        detail = (unsupported - _local_mean(unsupported, 7)) * field
         streaks = _roughness(raw - before)
         if slab.scene.is_stack:  # its views are not the scan's, so fine streaks leave the trace
             detail = detail - detail.clamp(-streaks, streaks)
         image = image - detail
         # The network takes noise for streaks, so the finest detail changes only where they prevail.
-        streaked = ramp(streaks / _noise(raw, before > slab.found.body / 2), *_STREAKED)
+        noise = _noise(raw, before > slab.implants.body / 2)
+        streaked = ramp(streaks / noise, *_STREAKS_OVER_NOISE)
         change = change_beside_metal(image, before, mask)
         return image - (1 - streaked) * (change - _local_mean(change, 2)) * field_with_corners
 
     changes = slab.project(slab.map_slices(change_beside_metal, refined, repaired, slab.mask))
-    unfounded = slab.reconstruct(outside_trace, changes, slab.paths)
+    unsupported = slab.reconstruct(outside_trace, changes, slab.paths)
     fields = slab.scene.field_mask(with_corners=False), slab.scene.field_mask()
-    return slab.map_slices(undo, refined, repaired, unfounded, slab.raw, slab.mask, *fields)
+    return slab.map_slices(undo, refined, repaired, unsupported, slab.raw, slab.mask, *fields)
 
 
 def _roughness(image: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ctfix.compute.arrays import to_numpy, write
 from ctfix.compute.blocks import Blocks
-from ctfix.corrections.metal import erased
+from ctfix.corrections.metal.faint_features import REACH, bin_to_cells, removed_detail, restore
 from ctfix.corrections.metal.networks import PartModel
 from ctfix.corrections.metal.scene import Scene
 from ctfix.corrections.metal.virtual import virtual_projector
@@ -40,8 +40,8 @@ def denoise_part(
         before, mask = read_tensor(images, span, backend) / level, read_tensor(field, span, backend)
         return before, _run_on_sample(model, before) * mask, mask > 0
 
-    tried = {(index, index + 1): run(slice(index, index + 1)) for index in slices}
-    departure = _departure(*(torch.cat([one[at] for one in tried.values()]) for at in (0, 1)))
+    probed = {(index, index + 1): run(slice(index, index + 1)) for index in slices}
+    departure = _departure(*(torch.cat([one[at] for one in probed.values()]) for at in (0, 1)))
     if departure > (_LARGEST_DEPARTURE_IN_STACK if scene.is_stack else _LARGEST_DEPARTURE):
         return None, departure
 
@@ -49,29 +49,28 @@ def denoise_part(
     count, *size = images.shape
     result, done = backend.allocate(images.shape, backend.model_device), 0
     blank = torch.zeros(1, *size, device=backend.model_device)
-    padding = erased.bin_to_cells(blank).expand(erased.REACH, -1, -1)
-    waiting, cells = blank[:0], padding
+    padding = bin_to_cells(blank).expand(REACH, -1, -1)
+    pending, cells = blank[:0], padding
     for span in backend.steps("Clearing streaks", count, batch_length(math.prod(size), backend)):
         key = span.start, span.stop
-        before, after, mask = tried.pop(key) if key in tried else run(span)
+        before, after, mask = probed.pop(key) if key in probed else run(span)
         write(result, span, after)
-        waiting = torch.cat([waiting, erased.removed_detail(before, after, mask)])
-        cells = torch.cat([cells, erased.bin_to_cells(waiting[-len(after) :])])
+        pending = torch.cat([pending, removed_detail(before, after, mask)])
+        cells = torch.cat([cells, bin_to_cells(pending[-len(after) :])])
         if span.stop == count:
             cells = torch.cat([cells, padding])
-        while (ready := min(len(cells) - 2 * erased.REACH, len(after))) > 0:
-            these, evidence = np.s_[done : done + ready], cells[: ready + 2 * erased.REACH]
-            denoised = read_tensor(result, these, backend)
-            write(result, these, erased.restore(denoised, waiting[:ready], evidence) * level)
-            waiting, cells, done = waiting[ready:], cells[ready:], done + ready
+        while (ready := min(len(cells) - 2 * REACH, len(after))) > 0:
+            batch, evidence = np.s_[done : done + ready], cells[: ready + 2 * REACH]
+            denoised = read_tensor(result, batch, backend)
+            write(result, batch, restore(denoised, pending[:ready], evidence) * level)
+            pending, cells, done = pending[ready:], cells[ready:], done + ready
     return result, departure
 
 
 def _run_on_sample(model: PartModel, batch: Tensor) -> Tensor:
     """Run the network on the box that holds the sample. The rest is air, which it would make 0."""
-    filled = (functional.avg_pool2d(batch, _TILE, ceil_mode=True) > _FILLED_TILE) | (
-        functional.max_pool2d(batch, _TILE, ceil_mode=True) > _SOLID_VOXEL
-    )
+    filled = functional.avg_pool2d(batch, _TILE, ceil_mode=True) > _FILLED_TILE
+    filled |= functional.max_pool2d(batch, _TILE, ceil_mode=True) > _SOLID_VOXEL
     result, tiles = torch.zeros_like(batch), filled.any(0).nonzero()
     kept = torch.zeros_like(batch, dtype=torch.bool)
     if len(tiles):

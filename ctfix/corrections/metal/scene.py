@@ -1,4 +1,4 @@
-"""One form for scans and stacks, on which the metal methods work, and the way back from it."""
+"""The `Scene`: a scan or a stack in the one form that the metal methods work on."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -51,9 +51,8 @@ class Scene:
         """Reconstruct a scan; or make a stack's voxels and slices square, and subtract ``air``."""
         if isinstance(subject, Projections):
             grid = _grid_over_field(subject.geometry, subject.grid)
-            volume = (cache or ReconstructionCache()).reconstruct(
-                replace(subject, grid=grid), backend
-            )
+            cache = cache or ReconstructionCache()
+            volume = cache.reconstruct(replace(subject, grid=grid), backend)
             A = Projector(subject.geometry, grid, backend)
             return cls(A, volume.data, subject.unit, grid.voxel_mm, subject.data, subject.filter)
         shape = _shape_with_square_voxels(subject.grid)
@@ -104,9 +103,8 @@ class Scene:
         def mask(span: slice) -> np.ndarray:
             slab = self.grid.take_slices(span.start, span.stop)
             field = self.geometry.field_of_view(slab).mask(slab)
-            return (
-                field | (self.uncorrected[span] != 0) if with_corners and self.is_stack else field
-            )
+            has_corners = with_corners and self.is_stack
+            return field | (self.uncorrected[span] != 0) if has_corners else field
 
         return Computed(self.grid.shape, mask)
 
@@ -142,9 +140,8 @@ class Scene:
             A, rows = self.projector.restrict(slab)
             measured = None if self.measured is None else crop(self.measured, slice(None), rows)
             images = crop(self.uncorrected, slab)
-            copy(
-                step(replace(self, projector=A, uncorrected=images, measured=measured)), slab.start
-            )
+            scene = replace(self, projector=A, uncorrected=images, measured=measured)
+            copy(step(scene), slab.start)
             done = slab.stop
         copy(crop(self.uncorrected, slice(done, None)), done)
         return result
@@ -164,26 +161,24 @@ class Scene:
         field = subject.geometry.field_of_view(grid)
         return Volume(_on_grid(corrected, grid), grid, subject.unit, field)
 
-    def _merge(self, own: Volume, corrected: Blocks, merge: Callable[..., np.ndarray]) -> Volume:
-        """Replace each slice of ``own`` by ``merge(that slice, the scene's before, and after)``."""
-        result = self.backend.allocate(own.grid.shape)
+    def _merge(self, volume: Volume, corrected: Blocks, merge: Callable[..., np.ndarray]) -> Volume:
+        """Replace each slice of ``volume`` by ``merge(slice, uncorrected, corrected)``."""
+        result = self.backend.allocate(volume.grid.shape)
 
         def fill(one: slice) -> None:
-            piece = own.take_slices(one.start, one.stop)
+            piece = volume.take_slices(one.start, one.stop)
             piece = replace(piece, data=piece.data[:])
             result[one] = merge(piece, self.uncorrected[one], corrected[one])
 
-        in_threads(fill, split(own.grid.slices, 1))
-        return replace(own, data=result)
+        in_threads(fill, split(volume.grid.slices, 1))
+        return replace(volume, data=result)
 
     def _add_change(self, stack: Volume, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """Add the correction to a stack's slice, but not to the filler around its field of view."""
-        outside, change = (
-            _resize(
-                _crop_or_pad(images, _shape_with_square_voxels(stack.grid)), stack.grid.shape[1:]
-            )
-            for images in (self._outside_circle, _crop_or_pad(after, before.shape[1:]) - before)
-        )
+        square, shape = _shape_with_square_voxels(stack.grid), stack.grid.shape[1:]
+        outside = _resize(_crop_or_pad(self._outside_circle, square), shape)
+        change = _crop_or_pad(after, before.shape[1:]) - before
+        change = _resize(_crop_or_pad(change, square), shape)
         return stack.data[:] + change * (~outside | stack.field_mask(np.s_[:]))
 
     @cached_property
@@ -206,7 +201,7 @@ class Scene:
 def _grid_over_field(geometry: CircularGeometry, grid: VolumeGrid) -> VolumeGrid:
     """The grid widened to the field of view, since metal outside it casts streaks into it."""
     if grid.field_radius_mm > max(grid.size, 1.01 * geometry.columns) * grid.voxel_mm:
-        grid = grid.resized(grid.size, geometry.pitch_at_axis_mm)  # a close-up's would be too many
+        grid = grid.resized(grid.size, geometry.pitch_at_axis_mm)  # too many voxels otherwise
     field = 2 * grid.field_radius_mm / grid.voxel_mm
     return grid.resized(grid.size + 2 * math.ceil((field - grid.size) / 2))
 

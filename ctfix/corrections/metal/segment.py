@@ -1,18 +1,19 @@
-"""Which of a part's two materials each voxel holds. It steers the fit; it is never the result."""
+"""Segmenting a part into one or two materials, only to give the beam's fit its path lengths."""
 
 import numpy as np
 from scipy import ndimage
 
-# Times the main material.
+from ctfix.noise import quantile_by_mass
+
+# As shares of the main material's value.
 _DENSEST_HOLDER = 0.13  # plastic beside steel is less, and aluminium more
-_FAINTEST_SECOND = 0.08  # haze reaches that
+_FAINTEST_SECOND = 0.08  # anything fainter may be haze from beam hardening
 
 
 def main_level(smooth: np.ndarray) -> float:
     """The value of the material that fills most of the part, whatever haze lies around it."""
-    values = np.sort(smooth[smooth > 0])
-    mass = np.cumsum(values, dtype=np.float64)
-    level = float(values[np.searchsorted(mass, 0.4 * mass[-1])])
+    values = smooth[smooth > 0]
+    level = quantile_by_mass(values, 0.4)
     return float(np.median(values[(values > 0.55 * level) & (values < 1.8 * level)]))
 
 
@@ -22,9 +23,8 @@ def second_level(images: np.ndarray, main: float, denser_than: float) -> float |
     body = (smooth > 0.5 * main).sum()
     dense = _erode(smooth > denser_than * main, 1)
     if dense.sum() > max(8, 0.001 * body):
-        return float(
-            np.median(images[_erode(smooth > 0.6 * np.percentile(smooth[dense], 75), 1) & dense])
-        )
+        core = _erode(smooth > 0.6 * np.percentile(smooth[dense], 75), 1) & dense
+        return float(np.median(images[core]))
     light = _erode((smooth > _FAINTEST_SECOND * main) & (smooth < 0.65 * main), 3)
     return float(np.median(smooth[light])) if light.sum() > max(30, 0.003 * body) else None
 
@@ -53,11 +53,8 @@ def material_fractions(images: np.ndarray, main: float, second: float | None) ->
         in_light = _dilate(_erode(in_light, 2), 2)
     beside_light = _dilate(in_light, 4) & rim
     dense_share = _partial_volume(images, in_dense, dense, light * beside_light)
-    light_share = np.where(
-        rim,
-        beside_light * (1 - dense_share),
-        _partial_volume(images, in_light | beside_light, light, 0),
-    )
+    away_from_rim = _partial_volume(images, in_light | beside_light, light, 0)
+    light_share = np.where(rim, beside_light * (1 - dense_share), away_from_rim)
     pair = [light_share.astype(np.float32), dense_share]
     return pair if main < second else pair[::-1]
 

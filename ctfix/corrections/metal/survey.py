@@ -22,7 +22,7 @@ from ctfix.physics.tissue import (
     water_per_mm,
 )
 
-# Times water.
+# As multiples of water's value.
 _LIGHTEST_METAL = 1.5  # magnesium
 _LIGHTEST_METAL_IN_HU = 2.8  # a medical scanner's bone reaches 2, and its beam is corrected
 
@@ -32,7 +32,7 @@ _DENSER_THAN_TISSUE = 0.1  # water at 18 keV, which is softer than any tube's be
 
 _MORE_THAN_HAZE = 0.3  # times a part's main material
 _ACCESSORY_SHARE = 0.03  # of a rock's volume; its heavy minerals fill less
-_IMPLANT_OVER_BONE = 2.0
+_IMPLANT_OVER_BONE = 2.0  # the threshold for an implant, over bone's value
 _SMALL_ANIMAL_KVP, _MEDICAL_KVP = 50, 120
 _SOFTEST_KEV = 22  # a body that would need a softer beam is no tissue
 _TWELVE_BIT_TOP = 3900, 4100  # HU above air at which 12-bit scanners clip all metal
@@ -60,7 +60,7 @@ class Implants:
 
     levels: Levels
     body: float  # the body's usual value
-    threshold: float
+    threshold: float  # above which a voxel is metal
     slices: list[int]  # that hold metal
     is_clipped: bool = False  # at the top of a medical scanner's range
 
@@ -75,8 +75,8 @@ class Part:
 
     levels: Levels
     checked_slices: list[int]  # that show it best; the beam is fitted to them
-    known_dense: bool  # rather than tissue or plastic in a soft beam
-    fills_corners: bool  # of a cropped stack; unpadded, the field's edge would look like a crack
+    is_surely_dense: bool  # rather than tissue or plastic in a soft beam
+    fills_corners: bool  # whether it reaches beyond a stack's inscribed circle, and needs padding
 
 
 class _SliceStatistics(NamedTuple):
@@ -89,7 +89,7 @@ class _SliceStatistics(NamedTuple):
 
 
 def survey(scene: Scene, request: Request) -> Implants | Part | Finding:
-    """What the scene holds. Else a note that it holds no metal, or a warning if unsure."""
+    """Find implants or a part; else return a note that there is no metal, or a warning."""
     nothing = Finding("info", "No metal was found, so none was corrected.")
     if (measured := _measure(scene)) is None:
         return nothing
@@ -99,7 +99,7 @@ def survey(scene: Scene, request: Request) -> Implants | Part | Finding:
     if water is None or min(levels.usual, levels.main) < lightest * water:
         body = water if water and levels.usual > LIGHTEST_TISSUE * water else levels.usual
         if implants := _find_implants(scene, request, body, slices, levels):
-            kev = _softest_kev(scene, request, levels.usual)
+            kev = _kev_if_tissue(scene, request, levels.usual)
             if kev is None or levels.peak > DENSEST_BONE * levels.usual * bone_over_water(kev):
                 return implants
             if kev > _SOFTEST_KEV:
@@ -111,27 +111,27 @@ def survey(scene: Scene, request: Request) -> Implants | Part | Finding:
         if levels.rise_above(faintest):
             return undecided(scene, request, "its densest parts do not stand out clearly enough")
         return nothing
-    known_dense = bool(water) or (per_mm and scene.is_from_tube and main > _DENSER_THAN_TISSUE)
-    if not known_dense and any(scene.geometry.added_columns):
+    is_surely_dense = bool(water) or (per_mm and scene.is_from_tube and main > _DENSER_THAN_TISSUE)
+    if not is_surely_dense and any(scene.geometry.added_columns):
         return undecided(scene, request, "what is left of truncation looks like beam hardening")
-    return _part(scene, slices, levels, known_dense)
+    return _make_part(scene, slices, levels, is_surely_dense)
 
 
 def as_part(scene: Scene) -> Part | None:
     """The scene taken for a metal part, as a named method does; None if it is empty."""
-    if (measured := _measure(scene)) is None:
-        return None
-    return _part(scene, *measured, known_dense=True)
+    measured = _measure(scene)
+    return _make_part(scene, *measured, is_surely_dense=True) if measured else None
 
 
-def as_implants(scene: Scene, found: Implants | Part | Finding) -> Implants | None:
+def as_implants(scene: Scene, detected: Implants | Part | Finding) -> Implants | None:
     """The scene's densest material taken for an implant; None if it is known to hold no metal."""
-    if (isinstance(found, Finding) and found.level == "info") or not (measured := _measure(scene)):
+    has_no_metal = isinstance(detected, Finding) and detected.level == "info"
+    if has_no_metal or not (measured := _measure(scene)):
         return None
     slices, levels = measured
     threshold = (levels.usual + levels.peak) / 2
-    holding = np.flatnonzero(slices.highest > threshold).tolist()
-    return Implants(levels, levels.usual, threshold, holding) if holding else None
+    with_metal = np.flatnonzero(slices.highest > threshold).tolist()
+    return Implants(levels, levels.usual, threshold, with_metal) if with_metal else None
 
 
 def _lacking_keys(scene: Scene, request: Request) -> str:
@@ -166,24 +166,25 @@ def _measure(scene: Scene) -> tuple[_SliceStatistics, Levels] | None:
     smooth, slices = _smoothed_slices(scene), _measure_slices(scene)
     if not (smooth > 0).any() or slices.mass.max() <= 0 or slices.peak.max() <= 0:
         return None
-    usual, main, densest = _usual_level(smooth), main_level(smooth), int(slices.peak.argmax())
+    usual = float(np.median(smooth[smooth > 0.7 * smooth[smooth > 0].mean()]))
+    main, densest = main_level(smooth), int(slices.peak.argmax())
     bulk = float(np.quantile(smooth[smooth > main / 2], 1 - _ACCESSORY_SHARE))
-    noise = _noise(scene.read_slice(densest), min(usual, main))
+    noise = _noise_in_body(scene.read_slice(densest), min(usual, main))
     return slices, Levels(usual, main, bulk, float(slices.peak.max()), densest, noise)
 
 
-def _part(scene: Scene, slices: _SliceStatistics, levels: Levels, known_dense: bool) -> Part:
-    fills_corners = scene.is_stack and bool(slices.corner.max() > _MORE_THAN_HAZE * levels.main)
-    return Part(levels, _best_slices(scene, slices), known_dense, fills_corners)
+def _make_part(
+    scene: Scene, stats: _SliceStatistics, levels: Levels, is_surely_dense: bool
+) -> Part:
+    fills_corners = scene.is_stack and bool(stats.corner.max() > _MORE_THAN_HAZE * levels.main)
+    return Part(levels, _slices_to_fit(scene, stats), is_surely_dense, fills_corners)
 
 
 def _smoothed_slices(scene: Scene) -> np.ndarray:
     """Some slices, thinned to about 512 voxels a side, with less noise."""
     stride = max(1, scene.grid.size // 512)
-    thinned = [
-        scene.read_slice(index)[::stride, ::stride].copy()
-        for index in spread(scene.grid.slices, 16)
-    ]
+    images = map(scene.read_slice, spread(scene.grid.slices, 16))
+    thinned = [image[::stride, ::stride].copy() for image in images]
     return ndimage.uniform_filter(np.stack(thinned), (1, 3, 3))
 
 
@@ -205,12 +206,7 @@ def _minimum_of_2x2(image: np.ndarray) -> np.ndarray:
     return np.minimum(pairs[:, 1:], pairs[:, :-1])
 
 
-def _usual_level(smooth: np.ndarray) -> float:
-    """The median of all that is not air, however light."""
-    return float(np.median(smooth[smooth > 0.7 * smooth[smooth > 0].mean()]))
-
-
-def _best_slices(scene: Scene, slices: _SliceStatistics) -> list[int]:
+def _slices_to_fit(scene: Scene, slices: _SliceStatistics) -> list[int]:
     """A slice that the part fills well, its fullest slice, and that with its densest material."""
     filled = np.flatnonzero(slices.mass > 0.3 * slices.mass.max())
     if scene.geometry.beam == "cone":  # its rows are fans only near the source's height
@@ -229,7 +225,7 @@ def _water_level(scene: Scene, request: Request) -> float | None:
     return request.water_per_mm or water_per_mm(typical_kev(request.kvp or 0))
 
 
-def _softest_kev(scene: Scene, request: Request, body: float) -> float | None:
+def _kev_if_tissue(scene: Scene, request: Request, body: float) -> float | None:
     """The beam's energy if the body is tissue, which sets how bright bone can be. None in HU."""
     if scene.unit == "HU":
         return None
@@ -249,15 +245,15 @@ def _find_implants(
     if is_clipped:
         threshold, margin = 0.98 * float(image.max()), 0.0
     else:  # a speck that hardly rises out of the noise casts no streak that could be seen
-        threshold, margin = _IMPLANT_OVER_BONE * bone, 4 * _noise(image, body)
+        threshold, margin = _IMPLANT_OVER_BONE * bone, 4 * _noise_in_body(image, body)
     if (
         peak < threshold + margin
         or (peak < DENSEST_BONE * threshold and _has_gradual_edge(image, threshold))
         or not _has_body(FewSlices.of(scene, [densest]), body, threshold)
     ):
         return None
-    holding = np.flatnonzero(slices.highest > threshold).tolist()
-    return Implants(levels, body, threshold, holding, is_clipped)
+    with_metal = np.flatnonzero(slices.highest > threshold).tolist()
+    return Implants(levels, body, threshold, with_metal, is_clipped)
 
 
 def _is_clipped(image: np.ndarray) -> bool:
@@ -265,7 +261,7 @@ def _is_clipped(image: np.ndarray) -> bool:
     return bool(low < image.max() < high and (image == image.max()).sum() >= 4)
 
 
-def _noise(image: np.ndarray, body: float) -> float:
+def _noise_in_body(image: np.ndarray, body: float) -> float:
     """The usual step between neighbours in the body."""
     steps = np.abs(np.diff(image))[image[:, 1:] > body / 2]
     return float(np.median(steps)) if len(steps) else 0.0

@@ -30,14 +30,13 @@ def estimate(
     """Decide whether the sample is truncated and, if so, estimate what is missing."""
     method = chosen_method("truncation", request, _METHOD_OF_MODEL)
     if isinstance(subject, Projections):
-        found = _estimate_for_scan(
-            subject, backend, request, method, cache or ReconstructionCache()
-        )
+        cache = cache or ReconstructionCache()
+        result = _estimate_for_scan(subject, backend, request, method, cache)
     elif method == "extrapolate":
         raise InputError("--method extrapolate needs projections. For a stack, use --method auto.")
     else:
-        found = estimate_for_stack(subject, backend, request, method)
-    return replace(found, columns=subject.data.shape[2])
+        result = estimate_for_stack(subject, backend, request, method)
+    return replace(result, columns=subject.data.shape[2])
 
 
 def apply(
@@ -77,13 +76,13 @@ def _estimate_for_scan(
 
     if method == "pidnet":  # naming it keeps the slices from overruling what the scan has shown
         volume = cache.reconstruct(scan, backend)
-        found = estimate_for_stack(volume, backend, replace(request, method=method), method)
+        result = estimate_for_stack(volume, backend, replace(request, method=method), method)
     else:
         from ctfix.corrections.truncation.extension import estimate_extension
 
-        found = estimate_extension(scan, cut, backend, request, method)
+        result = estimate_extension(scan, cut, backend, request, method)
     if is_air_known:
-        return found if cut else replace(found, outcome=outcomes.warn_unneeded(found.outcome))
+        return result if cut else replace(result, outcome=outcomes.warn_unneeded(result.outcome))
     text = "Truncation was corrected, but what air reads is unknown, so the level may be far off."
     warning = Finding("warn", f"{text} {_HOW_TO_FIND_AIR}")
-    return replace(found, outcome=replace(found.outcome, findings=(warning,)))
+    return replace(result, outcome=replace(result.outcome, findings=(warning,)))

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from ctfix.compute.spans import spread
 from ctfix.data import Volume
-from ctfix.noise import median_by_mass
+from ctfix.noise import quantile_by_mass
 
 # Shares of the sample's usual value above air.
 _MORE_THAN_AIR = 0.15
@@ -49,14 +49,14 @@ def find_circle(volume: Volume) -> Circle:
         room = np.array([min(row, rows - 1 - row), min(column, columns - 1 - column)]) + 0.5
         return Circle((row, column), float(min(room / stretch)), stretch)
 
-    some = [slice(index, index + 1) for index in spread(slices, 5)]
-    shown = np.any([volume.field_mask(one)[0] for one in some], axis=0)
+    sampled = [slice(index, index + 1) for index in spread(slices, 5)]
+    in_field = np.any([volume.field_mask(one)[0] for one in sampled], axis=0)
     inscribed = largest_about((rows - 1) / 2, (columns - 1) / 2)
     # Air that was clipped to the filler's value hides the mask's outline, but not its corners.
-    if inscribed.polar(*np.nonzero(shown))[1].max(initial=0) < inscribed.radius + 1.5:
+    if inscribed.polar(*np.nonzero(in_field))[1].max(initial=0) < inscribed.radius + 1.5:
         inscribed = replace(inscribed, mask_radius=inscribed.radius)
-    crossed = np.flatnonzero(shown.any(1))
-    first, last = shown[crossed].argmax(1), columns - 1 - shown[crossed, ::-1].argmax(1)
+    crossed = np.flatnonzero(in_field.any(1))
+    first, last = in_field[crossed].argmax(1), columns - 1 - in_field[crossed, ::-1].argmax(1)
     # Each row's two ends, where the image's own border did not cut it.
     y = np.concatenate([crossed[first > 0], crossed[last < columns - 1]]) / stretch[0]
     x = np.concatenate([first[first > 0] - 0.5, last[last < columns - 1] + 0.5]) / stretch[1]
@@ -71,28 +71,24 @@ def find_circle(volume: Volume) -> Circle:
     sizes = radius / inscribed.radius, fitted.radius / inscribed.radius
     if np.median(residuals) > 0.6 or min(sizes) < 0.25 or sizes[0] > 1.42:
         return inscribed
-    images = [volume.data[one][0] for one in some]
-    if radius < inscribed.radius - 1 and _is_surface(images, crossed, first, last):
+    images = [volume.data[one][0] for one in sampled]
+    if radius < inscribed.radius - 1 and _is_surface(images, crossed, np.stack([first, last])):
         return inscribed
     return replace(fitted, radius=min(radius, fitted.radius), mask_radius=radius)
 
 
-def _is_surface(images: list[np.ndarray], rows: np.ndarray, *ends: np.ndarray) -> bool:
+def _is_surface(images: list[np.ndarray], rows: np.ndarray, ends: np.ndarray) -> bool:
     """Whether an outline is a round part's surface, in air that was clipped to one value.
 
-    A mask cuts through whole pixels. A surface fills its outermost pixels only in part, so that
-    some are much fainter than those two pixels further in.
+    ``ends`` are its first and last column in those ``rows``. A mask keeps whole pixels, whereas a
+    surface fills its outermost pixels only in part, so some are much fainter than those further in.
     """
-    outer, inner = (
-        np.concatenate(
-            [
-                image[rows, (columns + way * depth).clip(0, image.shape[1] - 1)] - image[0, 0]
-                for image in images
-                for columns, way in zip(ends, (1, -1), strict=True)
-            ]
-        )
-        for depth in (0, 2)
-    )
+
+    def values_at(depth: int) -> np.ndarray:
+        columns = np.clip([ends[0] + depth, ends[1] - depth], 0, images[0].shape[1] - 1)
+        return np.ravel([image[rows, columns] - image[0, 0] for image in images])
+
+    outer, inner = values_at(0), values_at(2)
     is_sample = inner > 0.5 * max(_usual_value(image, image[0, 0]) for image in images)
     return bool(is_sample.mean() > 0.5 and np.mean((outer < 0.4 * inner)[is_sample]) > 0.15)
 
@@ -128,4 +124,4 @@ def _brightest_arc(loop: np.ndarray) -> float:
 def _usual_value(image: np.ndarray, air: float) -> float:
     """The sample's median by mass above air, which neither much air nor a little metal moves."""
     step = math.ceil(max(image.shape) / 128)
-    return median_by_mass((image[::step, ::step] - air).clip(0))
+    return quantile_by_mass((image[::step, ::step] - air).clip(0))

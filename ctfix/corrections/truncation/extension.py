@@ -42,9 +42,8 @@ def estimate_extension(
     geometry, rebin = scan.geometry, Rebinner(scan.geometry, backend.model_device)
     row_bytes = 8 * geometry.views * geometry.columns
     spans = backend.spans("Measuring truncation", geometry.rows, row_bytes)
-    measured = torch.cat(
-        [rebin(read_tensor(scan.data, np.s_[:, span], backend)).cpu() for span in spans]
-    )
+    blocks = (read_tensor(scan.data, np.s_[:, span], backend) for span in spans)
+    measured = torch.cat([rebin(block).cpu() for block in blocks])
     weights = Weights.for_model("truncation-rays", request.weights)
     model = weights.load_into(SinogramModel(), backend.model_device)
     extent = (request.sample_diameter_mm or 0) / 2 / geometry.seen_radius_mm

@@ -20,9 +20,8 @@ from ctfix.corrections.truncation.polar import (
 from ctfix.networks.unet import UNet
 
 SINOGRAM_ANGLES, FIELD_RADII = 192, 48
-SINOGRAM_EDGES = np.concatenate(
-    [np.arange(FIELD_RADII) / FIELD_RADII, outer_edges(48, 1 / FIELD_RADII)]
-)
+_FIELD_EDGES = np.arange(FIELD_RADII) / FIELD_RADII
+SINOGRAM_EDGES = np.concatenate([_FIELD_EDGES, outer_edges(48, 1 / FIELD_RADII)])
 
 # Radii crowd towards the rim, where the artifact is steep.
 STACK_ANGLES = 256
@@ -106,8 +105,8 @@ class StackModel(nn.Module):
             artifact = artifact + 0.1 * output[:, 0] - self.fbp(output[:, 1].flip(2))
             memory = output[:, 4:]
             rounds.append(artifact * scale)
-        verdicts = output[:, 2:4].mean((2, 3))
-        return Prediction(rounds, verdicts[:, 0] - 4, verdicts[:, 1])
+        scalars = output[:, 2:4].mean((2, 3))
+        return Prediction(rounds, scalars[:, 0] - 4, scalars[:, 1])
 
 
 def _level_channels(image: Tensor) -> list[Tensor]:

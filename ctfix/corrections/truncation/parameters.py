@@ -18,7 +18,7 @@ class KeySlices:
 
 @dataclass(frozen=True)
 class Extension:
-    """Extends sinograms with those that the model completed, or else with a cylinder's shadow."""
+    """How to extend sinograms: with the model's completed ones, or with a cylinder's shadow."""
 
     reach: float  # in field radii
     sinograms: KeySlices | None = None  # polar, at the heights of detector rows on the axis
@@ -27,7 +27,7 @@ class Extension:
 
 @dataclass(frozen=True)
 class StackArtifact:
-    """Is subtracted from reconstructed slices."""
+    """The truncation artifact of reconstructed slices, which is subtracted from them."""
 
     circle: Circle
     artifacts: KeySlices  # polar

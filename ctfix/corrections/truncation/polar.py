@@ -93,10 +93,8 @@ def to_polar(
     reach = torch.from_numpy(radii).float().to(images.device, non_blocking=True)
     turn = torch.arange(fine * angles, device=images.device)[:, None] - (fine - 1) / 2
     turn = turn * math.tau / (fine * angles)
-    rows, columns = (
-        centre[0] + stretch[0] * reach * turn.sin(),
-        centre[1] + stretch[1] * reach * turn.cos(),
-    )
+    rows = centre[0] + stretch[0] * reach * turn.sin()
+    columns = centre[1] + stretch[1] * reach * turn.cos()
     height, width = images.shape[1:]
     grid = torch.stack([columns * (2 / (width - 1)) - 1, rows * (2 / (height - 1)) - 1], -1)
     return functional.avg_pool2d(_sample(images, grid), fine)

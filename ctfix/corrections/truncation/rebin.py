@@ -30,10 +30,9 @@ class Rebinner:
         view_weights = np.maximum(1 - apart, 0) + 1e-6 / (1 + apart) ** 4
 
         source = np.arange(_FINE_ANGLES)[:, None] + geometry.fan_angle_rad(centres(edges)) / step
-        self._overlap, self._view_weights, self._share = (
-            torch.from_numpy(array).float().to(device)
-            for array in (overlap.clip(0), view_weights, source % 1)
-        )
+        arrays = overlap.clip(0), view_weights, source % 1
+        tensors = (torch.from_numpy(array).float().to(device) for array in arrays)
+        self._overlap, self._view_weights, self._share = tensors
         self._before = torch.from_numpy(np.floor(source) % _FINE_ANGLES).long().to(device)
         self._totals = self._sums(torch.ones(geometry.views, 1, geometry.columns, device=device))
 

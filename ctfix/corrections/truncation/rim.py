@@ -49,8 +49,8 @@ class Rim:
         is_free = (knots <= circle.radius + _NEAR_CIRCLE) | (np.arange(len(waves)) == 0)[:, None]
         is_free[:, 0] = False
         # About equally many pixels at each knot, however close the knots are.
-        lots = np.random.default_rng(0).random(len(band)) * np.bincount(knot)[knot]
-        fitted = np.argsort(lots)[:_FITTED_PIXELS]
+        priority = np.random.default_rng(0).random(len(band)) * np.bincount(knot)[knot]
+        fitted = np.argsort(priority)[:_FITTED_PIXELS]
         radial = np.maximum(1 - np.abs(place[fitted, None] - np.arange(len(knots))), 0)
         terms = (waves.T[fitted, :, None] * radial[:, None] * is_free).reshape(len(fitted), -1)
         # Ridge regression keeps the fit off the sample's own structure where the climb is faint.
@@ -79,9 +79,8 @@ class Rim:
         scale = climbs[:, self._spoke] * field.flatten(1)[:, self._band]
         excess = values[:, self._band[self._fitted]] - values[:, self._within]
         design = self._terms * scale[:, self._fitted, None]
-        fit = torch.linalg.solve(
-            design.mT @ design + self._ridge, design.mT @ excess[..., None].double()
-        )
+        normal = design.mT @ design + self._ridge
+        fit = torch.linalg.solve(normal, design.mT @ excess[..., None].double())
         profiles = fit.float().view(len(images), len(self._waves), -1).unbind(1)
         for profile, weight in zip(profiles, self._waves, strict=True):
             radial = profile[:, self._knot].lerp(profile[:, self._knot + 1], self._fraction)

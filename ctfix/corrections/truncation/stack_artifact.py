@@ -42,25 +42,25 @@ class PolarStack:
         self._levels = self.polar.abs().mean((1, 2)).clamp_min(1e-30).cpu().numpy()
 
     def diagnose(self, weights: Weights, diameter_mm: float | None) -> Diagnosis:
-        """Estimate the artifact with the default model, and how sure that is of it."""
+        """Estimate the artifact with the default model, with its size and the confidence in it."""
         model = weights.load_into(StackModel(), self._backend.model_device)
         spacing_mm, extent = self._volume.spacing_mm, 0.0
         if diameter_mm and spacing_mm:
             extent = diameter_mm / 2 / (self._circle.radius * max(spacing_mm[1:]))
 
         def predict(polar: Tensor) -> tuple[Tensor, ...]:
-            found = model(polar, polar.new_full((1, 1, 1), extent))
-            assert found.artifact_logit is not None
-            return found.rounds[-1], found.log_error.exp(), found.artifact_logit.sigmoid()
+            output = model(polar, polar.new_full((1, 1, 1), extent))
+            assert output.artifact_logit is not None
+            return output.rounds[-1], output.log_error.exp(), output.artifact_logit.sigmoid()
 
         images, level = self._key_images, float(self._levels.max())
-        artifacts, errors, chances = key_slices.run_model(predict, images, self._backend)
+        artifacts, errors, confidences = key_slices.run_model(predict, images, self._backend)
         power = artifacts.square().mean((1, 2)).numpy() + 1e-30
         cupping = (artifacts[..., -1] - artifacts[..., :_MIDDLE_RADII].mean(2)).relu()
         estimated, seen = _rise_at_edge(artifacts).relu(), _rise_at_edge(images)
         return Diagnosis(
             artifact=self._place(artifacts),
-            confidence=float(np.average(chances, weights=power)),
+            confidence=float(np.average(confidences, weights=power)),
             cupping=float(cupping.mean(1).max()) / level,
             is_rise_seen=bool((estimated * seen).sum() > 0.5 * estimated.square().sum()),
             peak=float(artifacts.abs().amax(2).mean(1).max()) / level,

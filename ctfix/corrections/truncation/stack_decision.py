@@ -1,13 +1,11 @@
 """Whether a reconstructed stack is truncated, and which model corrects it."""
 
-from dataclasses import replace
-
 from ctfix.compute.backend import Backend
-from ctfix.corrections import Request
+from ctfix.corrections import Request, add_finding
 from ctfix.corrections.truncation import outcomes
 from ctfix.corrections.truncation.circle import find_circle, reaches_edge
 from ctfix.corrections.truncation.parameters import Diagnosis, Estimate
-from ctfix.data import Finding, Outcome, Volume
+from ctfix.data import Outcome, Volume
 from ctfix.errors import InputError
 from ctfix.networks.weights import Weights
 from ctfix.stack.grey_scale import air_value, is_air_known
@@ -16,7 +14,7 @@ SMALLEST_FIELD = 24  # pixels across; in fewer, the rim cannot be told from the 
 # Shares of the image's mean.
 _CLEAR_CUPPING = 0.12
 _WORRYING_ARTIFACT = 0.03
-_SURE = 0.95  # the model's confidence that a faint artifact needs
+_HIGH_CONFIDENCE = 0.95  # of the model; a faint artifact needs this much
 
 
 def estimate_for_stack(volume: Volume, backend: Backend, request: Request, method: str) -> Estimate:
@@ -35,11 +33,11 @@ def estimate_for_stack(volume: Volume, backend: Backend, request: Request, metho
 
     stack = PolarStack(volume, circle, air, backend)
     weights = Weights.for_model("truncation-stack", request.weights)
-    found = stack.diagnose(weights, request.sample_diameter_mm)
-    declined = _reason_to_decline(found, volume, request, method)
+    diagnosis = stack.diagnose(weights, request.sample_diameter_mm)
+    declined = _reason_to_decline(diagnosis, volume, request, method)
     if declined and not is_named:
         return Estimate(declined)
-    artifact, measures = found.artifact, {"expected_error_share": found.expected_error}
+    artifact, measures = diagnosis.artifact, {"expected_error_share": diagnosis.expected_error}
     if method == "pidnet":
         weights = Weights.for_model("pidnet", request.weights)
         artifact, measures = stack.estimate_by_pidnet(weights), {}
@@ -48,12 +46,12 @@ def estimate_for_stack(volume: Volume, backend: Backend, request: Request, metho
         outcome = outcomes.warn_unneeded(outcome)
     elif circle.mask_radius is None:
         text = "The slices do not mark their field of view. Trust only the inscribed circle."
-        outcome = replace(outcome, findings=(*outcome.findings, Finding("info", text)))
+        outcome = add_finding(outcome, "info", text)
     return Estimate(outcome, artifact)
 
 
 def _reason_to_decline(
-    found: Diagnosis, volume: Volume, request: Request, method: str
+    diagnosis: Diagnosis, volume: Volume, request: Request, method: str
 ) -> Outcome | None:
     """The outcome that says why a sample that reaches the edge is left; None to correct it.
 
@@ -63,8 +61,8 @@ def _reason_to_decline(
     """
     knows_air = is_air_known(volume)
     # The model can mistake a wrong value of air for cupping; then the slices must show it too.
-    is_cupped = found.cupping > _CLEAR_CUPPING and (knows_air or found.is_rise_seen)
-    if found.confidence > 0.5 and is_cupped:
+    is_cupped = diagnosis.cupping > _CLEAR_CUPPING and (knows_air or diagnosis.is_rise_seen)
+    if diagnosis.confidence > 0.5 and is_cupped:
         return None
     if not knows_air:
         return outcomes.undecided(
@@ -73,17 +71,17 @@ def _reason_to_decline(
             "the sample reaches the edge without cupping, and the grey values have no known zero",
             "A cut-out of a complete scan needs no correction; else give the projections.",
         )
-    if found.confidence < (0.5 if found.rms > _WORRYING_ARTIFACT else _SURE):
+    if diagnosis.confidence < (0.5 if diagnosis.rms > _WORRYING_ARTIFACT else _HIGH_CONFIDENCE):
         return outcomes.untouched(method, "the sample crosses the field's edge without an artifact")
     # A medical scanner's own shading is as large as a faint artifact, and is not ours to change.
-    is_shading = volume.unit == "HU" and found.peak < _CLEAR_CUPPING
-    would_correct = found.confidence >= _SURE and not is_shading
+    is_shading = volume.unit == "HU" and diagnosis.peak < _CLEAR_CUPPING
+    would_correct = diagnosis.confidence >= _HIGH_CONFIDENCE and not is_shading
     if would_correct and not request.is_automatic:
         return None
     step = "Run ctfix truncation" if would_correct else "Correct the projections"
     return outcomes.undecided(
         method,
-        "warn" if found.rms > _WORRYING_ARTIFACT or not request.is_automatic else "info",
-        f"the sample reaches the edge, and its values may be off by about {found.rms:.0%}",
+        "warn" if diagnosis.rms > _WORRYING_ARTIFACT or not request.is_automatic else "info",
+        f"the sample reaches the edge, and its values may be off by about {diagnosis.rms:.0%}",
         f"{step}, if it was wider than the scanner's field.",
     )

@@ -4,7 +4,3 @@ A geometry says which rays are the same: conjugate ones, or those of two turns. 
 agree to within their noise. If they do not, alternative geometries are tried, and a cause is named
 only when its alternative explains most of the disagreement.
 """
-
-from ctfix.prepare.consistency.check import check_geometry
-
-__all__ = ["check_geometry"]

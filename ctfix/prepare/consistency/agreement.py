@@ -34,10 +34,10 @@ class Agreement:
     """
 
     hypothesis: Hypothesis  # with the axis that fits best
-    found: np.ndarray  # as measured
+    measured: np.ndarray  # the differences themselves
     noise: np.ndarray  # what noise alone gives
-    least: np.ndarray  # what even a perfect scan leaves
-    floor: np.ndarray  # that, and the noise away from the scan's ends
+    imperfection: np.ndarray  # what even a perfect scan leaves
+    floor: np.ndarray  # the imperfection plus the noise away from the scan's ends
     signal: np.ndarray  # what unrelated views would give, less the noise
     stripes: np.ndarray  # what the detector's fixed pattern may add
     artifacts: np.ndarray  # what flicker and extrapolation may add, under this hypothesis only
@@ -46,7 +46,7 @@ class Agreement:
 
     @property
     def excess(self) -> np.ndarray:
-        return np.maximum(self.found - self.noise, 0)
+        return np.maximum(self.measured - self.noise, 0)
 
     @property
     def scatter(self) -> np.ndarray:
@@ -65,7 +65,7 @@ class Agreement:
     def is_clear(self) -> bool:
         """Whether the detail that turns with the sample stands out from the noise."""
         chance = self.noise * math.sqrt(4 * SIGNIFICANT / self.samples)
-        return bool((self.signal > chance + self.artifacts + self.least).any())
+        return bool((self.signal > chance + self.artifacts + self.imperfection).any())
 
     @property
     def weight(self) -> np.ndarray:
@@ -91,15 +91,15 @@ class Agreement:
         """Whether these bands leave that share of their signal unexplained, beyond all doubt."""
         chance = 1 + math.sqrt(4 * SIGNIFICANT / self.samples)
         allowed = share * self.signal + chance * self.noise
-        allowed = allowed + self.stripes + self.artifacts + self.least
+        allowed = allowed + self.stripes + self.artifacts + self.imperfection
         return bool(np.sum(self.excess[bands]) > np.sum(allowed[bands]))
 
     def beats(self, other: "Agreement") -> bool:
         """Whether this explains most of what the other leaves, and more than chance would."""
-        gain = (other.found - other.noise) - self.excess
+        gain = (other.measured - other.noise) - self.excess
         doubt = np.maximum(self.scatter, other.noise)
         evidence = min(self.samples, other.samples) / 2 * np.log(np.maximum(1 + gain / doubt, 0.1))
-        left = self.excess + 0.05 * self.floor + self.least
+        left = self.excess + 0.05 * self.floor + self.imperfection
         escaped = other.artifacts + np.maximum(other.stripes - self.stripes, 0)
         # Over many pairs a gain is no chance, even where as much is left over.
         is_near = abs(self.hypothesis.stretch - other.hypothesis.stretch) < 0.015

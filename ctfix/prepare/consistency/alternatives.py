@@ -16,16 +16,16 @@ LAG_STEP_RAD, FAN_STEP, MOST_STEPS = math.radians(0.7), 0.02, 8
 FEWEST_SAMPLES = 20  # independent differences, to show a direction
 WIDEST_FAN = 1.0
 FAR_OFF = 0.1  # of the signal left unexplained: the truth may not be near the stated geometry
-FITTING, ENDS_FITTING = 0.15, 0.02  # the most that a true alternative leaves
+GOOD_FIT, GOOD_FIT_OF_ENDS = 0.15, 0.02  # the largest misfit of a true alternative
 LEAST_SHOWN = 0.15  # of the misfit that a wrong angle causes; refitting the axis hides the rest
-STRIKING = 0.05  # of the stated misfit: no alternative leaves so little by chance
+DECISIVE = 0.05  # of the stated misfit: no alternative leaves so little by chance
 _COST = attrgetter("cost")
 FAR_STRETCHES = np.exp(np.arange(-29, 30) * math.log(2) / 28)  # from half the arc to twice
 
 
 def best_explanation(data: SmoothedSinograms, stated: Agreement, may_stretch: bool) -> Agreement:
     """The simplest alternative that explains the data and that none beats; else ``stated``."""
-    limit = FAR_OFF if stated.is_wide else ENDS_FITTING
+    limit = FAR_OFF if stated.is_wide else GOOD_FIT_OF_ENDS
     is_far_off = stated.exceeds(limit) and stated.misfit > limit
     directions = [stated]
     if stated.hypothesis.fan:
@@ -77,9 +77,9 @@ def _is_plainly_reversed(data: SmoothedSinograms, trial: Agreement, stated: Agre
     in which a cone's opposite rays are the same count.
     """
     weight = trial.weight * (data.cone_error < EXACT)
-    is_striking = weight @ trial.excess < STRIKING * (weight @ stated.excess)
-    is_striking &= trial.misfit < STRIKING * stated.misfit
-    return bool(_count_changes(trial, stated) < 1 and trial.is_wide and is_striking)
+    is_decisive = weight @ trial.excess < DECISIVE * (weight @ stated.excess)
+    is_decisive &= trial.misfit < DECISIVE * stated.misfit
+    return bool(_count_changes(trial, stated) < 1 and trial.is_wide and is_decisive)
 
 
 def _pair_alike(trial: Agreement, stated: Agreement) -> bool:
@@ -95,10 +95,10 @@ def _fits_well(data: SmoothedSinograms, trial: Agreement, stated: Agreement) -> 
         return False
     if _count_changes(trial, stated) < 1:
         is_exact = data.cone_error < EXACT
-        return trial.misfit < 2 * FITTING and not trial.exceeds(2 * FITTING, is_exact)
+        return trial.misfit < 2 * GOOD_FIT and not trial.exceeds(2 * GOOD_FIT, is_exact)
     if abs(trial.hypothesis.stretch - 1) > 0.1 and not trial.is_very_wide:
-        return trial.misfit < STRIKING * stated.misfit
-    return trial.misfit < FITTING and (trial.is_wide or not trial.exceeds(ENDS_FITTING))
+        return trial.misfit < DECISIVE * stated.misfit
+    return trial.misfit < GOOD_FIT and (trial.is_wide or not trial.exceeds(GOOD_FIT_OF_ENDS))
 
 
 def _count_changes(trial: Agreement, stated: Agreement) -> float:
@@ -126,12 +126,12 @@ def _search_far_arc(data: SmoothedSinograms, start: Agreement) -> Agreement | No
     """
     quick = replace(data, most_pairs=12)
     tried = (replace(start.hypothesis, stretch=float(stretch)) for stretch in FAR_STRETCHES)
-    found = [one for each in tried if (one := compare(quick, each, is_axis_lost=True))]
-    found.sort(key=lambda one: one.overall_misfit)
+    trials = [one for each in tried if (one := compare(quick, each, is_axis_lost=True))]
+    trials.sort(key=lambda one: one.overall_misfit)
     for is_wide in (True, False) if start.is_wide else (True,):
-        best = [one.hypothesis for one in found if one.is_wide == is_wide][:3]
+        best = [one.hypothesis for one in trials if one.is_wide == is_wide][:3]
         fitted = [fit_arc(data, one) for each in best if (one := compare(data, each))]
-        good = [one for one in fitted if one.misfit < FAR_OFF and not one.exceeds(FITTING)]
+        good = [one for one in fitted if one.misfit < FAR_OFF and not one.exceeds(GOOD_FIT)]
         if good := [one for one in good if not any(other.beats(one) for other in good)]:
             return min(good, key=lambda one: abs(math.log(one.hypothesis.stretch)))
     return None
@@ -141,25 +141,25 @@ def _fit_parameter(
     data: SmoothedSinograms, start: Agreement, name: str, step: float, half_turns: int
 ) -> Agreement:
     """Minimise the cost over one number of the hypothesis, refitting the axis on the way."""
-    origin, found = getattr(start.hypothesis, name), [start]
+    origin, trials = getattr(start.hypothesis, name), [start]
 
     def weighed(agreement: Agreement) -> float:
-        """With the start's weights it is a parabola, and noise favours no hypothesis."""
-        return float(start.weight @ (agreement.found - agreement.noise))
+        """The excess under the start's weights: a parabola, in which noise favours no trial."""
+        return float(start.weight @ (agreement.measured - agreement.noise))
 
     @cache
     def cost(steps: float) -> float:
         if not steps:
             return weighed(start)
-        tried = replace(min(found, key=weighed).hypothesis, **{name: origin + steps * step})
+        tried = replace(min(trials, key=weighed).hypothesis, **{name: origin + steps * step})
         is_possible = tried.stretch > 0.4 and abs(tried.fan) <= WIDEST_FAN
         if not (is_possible and (agreement := compare(data, tried, half_turns))):
             return math.inf
-        found.append(agreement)
+        trials.append(agreement)
         return weighed(agreement)
 
     _minimise(cost)
-    return min(found, key=weighed)
+    return min(trials, key=weighed)
 
 
 def _minimise(cost: Callable[[float], float]) -> None:

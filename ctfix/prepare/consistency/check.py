@@ -21,7 +21,7 @@ from ctfix.settings.profile import Keys
 from ctfix.settings.resolve import Settings
 
 FEWEST_VIEWS, FEWEST_COLUMNS = 12, 24
-# Shares of the signal that a sound scan never leaves unexplained.
+# Misfits that a sound scan never reaches: in general, and where paired rays are exactly the same.
 GROSS, GROSS_WHERE_EXACT = 0.25, 0.05
 DRIFT_PIXELS = 1.5  # between two turns: more is reported
 NEAR_STRETCH = 0.06  # an arc within this share of the stated one needs no further proof
@@ -68,10 +68,10 @@ def check_geometry(sampled: SampledScan, may_revise: bool) -> GeometryCheck:
         return GeometryCheck(findings=(findings.out_of_order(),))
     if sequence.jumps:  # no one arc fits such a scan, so none is fitted
         notes += (findings.views_jump(views[list(sequence.jumps)].tolist()),)
-    if not (stated := sampled.stated()):
+    if not (stated := sampled.compare_as_stated()):
         return GeometryCheck(findings=notes)
     wider = sampled.with_all_rows_if_needed(stated)
-    if wider is not sampled and (whole := wider.stated()):
+    if wider is not sampled and (whole := wider.compare_as_stated()):
         sampled, stated = wider, whole
     misfit = round(stated.misfit, 4)
     if stated.overall_misfit > GROSS_WHERE_EXACT:
@@ -106,10 +106,12 @@ def check_geometry(sampled: SampledScan, may_revise: bool) -> GeometryCheck:
         return GeometryCheck(misfit, revision=revision)
     if sequence.jumps:
         return GeometryCheck(misfit, notes)
-    found = _fan_findings(keys, stated, best)
+    problems, fans = [], (abs(stated.hypothesis.fan), abs(best.hypothesis.fan))
+    if fans[0] != fans[1]:  # it is not corrected: the data do not show which length is wrong
+        problems.append(findings.wrong_fan(keys, *fans, max(fans) < SLIGHT_FAN_RATIO * min(fans)))
     if stretch == 1:
-        found += _misfit_findings(sampled, best, turns)
-    return GeometryCheck(misfit, (*found, *notes))
+        problems += _misfit_findings(sampled, best, turns)
+    return GeometryCheck(misfit, (*problems, *notes))
 
 
 def _is_shortfall_unmeasurable(sampled: SampledScan, best: Agreement, stretch: float) -> bool:
@@ -121,9 +123,9 @@ def _is_shortfall_unmeasurable(sampled: SampledScan, best: Agreement, stretch: f
 def _is_certain(stated: Agreement, best: Agreement, stretch: float) -> bool:
     """Whether the fitted arc can be trusted. Far off, a symmetric sample may match by chance."""
     limit = stated.misfit / (10 if best.is_very_wide else 30)
-    is_striking = (best.is_very_wide or best.samples > 150) and best.misfit < limit
+    is_decisive = (best.is_very_wide or best.samples > 150) and best.misfit < limit
     is_refuted = stated.is_wide or stated.exceeds(GROSS_WHERE_EXACT)
-    return abs(stretch - 1) < NEAR_STRETCH or (is_refuted and is_striking)
+    return abs(stretch - 1) < NEAR_STRETCH or (is_refuted and is_decisive)
 
 
 def _is_typed(scan: Scan, settings: Settings) -> bool:
@@ -173,13 +175,6 @@ def _revise_arc(revision: Revision, settings: Settings, stretch: float) -> Revis
     finding = findings.last_view_repeated if is_inclusive else findings.arc_measured
     keys = {**revision.keys, "arc_deg": arc_deg}
     return Revision((*revision.findings, finding(settings, arc_deg)), keys, arc_deg / stated_deg)
-
-
-def _fan_findings(keys: Keys, stated: Agreement, best: Agreement) -> list[Finding]:
-    """Report a wrong fan angle. It is not corrected: the data do not show which length is wrong."""
-    stated_fan, fan = abs(stated.hypothesis.fan), abs(best.hypothesis.fan)
-    is_slight = max(fan, stated_fan) < SLIGHT_FAN_RATIO * min(fan, stated_fan)
-    return [] if fan == stated_fan else [findings.wrong_fan(keys, stated_fan, fan, is_slight)]
 
 
 def _misfit_findings(sampled: SampledScan, best: Agreement, turns: Closure | None) -> list[Finding]:

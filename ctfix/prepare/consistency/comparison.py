@@ -40,9 +40,8 @@ def compare(
     if not (paired := _paired_angles(data, fan, half_turns * math.pi, hypothesis.stretch)):
         return None
     angles, beyond = paired
-    (front, front_noise, front_seen), (back, back_noise, back_seen) = (
-        _interpolate_rays(data, side, beyond) for side in angles
-    )
+    front, front_noise, front_seen = _interpolate_rays(data, angles[0], beyond)
+    back, back_noise, back_seen = _interpolate_rays(data, angles[1], beyond)
     range_rad = float(np.ptp(angles[0, :, 0])) * hypothesis.stretch
     if is_mirrored and is_axis_lost:
         pairs = ConjugatePairs(front, back, front_seen, back_seen)
@@ -55,11 +54,11 @@ def compare(
     shift = width - 1 - 2 * hypothesis.axis
     for _ in range(MOST_SHIFTS):
         whole = round(shift)
-        own, other = (np.s_[..., max(by, 0) : width + min(by, 0)] for by in (-whole, whole))
-        is_seen = front_seen[own] & back_seen[other]
+        in_front, in_back = (np.s_[..., max(by, 0) : width + min(by, 0)] for by in (-whole, whole))
+        is_seen = front_seen[in_front] & back_seen[in_back]
         if is_seen.any(axis=0).sum() < 2 * REACH:
             return None
-        sides = front[own], shift_columns(back, shift - whole)[other]
+        sides = front[in_front], shift_columns(back, shift - whole)[in_back]
         gaps, step = _remove_shift(*sides, is_seen, is_very_wide=range_rad > VERY_WIDE_RAD)
         shift += step
         if abs(step) < 0.2:
@@ -69,15 +68,15 @@ def compare(
         return np.sum(values * is_seen, axis=(0, 2)) / is_seen.sum()
 
     def of_both(per_column: np.ndarray) -> np.ndarray:
-        return per_column.T[own] + per_column.T[:, ::way][other]
+        return per_column.T[in_front] + per_column.T[:, ::way][in_back]
 
     # Estimate how much of the remaining difference a sound scan would show too.
-    variances = front_noise[own] + back_noise[..., ::way][other]
+    variances = front_noise[in_front] + back_noise[..., ::way][in_back]
     noise = mean(variances)
     # Where a few starved rays hold most of the noise, they are all that counts.
     evenness = np.mean((np.square(noise) + 1e-30) / (mean(np.square(variances)) + 1e-30))
     signal = np.maximum(mean(of_both(data.signal_variance)), 0)
-    least = IMPERFECTION * signal + data.aliasing_floor
+    imperfection = IMPERFECTION * signal + data.aliasing_floor
     step_rad = 2 * data.spacing_rad
     bends = np.square(data.bend).sum(axis=0)
     usual_noise = mean(of_both(data.usual_noise))
@@ -88,10 +87,10 @@ def compare(
     samples = is_seen.sum() / len(front) * independent / SHARED_COLUMNS * min(2 * evenness, 1)
     return Agreement(
         replace(hypothesis, axis=(width - 1 - shift) / 2),
-        found=mean(np.square(gaps)),
+        measured=mean(np.square(gaps)),
         noise=noise,
-        floor=usual_noise + least,
-        least=least,
+        floor=usual_noise + imperfection,
+        imperfection=imperfection,
         signal=signal,
         stripes=stripes * (is_mirrored and range_rad <= VERY_WIDE_RAD),
         artifacts=_flicker_variance(data, fan) + extrapolation * (range_rad <= WIDE_RAD),
@@ -117,9 +116,8 @@ def expected_excess(
         for each in (one, other)
     ]
     starts = np.linspace(0, data.span_rad, SEPARATION_VIEWS)[:, None] + np.zeros(width)
-    (first, noise, is_seen), (second, _, is_also_seen) = (
-        _interpolate_rays(data, starts + way * (lags[0] - lags[1]) / 2, 0) for way in (-1, 1)
-    )
+    first, noise, is_seen = _interpolate_rays(data, starts - (lags[0] - lags[1]) / 2, 0)
+    second, _, is_also_seen = _interpolate_rays(data, starts + (lags[0] - lags[1]) / 2, 0)
     is_paired = np.abs(np.arange(width) - one.axis) <= min(one.axis, width - 1 - one.axis)
     is_seen = _erode_mask(is_seen & is_also_seen & is_paired)
     squares = np.square(gaussian(first - second, GRADIENT_BLUR, order=1)) - 2 * noise

@@ -12,16 +12,17 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
+from ctfix.margins import bin_columns
 from ctfix.prepare.consistency.sinograms import usual_step
 from ctfix.prepare.filters import gaussian
 
 COARSE_COLUMNS, COARSE_BLUR = 48, 2.0
 FEWEST_VIEWS, LONGEST_STEP_RAD = 40, math.radians(6.5)
-RUN = 3  # views on each side of a jump that must agree on it, so that one bad frame is none
-TIMES_A_STEP = 6  # the squared size of a break, at least
+RUN = 3  # views on each side of a jump that must agree on it, so that one bad frame is no jump
+BREAK_OVER_STEP = 6  # a break's squared size is at least this many times a usual step's
 # Shares of the shadow's energy that a flickering beam, or aliasing of sharp edges, does not reach.
 FAINTEST_JUMP, FAINTEST_DISORDER = 3e-4, 0.02
-SOME_STEPS, NEARLY_ALL_STEPS = 0.05, 0.8
+SOME_STEPS, NEARLY_ALL_STEPS = 0.05, 0.8  # shares of the steps from view to view
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def continuity(sinograms: np.ndarray, angles_rad: np.ndarray) -> Continuity:
     places = np.arange(len(across)) + RUN - 1
     # A flat wall that passes edge-on changes the shadow quickly too, but over several views.
     nearby = ndimage.rank_filter(distances.diagonal(1), -2, 2 * RUN + 1, mode="mirror")[places]
-    least = np.maximum(TIMES_A_STEP * nearby, FAINTEST_JUMP * _energy(shapes))
+    least = np.maximum(BREAK_OVER_STEP * nearby, FAINTEST_JUMP * _energy(shapes))
     jumps = places[is_step[places] & (across > least)]
     return Continuity(jumps=tuple(int(view) for view in jumps if _is_turn(shapes, view)))
 
@@ -56,7 +57,7 @@ def _is_disordered(
     """Whether many steps are larger than noise and turning can make them."""
     # In any order, a view's third closest differs from it by noise and a step or two.
     closest = np.partition(distances, 3, axis=1)[:, 3]
-    sound = TIMES_A_STEP * np.maximum(closest[:-1], closest[1:])
+    sound = BREAK_OVER_STEP * np.maximum(closest[:-1], closest[1:])
     # Nothing that an offset detector sees is further from the axis than the detector is wide.
     moving = np.gradient(shapes - shapes.mean(axis=0), axis=2)
     fastest = _energy(moving) * (shapes.shape[2] * step_rad) ** 2
@@ -67,10 +68,8 @@ def _is_disordered(
     unlike = distances[:-1, :-1] + distances[1:, 1:]
     np.fill_diagonal(unlike, np.inf)
     is_unique = unlike.min(axis=1) > sound
-    return bool(
-        np.mean((is_break & is_unique)[is_step]) > SOME_STEPS
-        or np.mean(is_break[is_step]) > NEARLY_ALL_STEPS
-    )
+    has_unique_breaks = np.mean((is_break & is_unique)[is_step]) > SOME_STEPS
+    return bool(has_unique_breaks or np.mean(is_break[is_step]) > NEARLY_ALL_STEPS)
 
 
 def _energy(shapes: np.ndarray) -> float:
@@ -79,9 +78,7 @@ def _energy(shapes: np.ndarray) -> float:
 
 def _coarse_gradients(sinograms: np.ndarray) -> np.ndarray:
     """The column gradients of strongly binned views. Gradients do not change with the flux."""
-    binning = max(sinograms.shape[2] // COARSE_COLUMNS, 1)
-    kept = sinograms[..., : sinograms.shape[2] // binning * binning]
-    coarse = kept.reshape(*kept.shape[:2], -1, binning).mean(axis=3)
+    coarse = bin_columns(sinograms, max(sinograms.shape[2] // COARSE_COLUMNS, 1))
     return gaussian(coarse, COARSE_BLUR * coarse.shape[2] / COARSE_COLUMNS, order=1)
 
 

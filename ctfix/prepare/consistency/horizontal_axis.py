@@ -9,7 +9,7 @@ from ctfix.compute.backend import Backend
 from ctfix.compute.spans import spread
 from ctfix.prepare import detector
 from ctfix.prepare.consistency.agreement import Agreement, Hypothesis
-from ctfix.prepare.consistency.alternatives import FITTING
+from ctfix.prepare.consistency.alternatives import GOOD_FIT
 from ctfix.prepare.consistency.comparison import compare
 from ctfix.prepare.consistency.sampled_scan import STEP, choose_bands
 from ctfix.prepare.consistency.sinograms import SmoothedSinograms
@@ -18,7 +18,7 @@ from ctfix.prepare.passes import bin_frames, read_to_array
 from ctfix.scan import Frames
 from ctfix.settings.profile import Keys
 
-FEWEST_ROWS, FEW_VIEWS, SIDE = 24, 12, 96
+FEWEST_ROWS, FEW_VIEWS, SIDE = 24, 12, 96  # frames are binned to `SIDE` pixels
 
 
 def better_turn_deg(
@@ -51,7 +51,7 @@ def better_turn_deg(
         if (fit := compare(data, hypothesis, is_axis_lost=True)) and fit.is_clear
     }
     best = min(fits, key=fits.__getitem__, default=None)
-    return best if best and fits[best] < min(stated.overall_misfit / 2, 2 * FITTING) else None
+    return best if best and fits[best] < min(stated.overall_misfit / 2, 2 * GOOD_FIT) else None
 
 
 def vertical_motion(images: np.ndarray) -> float:

@@ -85,6 +85,7 @@ class SampledScan:
 
     @cached_property
     def chosen(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sampled views and their angles."""
         return choose_views(self.angles_rad, WHOLE_VIEWS if self.reads_all_rows else VIEWS_PER_TURN)
 
     @cached_property
@@ -125,7 +126,7 @@ class SampledScan:
 
         return np.concatenate(map_pieces(STEP, frames, slice(0, height), self.backend, means))
 
-    def stated(self) -> Agreement | None:
+    def compare_as_stated(self) -> Agreement | None:
         """How well the rays agree under the stated geometry; None if none was measured twice."""
         keys, binning = self.settings.keys, self.smoothed.binning
         width_mm = self.smoothed.values.shape[1] * binning * keys.pitch_mm[1]

@@ -45,7 +45,7 @@ def resample(
 
 
 def fill_gaps(block: Tensor, blank: float) -> int:
-    """Works on the flat indices of the gaps alone, so it takes time in proportion to them."""
+    """Interpolate what is not finite. Only the gaps' indices are worked on, so few cost little."""
     pixels, (_, rows, columns) = block.view(-1), block.shape
     gaps = (~pixels.isfinite()).nonzero()[:, 0]
     if not len(gaps):

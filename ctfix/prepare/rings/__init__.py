@@ -49,21 +49,22 @@ def remove_stripes(store: Store, geometry: CircularGeometry, backend: Backend, a
     reach = rows_compared(geometry)
     padded_rows = np.pad(np.arange(rows), reach, "symmetric")
 
-    def measure(some: slice) -> None:
-        block = read_in_place(store, np.s_[:, some])
+    def measure(piece: slice) -> None:
+        block = read_in_place(store, np.s_[:, piece])
         profiles = pixels.means(block, sectors)
-        stripes[some], sample_jitter = find_stripes(profiles, axis, always)
-        wide[some] = find_wide_stripes(profiles - np.nan_to_num(stripes[some]), axis, always)
-        layers[some] = layer_amplitude(profiles, axis) if np.nan_to_num(stripes[some]).any() else 0
-        is_erratic[some] = find_erratic_columns(block, sectors, profiles, geometry, sample_jitter)
+        stripes[piece], sample_jitter = find_stripes(profiles, axis, always)
+        narrow = np.nan_to_num(stripes[piece])
+        wide[piece] = find_wide_stripes(profiles - narrow, axis, always)
+        layers[piece] = layer_amplitude(profiles, axis) if narrow.any() else 0
+        is_erratic[piece] = find_erratic_columns(block, sectors, profiles, geometry, sample_jitter)
 
-    def correct(some: slice) -> None:
-        around = padded_rows[some.start : some.stop + 2 * reach]
-        offsets = spare_faint_features(stripes[around], wide[around], layers[some], axis, reach)
-        is_changed[some] = (offsets != 0) | is_erratic[some]
-        if is_changed[some].any():
-            block = read_in_place(store, np.s_[:, some])
-            write(store, np.s_[:, some], _correct_block(block, offsets, is_erratic[some]))
+    def correct(piece: slice) -> None:
+        around = padded_rows[piece.start : piece.stop + 2 * reach]
+        offsets = spare_faint_features(stripes[around], wide[around], layers[piece], axis, reach)
+        is_changed[piece] = (offsets != 0) | is_erratic[piece]
+        if is_changed[piece].any():
+            block = read_in_place(store, np.s_[:, piece])
+            write(store, np.s_[:, piece], _correct_block(block, offsets, is_erratic[piece]))
 
     is_changed = np.empty_like(is_erratic)
     _by_rows("Finding rings", store, backend, measure)

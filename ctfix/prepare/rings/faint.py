@@ -1,4 +1,4 @@
-"""Keeping faint features: those no larger than the stripes, which no single column can show."""
+"""Keeping faint features, which are no stronger than stripes and show only over many columns."""
 
 import numpy as np
 
@@ -25,22 +25,22 @@ def spare_faint_features(
     ``layers`` is how high the sample's own ripple may be in the rows returned.
     """
     count = len(stripes) - 2 * reach
-    own, known = slice(reach, reach + count), np.nan_to_num(stripes)
-    if not known[own].any():
-        return wide[own]
-    usual, strength = robust_sigma_of_rows(known), np.abs(known)
-    evidence = np.clip(known + wide, -LARGEST_EVIDENCE * usual, LARGEST_EVIDENCE * usual)
+    inner, offsets = slice(reach, reach + count), np.nan_to_num(stripes)
+    if not offsets[inner].any():
+        return wide[inner]
+    usual, strength = robust_sigma_of_rows(offsets), np.abs(offsets)
+    evidence = np.clip(offsets + wide, -LARGEST_EVIDENCE * usual, LARGEST_EVIDENCE * usual)
     is_central = np.abs(np.arange(stripes.shape[1]) - axis) <= WIDEST_STRIPE
-    is_doubtful = is_central | _resembles_crack(evidence[own], axis)
-    elsewhere = filters.max_opposite(strength[own], axis)
+    is_doubtful = is_central | _resembles_crack(evidence[inner], axis)
+    elsewhere = filters.max_opposite(strength[inner], axis)
     if reach:
         # Pixels err one by one, so a crack stands out better from many rows together.
         together = np.sum([evidence[row : row + count] for row in range(2 * reach + 1)], axis=0)
         is_doubtful |= _resembles_crack(together, axis)
         above, below = (np.abs(stripes[reach + row :][:count]) for row in (-1, 1))
         elsewhere = np.fmin(elsewhere, np.maximum(above, below))
-    is_fault = strength[own] > LARGEST_DOUBT * usual[own] + elsewhere
-    return known[own] * ((is_fault | ~is_doubtful) & (strength[own] > layers)) + wide[own]
+    is_fault = strength[inner] > LARGEST_DOUBT * usual[inner] + elsewhere
+    return offsets[inner] * ((is_fault | ~is_doubtful) & (strength[inner] > layers)) + wide[inner]
 
 
 def _resembles_crack(offsets: np.ndarray, axis: float) -> np.ndarray:

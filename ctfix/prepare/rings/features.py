@@ -15,7 +15,7 @@ WEAKEST_MIRROR = 0.15
 _STEP = (0.5, *(0,) * 5, -1.5, *(0,) * 5, 1.5, *(0,) * 5, -0.5)
 # A crack's step is at least this share of its peak, and correlates this well over the sectors.
 TAIL_SHARE, TAIL_CORRELATION = 0.3, 0.85
-UNUSUAL_SWING = 4  # scatters; noise alone makes 0.9
+UNUSUAL_SWING = 4  # times the sectors' usual scatter; noise alone makes 0.9
 
 
 def has_mirror_image(

@@ -11,7 +11,7 @@ from ctfix.compute.jit import compiled
 from ctfix.prepare.filters import correlate, median_of_nine
 
 SECTORS = 12
-# In scatters: by how much noise alone may make the weakest sectors fall short of the median.
+# By this many times their usual scatter, noise may make the weakest sectors fall below the median.
 ALLOWANCE = 1.5
 
 

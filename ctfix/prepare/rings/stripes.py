@@ -11,7 +11,7 @@ from ctfix.prepare.rings.layers import layer_amplitude
 from ctfix.prepare.rings.sectors import SectorStatistics, sector_median
 
 WIDEST_STRIPE = 4  # columns: what a running median of nine ignores
-COARSE, MIN_COLUMNS_FOR_WIDE = 5, 400
+BINNING, MIN_COLUMNS_FOR_WIDE = 5, 400  # of the search for wide stripes
 ROUNDING = 1e-4  # of a row's largest value: less is no stripe, even without noise
 LONE_STRIPE_ERRORS = 4.5  # noise reaches this in one column of 150,000
 
@@ -45,13 +45,13 @@ def find_wide_stripes(profiles: np.ndarray, axis: float, always: bool) -> np.nda
     columns = np.arange(profiles.shape[2])
     if len(columns) < MIN_COLUMNS_FOR_WIDE:
         return np.zeros(profiles.shape[1:], np.float32)
-    taken = slice(COARSE // 2, None, COARSE)
-    coarse = filters.correlate(profiles, np.full(COARSE, 1 / COARSE))[..., taken].copy()
-    coarse_axis = (axis - taken.start) / COARSE
+    taken = slice(BINNING // 2, None, BINNING)
+    coarse = filters.correlate(profiles, np.full(BINNING, 1 / BINNING))[..., taken].copy()
+    coarse_axis = (axis - taken.start) / BINNING
     wide, _ = find_stripes(coarse, coarse_axis, always)
     wide[np.abs(wide) < layer_amplitude(coarse, coarse_axis)] = 0
     # On the axis, a wide stripe may be a pore.
-    wide[np.isnan(wide) | (np.abs(columns[taken] - axis) <= COARSE * WIDEST_STRIPE)] = 0
+    wide[np.isnan(wide) | (np.abs(columns[taken] - axis) <= BINNING * WIDEST_STRIPE)] = 0
     return np.array([np.interp(columns, columns[taken], row) for row in wide])
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from ctfix.compute.gpu import small_tensor
 from ctfix.corrections.metal.dual_domain import REFERENCE_KEV, TRAINING_VOXEL_MM
-from ctfix.corrections.metal.prefilter import average_over_voxel
+from ctfix.corrections.metal.parts import average_over_voxel
 from ctfix.geometry import CircularGeometry
 from ctfix.operators import CircularProjector, Projector
 from ctfix.physics.beam import detect_counts, to_line_integrals

@@ -53,7 +53,7 @@ def test_the_reason_for_doing_nothing_is_saved_and_only_loads_as_what_it_is(tmp_
     estimate = metal.estimate(scan, Backend(), Request(kvp=120))
     estimates.save(path := tmp_path / "estimate", estimate)
     assert estimates.load(path, metal.Estimate) == estimate
-    assert metal.apply(scan, estimate, Backend())[1].findings == (estimate.found,)
+    assert metal.apply(scan, estimate, Backend())[1].findings == (estimate.detected,)
     for file, kind in ((path, truncation.Estimate), (tmp_path / "absent", metal.Estimate)):
         with pytest.raises(InputError, match="not an estimate"):
             estimates.load(file, kind)

@@ -3,8 +3,9 @@ import pytest
 import torch
 from scipy import ndimage
 
-from ctfix.corrections.metal.hardening import Linearisation, fit_beam_model
-from ctfix.corrections.metal.prefilter import average_over_voxel
+from ctfix.corrections.metal.beam_fit import fit_beam_model
+from ctfix.corrections.metal.linearisation import Linearisation
+from ctfix.corrections.metal.parts import average_over_voxel
 from ctfix.corrections.metal.trace import dilate, inpaint_normalised, inpaint_trace
 from ctfix.physics import tissue
 from ctfix.physics.spectrum import attenuation_per_mm

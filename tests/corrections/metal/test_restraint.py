@@ -12,7 +12,7 @@ from ctfix.compute.backend import Backend
 from ctfix.corrections import Request
 from ctfix.corrections.metal import parts
 from ctfix.corrections.metal.consistency import check_consistency
-from ctfix.corrections.metal.evidence import shows_dense_metal
+from ctfix.corrections.metal.dense_metal import shows_dense_metal
 from ctfix.corrections.metal.scene import Scene
 from ctfix.corrections.metal.survey import survey
 from ctfix.data import Finding, Outcome, Volume

@@ -20,14 +20,14 @@ _LOWEST_KVP = 40  # of a scanner that gives HU
 _THICKEST_ENAMEL_MM = 4.0  # with a medical scanner's blur
 
 
-def shows_dense_metal(scene: Scene, found: Implants | Part, request: Request) -> bool:
+def shows_dense_metal(scene: Scene, detected: Implants | Part, request: Request) -> bool:
     """Whether what the survey found is denser than any mineral could appear."""
     if scene.unit == "HU":
-        return isinstance(found, Implants) and _exceeds_teeth(scene, found, request.kvp)
+        return isinstance(detected, Implants) and _exceeds_teeth(scene, detected, request.kvp)
     if scene.unit != "1/mm":
         return False
-    levels = found.levels
-    if isinstance(found, Implants):
+    levels = detected.levels
+    if isinstance(detected, Implants):
         # The lighter the body's material, the softer the beam that its value implies.
         water = request.water_per_mm or levels.usual / tissue.LIGHTEST_TISSUE
         kev = tissue.kev_of_water(water)
@@ -37,34 +37,33 @@ def shows_dense_metal(scene: Scene, found: Implants | Part, request: Request) ->
     if not request.kvp:
         return False
     # A dense body may be rock, whose grains can be as dense as steel. So only its bulk counts.
-    level, mineral = (
-        (levels.peak, "enamel") if isinstance(found, Implants) else (levels.bulk, "pyrite")
-    )
-    image, is_dense = _fullest_slice(scene, found, level / 2)
+    is_implant = isinstance(detected, Implants)
+    level, mineral = (levels.peak, "enamel") if is_implant else (levels.bulk, "pyrite")
+    image, is_dense = _fullest_slice(scene, detected, level / 2)
     most, _ = _values_in_softest_beam(mineral, image, is_dense, scene, request.kvp)
     return bool(np.median(image[is_dense]) > most)
 
 
-def _exceeds_teeth(scene: Scene, found: Implants, kvp: float | None) -> bool:
+def _exceeds_teeth(scene: Scene, detected: Implants, kvp: float | None) -> bool:
     """Whether HU exceed enamel's. Enamel clips at 12 bits too, so clipped metal must be thicker."""
-    level = found.threshold if found.is_clipped else found.levels.peak / 2
-    image, is_dense = _fullest_slice(scene, found, level)
-    if found.is_clipped:
+    level = detected.threshold if detected.is_clipped else detected.levels.peak / 2
+    image, is_dense = _fullest_slice(scene, detected, level)
+    if detected.is_clipped:
         thickness_mm = (2 * ndimage.distance_transform_edt(is_dense).max() - 1) * scene.voxel_mm
         if thickness_mm < _THICKEST_ENAMEL_MM:
             return False
-    mineral = "bone" if found.is_clipped else "enamel"
+    mineral = "bone" if detected.is_clipped else "enamel"
     most, water = _values_in_softest_beam(mineral, image, is_dense, scene, kvp or _LOWEST_KVP)
     return bool(np.median(image[is_dense]) > 1000 * most / water)
 
 
 def _fullest_slice(
-    scene: Scene, found: Implants | Part, level: float
+    scene: Scene, detected: Implants | Part, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slice with the most voxels above ``level``, and their mask. A grazing slice reads low."""
-    slices = found.slices if isinstance(found, Implants) else found.checked_slices
-    some = {slices[at] for at in spread(len(slices), 8)} | {found.levels.densest_slice}
-    images = (scene.read_slice(index) * scene.inside_rim for index in sorted(some))
+    slices = detected.slices if isinstance(detected, Implants) else detected.checked_slices
+    sampled = {slices[at] for at in spread(len(slices), 8)} | {detected.levels.densest_slice}
+    images = (scene.read_slice(index) * scene.inside_rim for index in sorted(sampled))
     image = max(images, key=lambda one: np.count_nonzero(one > level))
     return image, image > level
 
@@ -93,6 +92,6 @@ def _values_in_softest_beam(
         water_mm = np.interp(around, line_integrals, depths_mm)
     shares = shares * np.exp(-water * min(water_mm, 500))
     shares /= shares.sum()
-    own_mm = max(float(np.median(chords(is_dense))), 1e-6)
-    transmission = np.exp(-own_mm * tissue.mineral_per_mm(mineral, kev)) @ shares
-    return float(-np.log(transmission) / own_mm), float(water @ shares)
+    mineral_mm = max(float(np.median(chords(is_dense))), 1e-6)
+    transmission = np.exp(-mineral_mm * tissue.mineral_per_mm(mineral, kev)) @ shares
+    return float(-np.log(transmission) / mineral_mm), float(water @ shares)

@@ -14,12 +14,12 @@ from torch.nn import functional
 from ctfix.corrections.metal.trace import dilate, ramp
 
 REACH = 4  # slices on either side that count as evidence
-_REACHES = 0, 1, REACH
-_EDGE = 0.25  # a step this high was kept, and sharpening it is no loss
+_REACHES = 0, 1, REACH  # features are sought in one slice, and in means over this many each side
+_EDGE_STEP = 0.25  # a step this high was kept, and sharpening it is no loss
 _FINE_BLUR = 0.8  # voxels; what comes back would otherwise drown in its own noise again
 
 # From here on, lengths are in cells of 2 x 2 voxels.
-_BROAD_BLUR, _AIR_BLUR, _SHADING, _REGION = 1.4, 3.0, 6.0, 8
+_BROAD_BLUR, _AIR_BLUR, _SHADING_BLUR, _REGION_SIDE = 1.4, 3.0, 6.0, 8
 _SPECK, _GRAIN = (0.0, 0.0, 0.0), (1.0, 1.0, 0.0)  # a Gaussian's length, width and angle
 _CRACKS = [(4.0, 0.55, turn * math.pi / 12) for turn in range(12)]
 
@@ -31,24 +31,25 @@ _MORE_THAN_AIR = 0.003, 0.007
 
 def removed_detail(before: Tensor, after: Tensor, field: Tensor) -> Tensor:
     """What the denoiser removed, and exactly 0 on edges and outside the field."""
-    is_even = (dilate(after, 2) + dilate(-after, 2) < _EDGE) & field
+    is_even = (dilate(after, 2) + dilate(-after, 2) < _EDGE_STEP) & field
     return _blur((before - after) * is_even, _FINE_BLUR) * is_even
 
 
-def restore(after: Tensor, removed: Tensor, near: Tensor) -> Tensor:
-    """``after`` with its features back.
+def restore(after: Tensor, removed: Tensor, cells_around: Tensor) -> Tensor:
+    """Give the denoised slices ``after`` their erased features back.
 
-    ``removed`` is its `removed_detail`; ``near`` is that in cells, with `REACH` slices each side.
-    In matter, local means always come back. That keeps densities, and lets averaging find what it
-    would have found. Finer detail comes back where it stands out from the noise around it.
+    ``removed`` is their `removed_detail`, and ``cells_around`` is that binned to cells, with
+    `REACH` more slices each side. In matter, local means always come back, which keeps densities.
+    Finer detail comes back where it stands out from the noise around it.
     """
-    own = near[REACH:-REACH]
-    matter = ramp(_blur(bin_to_cells(after) + own, _AIR_BLUR), *_MORE_THAN_AIR)
-    windows = near.unfold(0, 2 * REACH + 1, 1)
+    removed_cells = cells_around[REACH:-REACH]
+    matter = ramp(_blur(bin_to_cells(after) + removed_cells, _AIR_BLUR), *_MORE_THAN_AIR)
+    windows = cells_around.unfold(0, 2 * REACH + 1, 1)
     means = [windows[..., REACH - reach : REACH + reach + 1].mean(-1) for reach in _REACHES]
-    flaw, texture = _evidence(torch.stack(means, 1), bin_to_cells((removed != 0).float())[:, None])
+    counted = bin_to_cells((removed != 0).float())[:, None]
+    flaw, texture = _detect_features(torch.stack(means, 1), counted)
     share = _blur(dilate(torch.maximum(flaw, texture * matter), 1), 0.7)
-    broad = _cells_to_voxels(_blur(own, _BROAD_BLUR) * matter, after)
+    broad = _cells_to_voxels(_blur(removed_cells, _BROAD_BLUR) * matter, after)
     return after + torch.lerp(broad, removed, _cells_to_voxels(share, after)) * (removed != 0)
 
 
@@ -56,7 +57,7 @@ def bin_to_cells(images: Tensor) -> Tensor:
     return functional.avg_pool2d(images, 2, ceil_mode=True)
 
 
-def _evidence(cells: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
+def _detect_features(cells: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
     """Evidence of a flaw and of a texture, from 0 to 1; ``cells`` has a channel for each reach."""
     score, noise = torch.zeros_like(cells), {}
     # Each shape has its own noise, so streaks raise the bar for cracks that run their way.
@@ -80,7 +81,7 @@ def _matched_filters(cells: Tensor) -> Iterator[tuple[tuple[float, float, float]
         across = down * math.cos(angle) - right * math.sin(angle)
         return torch.exp(-0.5 * ((length * along) ** 2 + (width * across) ** 2).clamp_max(40))
 
-    spectrum = torch.fft.rfft2(cells, padded) * (1 - gaussian(_SHADING, _SHADING, 0))
+    spectrum = torch.fft.rfft2(cells, padded) * (1 - gaussian(_SHADING_BLUR, _SHADING_BLUR, 0))
     for shape in (_SPECK, _GRAIN, *_CRACKS):
         yield shape, torch.fft.irfft2(spectrum * gaussian(*shape), padded)[..., :rows, :columns]
 
@@ -89,9 +90,8 @@ def _regional_noise(magnitudes: Tensor, counted: Tensor) -> Tensor:
     """Each region's standard deviation, from the mean root, which a lone feature hardly raises."""
 
     def regional(values: Tensor) -> Tensor:
-        return functional.avg_pool2d(
-            functional.avg_pool2d(values, _REGION, ceil_mode=True), 5, 1, 2
-        )
+        regions = functional.avg_pool2d(values, _REGION_SIDE, ceil_mode=True)
+        return functional.avg_pool2d(regions, 5, 1, 2)
 
     root = regional(magnitudes.sqrt() * counted) / regional(counted).clamp_min(1e-6)
     return (root / 0.822).square() + 1e-9  # the mean root of a unit normal's magnitude
