@@ -120,9 +120,8 @@ class CircularGeometry(ScanGeometry):
         if self.beam == "parallel":
             return np.stack([behind, middle, across, down], 1)
         source = -self.source_to_axis_mm * behind
-        return np.stack(
-            [source, source + self.source_to_detector_mm * behind + middle, across, down], 1
-        )
+        middle += source + self.source_to_detector_mm * behind
+        return np.stack([source, middle, across, down], 1)
 
     @property
     def views(self) -> int:
@@ -130,9 +129,8 @@ class CircularGeometry(ScanGeometry):
 
     @property
     def magnification(self) -> float:
-        return (
-            1.0 if self.beam == "parallel" else self.source_to_detector_mm / self.source_to_axis_mm
-        )
+        is_parallel = self.beam == "parallel"
+        return 1.0 if is_parallel else self.source_to_detector_mm / self.source_to_axis_mm
 
     @property
     def pitch_at_axis_mm(self) -> float:

@@ -124,9 +124,8 @@ class Projector(Generic[Geometry]):
             filtered = RowSource.of(filtered)
         out = self._output(out, self.grid.shape, filtered.projections)
         kernels = kernels_of(self.backend.engine)
-        plan = plan_backprojection(
-            self.geometry, self.grid, filtered.projections.shape[2], kernels, self.backend
-        )
+        columns = filtered.projections.shape[2]
+        plan = plan_backprojection(self.geometry, self.grid, columns, kernels, self.backend)
         cache = RowCache(filtered, self.geometry, plan, kernels.DEVICE, self.backend)
         chunks = split(self.geometry.views, plan.views_at_once)
         storing: list[Future[None]] = []
@@ -161,9 +160,8 @@ class Projector(Generic[Geometry]):
         """The projector of ``count`` independent slices in fan or parallel beam. A cone stays."""
         if self.geometry.beam == "cone":
             return self
-        return Projector(
-            self.geometry.take_rows(0, count), self.grid.take_slices(0, count), self.backend
-        )
+        geometry, grid = self.geometry.take_rows(0, count), self.grid.take_slices(0, count)
+        return Projector(geometry, grid, self.backend)
 
     def _row_blocks(
         self, geometry: CircularGeometry, name: str
@@ -194,9 +192,7 @@ class Projector(Generic[Geometry]):
         if not isinstance(self.geometry, CircularGeometry) or out is not None:
             raise ValueError("tensors need a CircularGeometry and take no out; give NumPy arrays")
         is_volume = operation == "forward"
-        batch = Projector(self.geometry, self.grid, self.backend).for_batch(
-            values.shape[not is_volume]
-        )
+        batch = Projector(self.geometry, self.grid).for_batch(values.shape[0 if is_volume else 1])
         shape = batch.grid.shape if is_volume else batch.geometry.projection_shape
         check_shape("volume" if is_volume else "projections", values, shape)
         return LinearOperation.apply(values.float(), operation, batch.geometry, batch.grid)

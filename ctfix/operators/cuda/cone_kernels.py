@@ -52,10 +52,8 @@ def backproject(
         scale = scale_at(y * cos - x * sin, divergence)
         projected = axis_column + columns_per_voxel * scale * (x * cos + y * sin)
         left = tl.clamp(tl.floor(projected), 0.0, columns - 1.0)
-        near, far = (
-            scale * scale * tent(projected - left),
-            scale * scale * tent(projected - left - 1.0),
-        )
+        near = scale * scale * tent(projected - left)
+        far = scale * scale * tent(projected - left - 1.0)
         step = rows_per_slice * scale
         level = row_fraction - 0.5 - step * slice_fraction
         first = level_row * columns + left.to(tl.int32)
@@ -111,10 +109,9 @@ def project(
             voxels = volume + (plane * per_plane + (line + side) * per_line).to(tl.int64) * slices
             weight, fraction = tent(crossing - (line + side)), position - above
             if adjoint:
-                tl.atomic_add(
-                    voxels + upper, weight * (1 - fraction) * total, hit & exists, "relaxed"
-                )
-                tl.atomic_add(voxels + lower, weight * fraction * total, hit & exists, "relaxed")
+                share = weight * total
+                tl.atomic_add(voxels + upper, share * (1 - fraction), hit & exists, "relaxed")
+                tl.atomic_add(voxels + lower, share * fraction, hit & exists, "relaxed")
             else:
                 top, bottom = tl.load(voxels + upper, hit, 0.0), tl.load(voxels + lower, hit, 0.0)
                 total += weight * (top + fraction * (bottom - top))

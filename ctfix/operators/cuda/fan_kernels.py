@@ -33,9 +33,8 @@ def tile(block, width, across: tl.constexpr, down: tl.constexpr):
 
 @triton.jit
 def squared_radius(row, column, size):
-    return (2 * row + 1 - size) * (2 * row + 1 - size) + (2 * column + 1 - size) * (
-        2 * column + 1 - size
-    )
+    y, x = 2 * row + 1 - size, 2 * column + 1 - size  # in half voxels
+    return y * y + x * x
 
 
 @triton.jit
@@ -77,22 +76,16 @@ def to_voxels(
         taps = tl.minimum(2.0 * reach + 1.0, columns * 1.0).to(tl.int32)
         for view in range(views):
             cos, sin = tl.load(cos_sin + view), tl.load(cos_sin + views + view)
-            along, distance = x * cos + y * sin, 1.0 + divergence * (y * cos - x * sin)
-            projected = axis_column + columns_per_voxel * along * scale_at(
-                y * cos - x * sin, divergence
-            )
+            along, behind = x * cos + y * sin, y * cos - x * sin
+            distance = 1.0 + divergence * behind
+            projected = axis_column + columns_per_voxel * along * scale_at(behind, divergence)
             first = tl.clamp(tl.floor(projected - reach) + 1.0, 0.0, columns * 1.0)
             for tap in range(taps):
                 ray = (first + tap - axis_column) * (1.0 / columns_per_voxel)
                 tan_fan = ray * divergence
-                steep = tl.fdiv(
-                    1.0, tl.maximum(tl.abs(cos + tan_fan * sin), tl.abs(tan_fan * cos - sin))
-                )
-                weight = (
-                    tent((along - ray * distance) * steep)
-                    * steep
-                    * tl.sqrt(1.0 + tan_fan * tan_fan)
-                )
+                ahead = tl.maximum(tl.abs(cos + tan_fan * sin), tl.abs(tan_fan * cos - sin))
+                steep, secant = tl.fdiv(1.0, ahead), tl.sqrt(1.0 + tan_fan * tan_fan)
+                weight = tent((along - ray * distance) * steep) * steep * secant
                 index = first.to(tl.int32) + tap
                 hit = (index < columns) & (distance > 0)
                 total += weight * tl.load(sinograms + (view * columns + index) * 4 + item, hit, 0.0)
@@ -153,8 +146,7 @@ def to_rays(
                 scale = scale_at((half - plane) * per_plane + (half - line) * per_line, divergence)
                 weight = scale * scale * tent((line - crossing) * spread * scale)
                 hit = (index < size) & (squared_radius(plane, index, size) <= field_limit)
-                total += weight * tl.load(
-                    images + (copy + plane * size + index) * 4 + item, hit, 0.0
-                )
+                voxel = images + (copy + plane * size + index) * 4 + item
+                total += weight * tl.load(voxel, hit, 0.0)
     place = ((group * views + view) * columns + column) * 4 + item
     tl.store(sinograms + place, total, (view < views) & (column < columns))

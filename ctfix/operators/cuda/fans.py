@@ -26,9 +26,8 @@ def to_rays(
     """The adjoint of FDK's backprojection or, with ``joseph``, projection."""
     grouped, shape = _grouped(images), (geometry.views, geometry.columns)
     source = torch.stack([grouped, grouped.transpose(1, 2)], 1)
-    return _launch(fan_kernels.to_rays, source, shape, (32, 4), geometry, grid, joseph).swapaxes(
-        0, 1
-    )
+    sinograms = _launch(fan_kernels.to_rays, source, shape, (32, 4), geometry, grid, joseph)
+    return sinograms.swapaxes(0, 1)
 
 
 def _grouped(planes: Tensor) -> Tensor:
