@@ -36,7 +36,7 @@ class Options:
     weights: Path | None = None
 
     def region_in(self, shape: tuple[int, ...]) -> tuple[slice, slice]:
-        """The rows and columns that ``--region`` chooses of a binned volume of that shape."""
+        """The region of interest (ROI): the rows and columns that ``--region`` chooses, binned."""
         spans = self.region or ((None, None), (None, None))
         rows, columns = (
             range(count)[(start or 0) // self.binning : stop and -(-stop // self.binning)]
