@@ -63,7 +63,7 @@ class RowFilter:
         lags = np.arange(length)
         lags[stop - first :] -= length
         kernel = impulse_response(name, lags + first) / geometry.pitch_at_axis_mm
-        weights = redundancy_weights(geometry, place), place(cosine_weights(geometry))
+        weights = redundancy_weights(geometry, place), place(geometry.ray_cosines())
         filtered = geometry.widened(-first, stop - geometry.columns)
         return cls(filtered, *weights, fft.rfft(place(kernel)), length, fft)
 
@@ -94,14 +94,6 @@ class RowFilter:
                     out[views, few] = own_rows(block[views, few], views, few)
 
             in_threads(filter_views, split(len(block), CPU_SAMPLES // row_samples))
-
-
-def cosine_weights(geometry: CircularGeometry) -> np.ndarray:
-    """The cosine of each ray's angle to the central ray, ``[row, column]``."""
-    across = (np.arange(geometry.columns) - geometry.axis_column) * geometry.column_mm
-    up = (np.arange(geometry.rows) - geometry.centre_row) * geometry.row_mm
-    off_centre = np.square(across) + np.square(up * (geometry.beam == "cone"))[:, None]
-    return 1 / np.sqrt(1 + off_centre / geometry.source_to_detector_mm**2)
 
 
 def impulse_response(name: FilterName, lags: np.ndarray) -> np.ndarray:

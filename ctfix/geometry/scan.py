@@ -176,6 +176,13 @@ class CircularGeometry(ScanGeometry):
         cosine = np.sqrt(1 - np.square(ray_offset_mm / self.source_to_axis_mm))
         return self.axis_column + ray_offset_mm / cosine / self.pitch_at_axis_mm
 
+    def ray_cosines(self) -> np.ndarray:
+        """The cosine of each ray's angle to the central ray, ``[row, column]``."""
+        across = (np.arange(self.columns) - self.axis_column) * self.column_mm
+        up = (np.arange(self.rows) - self.centre_row) * self.row_mm
+        off_centre = np.square(across) + np.square(up * (self.beam == "cone"))[:, None]
+        return 1 / np.sqrt(1 + off_centre / self.source_to_detector_mm**2)
+
     def take_views(self, views: slice | np.ndarray) -> Self:
         return replace(self, angles_rad=self.angles_rad[views])
 
@@ -222,6 +229,10 @@ class CircularGeometry(ScanGeometry):
         scale = self.source_to_detector_mm / self._source_distances_mm(grid) / self.row_mm
         return _covering_range(self.centre_row - np.outer(z_mm, scale), self.rows)
 
+    def row_through(self, grid: VolumeGrid, index: int) -> int:
+        """The detector row in the middle of those that a slice is backprojected from."""
+        return sum(self.rows_needed(grid, index, index + 1)) // 2
+
     def slices_crossed(self, grid: VolumeGrid, start: int, stop: int) -> tuple[int, int]:
         """The range of slices that the rays of rows ``start:stop`` pass through."""
         if self.beam != "cone":
@@ -233,6 +244,11 @@ class CircularGeometry(ScanGeometry):
     def _source_distances_mm(self, grid: VolumeGrid) -> np.ndarray:
         """The least and the greatest distance of a voxel from the source."""
         return self.source_to_axis_mm + np.array([-1, 1]) * (_outer_radius_mm(grid) + grid.voxel_mm)
+
+
+def binned_position(position: float, binning: int) -> float:
+    """Where a column or row lies once pixels are binned; whole numbers are pixel centres."""
+    return (position + 0.5) / binning - 0.5
 
 
 def _outer_radius_mm(grid: VolumeGrid) -> float:

@@ -7,6 +7,7 @@ onto row ``centre_row + rows_per_slice * scale * k``.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -52,9 +53,7 @@ def field_limit(geometry: CircularGeometry, grid: VolumeGrid) -> int:
 
 def cone_lengthening(geometry: CircularGeometry) -> np.ndarray:
     """How much longer each ray of a cone is than its footprint on a slice, ``[row, column]``."""
-    across = (np.arange(geometry.columns) - geometry.axis_column) * geometry.column_mm
-    up = (np.arange(geometry.rows) - geometry.centre_row) * geometry.row_mm
-    return np.sqrt(1 + up[:, None] ** 2 / (geometry.source_to_detector_mm**2 + across**2))
+    return replace(geometry, beam="fan").ray_cosines() / geometry.ray_cosines()
 
 
 def row_steps(geometry: CircularGeometry, grid: VolumeGrid) -> np.ndarray:

@@ -12,6 +12,7 @@ from ctfix.compute.arrays import flip
 from ctfix.compute.blocks import ArrayT
 from ctfix.compute.spans import spread
 from ctfix.geometry import CircularGeometry
+from ctfix.geometry.scan import binned_position
 from ctfix.operators import CircularProjector, Projector
 from ctfix.prepare import pixels
 from ctfix.scan import Frames
@@ -118,8 +119,8 @@ def binned_keys(keys: Keys, down: int, across: int) -> Keys:
             "rows": keys.rows // down,
             "columns": keys.columns // across,
             "pixel_mm": (keys.pitch_mm[0] * down, keys.pitch_mm[1] * across),
-            "axis_column": (axis_column(keys) + 0.5) / across - 0.5,
-            "centre_row": (centre_row(keys) + 0.5) / down - 0.5,
+            "axis_column": binned_position(axis_column(keys), across),
+            "centre_row": binned_position(centre_row(keys), down),
             "size": keys.size and max(1, keys.size // across),
             "voxel_mm": keys.voxel_mm and keys.voxel_mm * across,
         }

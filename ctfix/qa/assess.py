@@ -68,7 +68,7 @@ def assess(
 
     if isinstance(original, Projections):
         geometry, middle = original.geometry, summary.middle_slice
-        row = sum(geometry.rows_needed(original.grid, middle, middle + 1)) // 2
+        row = geometry.row_through(original.grid, middle)
         sinogram = original.data[:, row : row + 1][:, 0].copy()  # a view would hold the scan
         measures["movement"] = measure_movement(original, sinogram) if samples else None
         ring_share = rings.share_by_symmetry(geometry, sinogram)

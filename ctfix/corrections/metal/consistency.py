@@ -65,7 +65,7 @@ def warn_dropped(reason: str, method: str) -> Finding:
 
 def _misfit(scene: Scene, volume: Blocks, index: int) -> float:
     """The share of the sinogram through slice ``index`` that ``volume`` leaves unexplained."""
-    whole, grid, row = scene.geometry, scene.grid, scene.row_through(index)
+    whole, grid, row = scene.geometry, scene.grid, scene.geometry.row_through(scene.grid, index)
     first, stop = whole.slices_crossed(grid, row, row + 1)
     binning, stride = math.ceil(grid.size / _LARGEST_SIZE), math.ceil(whole.views / _MOST_VIEWS)
     coarse_grid = grid.resized(math.ceil(grid.size / binning), grid.voxel_mm * binning)

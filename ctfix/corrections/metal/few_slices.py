@@ -10,6 +10,7 @@ import numpy as np
 from ctfix.algorithms.fdk import fdk
 from ctfix.corrections.metal.scene import Scene
 from ctfix.geometry import CircularGeometry
+from ctfix.geometry.scan import binned_position
 from ctfix.margins import bin_columns
 from ctfix.operators import CircularProjector, Projector
 
@@ -30,7 +31,7 @@ class FewSlices:
             images = np.stack([scene.read_slice(index) for index in slices])
             sinograms = Projector(whole, grid).for_batch(len(slices)).forward(images)[:]
         else:
-            rows = map(scene.row_through, slices)
+            rows = (whole.row_through(grid, index) for index in slices)
             sinograms = np.concatenate([scene.sinograms[:, at : at + 1][views] for at in rows], 1)
         width = 2 * whole.seen_radius_mm / grid.voxel_mm  # wider than the grid, after extrapolation
         voxel_mm = grid.voxel_mm * math.ceil(round(width) / _LARGEST_SIZE)
@@ -41,7 +42,7 @@ class FewSlices:
             rows=len(slices),
             columns=whole.columns // binning,
             column_mm=whole.column_mm * binning,
-            axis_column=(whole.axis_column + 0.5) / binning - 0.5,
+            axis_column=binned_position(whole.axis_column, binning),
             source_to_axis_mm=whole.source_to_axis_mm,
             source_to_detector_mm=whole.source_to_detector_mm,
         )

@@ -111,10 +111,6 @@ class Scene:
     def read_slice(self, index: int) -> np.ndarray:
         return self.uncorrected[index : index + 1][0]
 
-    def row_through(self, index: int) -> int:
-        """The detector row in the middle of those that a slice is reconstructed from."""
-        return sum(self.geometry.rows_needed(self.grid, index, index + 1)) // 2
-
     def reconstruct(self, sinograms: Blocks, out: Store | None = None) -> Blocks:
         return fdk(self.projector, sinograms, self.filter, out)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ctfix.geometry.scan import binned_position
 from ctfix.prepare.consistency.agreement import Agreement, Hypothesis
 from ctfix.prepare.consistency.alternatives import explains, fit_arc
 from ctfix.prepare.consistency.comparison import compare
@@ -65,7 +66,7 @@ def compare_ends(
     apart, width = half_turns * math.pi, data.values.shape[1]
     start = Hypothesis((width - 1) / 2, 0, stretch=apart / (apart - cut))
     if is_mirrored and mirror_axis is not None:
-        start = replace(start, axis=(mirror_axis + 0.5) / data.binning - 0.5)
+        start = replace(start, axis=binned_position(mirror_axis, data.binning))
     if not (stated := compare(data, start, half_turns)):
         return None
     fitted = fit_arc(data, stated, half_turns)

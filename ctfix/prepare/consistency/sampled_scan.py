@@ -8,6 +8,7 @@ import numpy as np
 
 from ctfix.compute.backend import Backend
 from ctfix.compute.spans import spread
+from ctfix.geometry.scan import binned_position
 from ctfix.prepare import detector
 from ctfix.prepare.conjugate_rays import Orbit
 from ctfix.prepare.consistency.agreement import Agreement, Hypothesis
@@ -130,7 +131,7 @@ class SampledScan:
         """How well the rays agree under the stated geometry; None if none was measured twice."""
         keys, binning = self.settings.keys, self.smoothed.binning
         width_mm = self.smoothed.values.shape[1] * binning * keys.pitch_mm[1]
-        axis = (detector.axis_column(keys) + 0.5) / binning - 0.5
+        axis = binned_position(detector.axis_column(keys), binning)
         fan = detector.fan_tangent(keys, width_mm)
         hypothesis = Hypothesis(axis, fan, is_curved=keys.detector == "curved")
         near = compare(self.smoothed, hypothesis)
